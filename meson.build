@@ -1,0 +1,48 @@
+project(
+  'safecu',
+  'cpp',
+  version: '0.1.0',
+  meson_version: '>=1.0.0',
+  default_options: [
+    'cpp_std=c++20',
+    'buildtype=release',
+    'warning_level=3',
+    'default_library=static',
+  ],
+)
+
+fs = import('fs')
+cpp = meson.get_compiler('cpp')
+add_project_arguments('-Wshadow', '-Wconversion', '-Wno-sign-conversion', language: 'cpp')
+
+# Only the toolkit's headers are needed: dependency('cuda') would link the runtime.
+nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: false)
+cuda_include_dir = get_option('cuda_include_dir')
+if nvcc.found()
+  nvcc_path = run_command('realpath', nvcc.full_path(), check: true).stdout().strip()
+  cuda_root = fs.parent(fs.parent(nvcc_path))
+  if cuda_include_dir == ''
+    cuda_include_dir = cuda_root / 'include'
+  endif
+endif
+if not fs.is_file(cuda_include_dir / 'cuda.h')
+  error('safecu needs the CUDA toolkit, 12.4 or later: put its nvcc on PATH, or name the folder',
+        'that holds cuda.h with -Dcuda_include_dir=DIR')
+endif
+cuda_cflags = cuda_include_dir == '/usr/include' ? [] : ['-isystem' + cuda_include_dir]
+cuda_headers_dep = declare_dependency(compile_args: cuda_cflags)
+
+expected_dep = dependency(
+  'tl-expected',
+  modules: 'tl::expected',
+  fallback: ['tl-expected', 'tl_expected_dep'],
+)
+threads_dep = dependency('threads')
+dl_dep = cpp.find_library('dl', required: false)
+
+subdir('include/safecu')
+subdir('src')
+
+if not meson.is_subproject()
+  subdir('tests')
+endif

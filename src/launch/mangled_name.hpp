@@ -1,0 +1,22 @@
+// Reading what a kernel's symbol says about it.
+#pragma once
+
+#include <optional>
+#include <safecu/launch/arg_type.hpp>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace safecu::detail {
+
+/// "void ns::scale<float>(float*, int)" for a mangled name; any other name is returned as it is.
+std::string demangle(std::string_view symbol);
+
+/// "ns::scale<float>": the demangled name without return type and parameters, for messages.
+std::string short_name(std::string_view symbol);
+
+/// The parameter types that `symbol` proves, one for each parameter, or nothing where it is not
+/// mangled or cannot be read with certainty. A parameter of an uncertain type is `ArgType{}`.
+std::optional<std::vector<ArgType>> parameter_types(std::string_view symbol);
+
+}  // namespace safecu::detail
