@@ -19,7 +19,8 @@ enum class ImageKind { cubin, ptx, fatbin };
 /// An image that is safe to hand to the driver.
 struct Image {
   ImageKind kind = ImageKind::cubin;
-  /// An aligned copy. PTX is turned into ASCII that ends in a NUL.
+  /// An aligned copy. PTX is turned into ASCII that ends in a NUL. A fatbin gains a NUL too, which
+  /// ends any PTX in it that lacks its own.
   std::vector<std::byte> bytes;
   /// What it was built for: "a cubin for sm_80", "PTX 9.0 for sm_75", "a fatbin with ...".
   std::string description;

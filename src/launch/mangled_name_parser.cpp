@@ -1,0 +1,419 @@
+// Reads the part of the Itanium C++ ABI's grammar that kernels use. Anything else stops it.
+#include <algorithm>
+
+#include "launch/mangled_name_codes.hpp"
+#include "launch/mangled_name_tree.hpp"
+
+namespace safecu::detail {
+namespace {
+
+using Kind = NameNode::Kind;
+using Node = const NameNode*;
+using Nodes = std::vector<Node>;
+
+constexpr std::size_t longest_symbol = std::size_t{1} << 16;
+constexpr int deepest_nesting = 192;
+
+// NOLINTBEGIN(misc-no-recursion): the grammar is recursive, and `nest` bounds the depth.
+
+/// Every rule returns a node. After a failure the input is empty, so all loops end.
+class Parser {
+ public:
+  Parser(std::string_view input, std::deque<NameNode>& nodes) : rest_(input), nodes_(nodes) {}
+
+  Node root() {
+    const Name whole = name();
+    if (failed_) return nullptr;
+    const Node typed = entity(whole);
+    return !failed_ && rest_.empty() ? typed : make(Kind::entity, "", {whole.node});
+  }
+
+ private:
+  struct Name {
+    Node node = nullptr;
+    Node arguments = nullptr;  ///< Its last part, if that has template arguments.
+  };
+
+  char peek() const { return rest_.empty() ? '\0' : rest_[0]; }
+  bool at_digit() const { return peek() >= '0' && peek() <= '9'; }
+  bool at_any(std::string_view letters) const { return letters.find(peek()) != letters.npos; }
+
+  bool eat(std::string_view code) {
+    if (!rest_.starts_with(code)) return false;
+    rest_.remove_prefix(code.size());
+    return true;
+  }
+
+  template <class Table>
+  const Table::value_type* eat_one_of(const Table& table) {
+    for (const auto& row : table) {
+      if (row.code[0] == peek() && eat(row.code)) return &row;
+    }
+    return nullptr;
+  }
+
+  std::string_view take(std::size_t size) {
+    const std::string_view taken = rest_.substr(0, size);
+    rest_.remove_prefix(taken.size());
+    return taken;
+  }
+
+  Node stop() {
+    failed_ = true;
+    rest_ = {};
+    return word("");
+  }
+
+  void expect(std::string_view code) {
+    if (!eat(code)) stop();
+  }
+
+  NameNode* make(Kind kind, std::string_view text, Nodes parts = {}) {
+    const bool dependent = std::ranges::any_of(parts, &NameNode::dependent);
+    return &nodes_.emplace_back(
+        NameNode{kind, text, std::move(parts), Scalar::unknown, 0, dependent, nullptr});
+  }
+  Node word(std::string_view text) { return make(Kind::word, text); }
+  NameNode* pattern(std::string_view text, Nodes parts) {
+    return make(Kind::pattern, text, std::move(parts));
+  }
+  Node scoped(Node scope, Node member) {
+    return scope != nullptr ? pattern("$0::$1", {scope, member}) : member;
+  }
+
+  Node nest(Node (Parser::*rule)()) {
+    if (depth_ == deepest_nesting) return stop();
+    ++depth_;
+    const Node node = (this->*rule)();
+    --depth_;
+    return node;
+  }
+  Node type() { return nest(&Parser::type_rule); }
+  Node argument() { return nest(&Parser::argument_rule); }
+  Node expression() { return nest(&Parser::expression_rule); }
+  Node encoding() { return nest(&Parser::encoding_rule); }
+
+  /// Appends what `rule` reads up to the 'E' that ends a list.
+  Nodes list(Node (Parser::*rule)(), Nodes parts = {}) {
+    while (!failed_ && !eat("E")) parts.push_back((this->*rule)());
+    return parts;
+  }
+
+  std::size_t number(std::size_t base = 10) {
+    const std::string_view digits = std::string_view("0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ", base);
+    std::size_t value = 0;
+    while (at_any(digits)) {
+      value = value * base + digits.find(take(1));
+      if (value > longest_symbol) stop();
+    }
+    return value;
+  }
+
+  /// "_" is 0, "0_" is 1, and so on.
+  std::size_t position(std::size_t base = 10) {
+    if (eat("_")) return 0;
+    const std::size_t value = number(base) + 1;
+    expect("_");
+    return value;
+  }
+
+  Node remember(Node node) {
+    remembered_.push_back(node);
+    return node;
+  }
+
+  /// Compilers disagree on what they number in some constructs, so from the first of those on, a
+  /// back-reference may be off by some places.
+  void doubt_numbering() { trusted_ = std::min(trusted_, remembered_.size()); }
+
+  Node back_reference() {
+    if (const TextCode* standard = eat_one_of(standard_codes)) return word(standard->text);
+    expect("S");
+    const std::size_t index = position(36);
+    if (index >= remembered_.size()) return stop();
+    if (index < trusted_) return remembered_[index];
+    NameNode* node = make(Kind::doubtful, "", {remembered_[index]});
+    node->dependent = true;
+    return node;
+  }
+
+  Node template_parameter() {
+    NameNode* node = make(Kind::parameter, "");
+    node->index = position();
+    node->dependent = true;
+    return node;
+  }
+
+  Node identifier() {
+    const std::size_t size = number();
+    if (size == 0 || size > rest_.size()) return stop();
+    const std::string_view text = take(size);
+    return word(text.starts_with("_GLOBAL__N") ? "(anonymous namespace)" : text);
+  }
+
+  Node unnamed(std::string_view text, Nodes parts) {
+    NameNode* node = pattern(text, std::move(parts));
+    node->index = position() + 1;
+    return node;
+  }
+
+  Node unqualified_name() {
+    eat("L");
+    Node node = nullptr;
+    if (const TextCode* special = eat_one_of(special_name_codes)) {
+      node = word(special->text);
+    } else if (eat("Ut")) {
+      doubt_numbering();
+      node = unnamed("{unnamed type#$#}", {});
+    } else if (eat("Ul")) {
+      doubt_numbering();
+      node = unnamed("{lambda($*)#$#}", eat("vE") ? Nodes() : list(&Parser::type));
+    } else {
+      node = identifier();
+    }
+    while (eat("B")) {
+      doubt_numbering();
+      node = pattern("$0[abi:$1]", {node, identifier()});
+    }
+    return node;
+  }
+
+  Node with_arguments(Node node) {
+    expect("I");
+    return make(Kind::templated, "", list(&Parser::argument, {node}));
+  }
+
+  /// The whole name is not remembered here: that of a type is, that of a function is not.
+  Name nested_name() {
+    while (at_any("rVKRO")) take(1);
+    Name result;
+    if (eat("St")) {
+      result.node = word("std");
+    } else if (peek() == 'S') {
+      result.node = back_reference();
+    } else if (eat("T")) {
+      result.node = remember(template_parameter());
+    } else if (peek() == 'D') {
+      result.node = type();
+    }
+    while (!failed_) {
+      if (peek() == 'I' && result.node != nullptr) {
+        result.node = result.arguments = with_arguments(result.node);
+      } else {
+        result = {scoped(result.node, unqualified_name()), nullptr};
+      }
+      if (eat("E")) return result;
+      remember(result.node);
+      if (eat("M")) doubt_numbering();
+    }
+    return {stop(), nullptr};
+  }
+
+  Name local_name() {
+    doubt_numbering();
+    const Node function = encoding();
+    expect("E");
+    if (peek() == 'Z') return {stop(), nullptr};
+    const Name member = name();
+    if (eat("__")) {
+      position();
+    } else if (eat("_")) {
+      number();
+    }
+    return {scoped(function, member.node), member.arguments};
+  }
+
+  Name name() {
+    if (eat("N")) return nested_name();
+    if (eat("Z")) return local_name();
+    const Node scope = eat("St") ? word("std") : nullptr;
+    Node node = nullptr;
+    if (scope == nullptr && peek() == 'S') {
+      node = back_reference();
+    } else {
+      node = scoped(scope, unqualified_name());
+      if (peek() != 'I') return {node, nullptr};
+      remember(node);
+    }
+    node = with_arguments(node);
+    return {node, node};
+  }
+
+  Node entity(const Name& whole) {
+    if (rest_.empty() || peek() == 'E') return make(Kind::entity, "", {whole.node});
+    // Only a template's mangled name has the result type.
+    Nodes types{whole.arguments != nullptr ? type() : word("")};
+    if (!eat("v")) {
+      do types.push_back(type());
+      while (!rest_.empty() && peek() != 'E');
+    }
+    NameNode* node = make(Kind::entity, "", {whole.node, make(Kind::function, "", types)});
+    node->arguments = whole.arguments;
+    node->dependent = whole.node->dependent;
+    return node;
+  }
+
+  Node encoding_rule() { return entity(name()); }
+
+  Node literal() {
+    if (eat("_Z") || eat("Z")) {
+      doubt_numbering();
+      const Node node = encoding();
+      expect("E");
+      return node;
+    }
+    if (eat("b0E")) return word("false");
+    if (eat("b1E")) return word("true");
+    if (eat("DnE") || eat("Dn0E")) return word("nullptr");
+    const auto* builtin = std::ranges::find(builtin_codes, rest_.substr(0, 1), &BuiltinCode::code);
+    const bool plain = builtin != builtin_codes.end() && !builtin->literal.empty();
+    const Node of_type = type();
+    const bool negative = eat("n");
+    const Node digits = word(take(rest_.find_first_not_of("0123456789abcdef")));
+    expect("E");
+    const Node value = negative ? pattern("-$0", {digits}) : digits;
+    return pattern(plain ? builtin->literal : "($0)$1", {of_type, value});
+  }
+
+  Node argument_rule() {
+    if (eat("L")) return literal();
+    if (eat("J") || eat("I")) return make(Kind::pack, "", list(&Parser::argument));
+    if (!eat("X")) return type();
+    const Node node = expression();
+    expect("E");
+    return node;
+  }
+
+  Node simple_name() {
+    const Node node = identifier();
+    return peek() == 'I' ? with_arguments(node) : node;
+  }
+
+  /// `scope::member` in an expression. Its spelling differs between compilers: g++ always has a
+  /// type as the scope, while others list plain names and end the list with an 'E'.
+  Node unresolved_name() {
+    Node scope = type();
+    scope = scoped(scope, simple_name());
+    while (at_digit()) scope = scoped(scope, simple_name());
+    return scope;
+  }
+
+  Node expression_rule() {
+    if (eat("L")) return literal();
+    if (eat("T")) return template_parameter();
+    doubt_numbering();
+    if (eat("sr")) return unresolved_name();
+    if (eat("fp")) return unnamed("{parm#$#}", {});
+    if (at_digit()) return simple_name();
+    const ExpressionCode* code = eat_one_of(expression_codes);
+    if (code == nullptr) return stop();
+    Nodes parts;
+    for (const char operand : code->operands) {
+      if (operand == 'l') {
+        parts = list(&Parser::expression, std::move(parts));
+      } else {
+        parts.push_back(operand == 't' ? type() : expression());
+      }
+    }
+    return pattern(code->pattern, std::move(parts));
+  }
+
+  /// However many qualifiers a type has, it is remembered once.
+  Node qualified_type() {
+    const bool is_restrict = eat("r");
+    const bool is_volatile = eat("V");
+    const bool is_const = eat("K");
+    if (at_any("AF")) doubt_numbering();
+    Node node = type();
+    if (is_const) node = make(Kind::qualified, " const", {node});
+    if (is_volatile) node = make(Kind::qualified, " volatile", {node});
+    return is_restrict ? make(Kind::qualified, " restrict", {node}) : node;
+  }
+
+  Node function_type() {
+    eat("Y");
+    const Node result = type();
+    return make(Kind::function, "", eat("vE") ? Nodes{result} : list(&Parser::type, {result}));
+  }
+
+  Node array_type() {
+    const bool counted = at_digit() || peek() == '_';
+    const Node size = counted ? word(take(rest_.find_first_not_of("0123456789"))) : expression();
+    expect("_");
+    return make(Kind::array, "", {type(), size});
+  }
+
+  /// A type that later parts of the name can refer back to.
+  Node compound_type() {
+    if (at_any("rVK")) return qualified_type();
+    if (eat("P")) return make(Kind::pointer, "*", {type()});
+    if (eat("R")) return make(Kind::pointer, "&", {type()});
+    if (eat("O")) return make(Kind::pointer, "&&", {type()});
+    if (eat("F")) return function_type();
+    if (eat("A")) return array_type();
+    if (eat("Dp")) return make(Kind::expansion, "", {type()});
+    if (eat("M")) {
+      doubt_numbering();
+      const Node owner = type();
+      return make(Kind::pointer, "::*", {type(), owner});
+    }
+    if (eat("Dt") || eat("DT")) {
+      doubt_numbering();
+      NameNode* node = pattern("decltype($0)", {expression()});
+      node->dependent = true;
+      expect("E");
+      return node;
+    }
+    if (eat("T")) {
+      const Node node = template_parameter();
+      return peek() == 'I' ? with_arguments(remember(node)) : node;
+    }
+    return at_digit() || at_any("NZS") ? name().node : stop();
+  }
+
+  Node type_rule() {
+    if (const BuiltinCode* builtin = eat_one_of(builtin_codes)) {
+      if (builtin->code.size() > 1) doubt_numbering();
+      NameNode* node = make(Kind::builtin, builtin->name);
+      node->scalar = builtin->scalar;
+      return node;
+    }
+    if (peek() != 'S' || rest_.starts_with("St")) return remember(compound_type());
+    const Node node = back_reference();
+    return peek() == 'I' ? remember(with_arguments(node)) : node;
+  }
+
+  std::string_view rest_;
+  std::deque<NameNode>& nodes_;
+  Nodes remembered_;
+  std::size_t trusted_ = longest_symbol;
+  int depth_ = 0;
+  bool failed_ = false;
+};
+
+// NOLINTEND(misc-no-recursion)
+
+/// With -rdc, nvcc makes a static kernel unique as "__nv_static_<size>_<size characters>_<name>".
+std::string_view without_static_prefix(std::string_view symbol) {
+  constexpr std::string_view prefix = "__nv_static_";
+  if (!symbol.starts_with(prefix)) return symbol;
+  std::size_t end = prefix.size();
+  std::size_t size = 0;
+  while (end < symbol.size() && symbol[end] >= '0' && symbol[end] <= '9' && size < symbol.size()) {
+    size = size * 10 + static_cast<std::size_t>(symbol[end++] - '0');
+  }
+  return symbol.substr(std::min(end + size + 2, symbol.size()));
+}
+
+}  // namespace
+
+NameTree parse_mangled_name(std::string_view symbol) {
+  NameTree tree;
+  symbol = without_static_prefix(symbol);
+  if (symbol.starts_with("_Z") && symbol.size() <= longest_symbol) {
+    tree.root = Parser(symbol.substr(2), tree.nodes).root();
+  }
+  return tree;
+}
+
+}  // namespace safecu::detail

@@ -1,0 +1,247 @@
+// Checks that every offset, size and index in a cubin's ELF structure stays inside it.
+#include <elf.h>
+
+#include <vector>
+
+#include "core/fail.hpp"
+#include "library/image_formats.hpp"
+
+namespace safecu::detail {
+namespace {
+
+constexpr Elf64_Word nv_info_section = SHT_LOPROC;
+constexpr Elf64_Word nv_initialized_global_section = SHT_LOPROC + 8;
+constexpr Elf64_Word nv_compat_section = SHT_LOPROC + 0x86;
+
+/// The head of a record in .nv.info and .nv.compat.
+struct Attribute {
+  std::uint8_t format;
+  std::uint8_t name;
+  std::uint16_t value;
+};
+constexpr std::uint8_t value_is_a_size = 4;
+constexpr std::uint8_t compat_architecture_specific = 9;
+
+template <class... Parts>
+Failure damaged(const Parts&... parts) {
+  return fail(Errc::invalid_image, "the cubin is damaged: ", parts...);
+}
+
+template <class... Parts>
+Failure cut_short(Bytes bytes, std::uint64_t offset, std::uint64_t size, const Parts&... what) {
+  return fail(Errc::invalid_image, "the cubin is cut short: it has ", bytes.size(), " bytes, and ",
+              what..., " takes ", size, " at offset ", offset);
+}
+
+Failure foreign_elf(Elf64_Half type, Elf64_Half machine) {
+  if (machine == EM_AMDGPU) return fail(Errc::invalid_image, "it is code for an AMD GPU");
+  return fail(Errc::invalid_image, "it is a host ",
+              type == ET_REL ? "object file" : "program or shared library",
+              ", not a cubin; build the kernels with nvcc -fatbin, -cubin or -ptx");
+}
+
+/// Relocatable cubins give zeroed global, shared and local memory section types of their own.
+bool takes_file_space(const Elf64_Shdr& section) {
+  if (section.sh_type == SHT_NULL || section.sh_type == SHT_NOBITS) return false;
+  return section.sh_type < SHT_LOPROC || section.sh_type == nv_initialized_global_section ||
+         (section.sh_flags & SHF_WRITE) == 0;
+}
+
+class Cubin {
+ public:
+  explicit Cubin(Bytes bytes) : bytes_(bytes), unread_(bytes.size()) {}
+
+  Result<std::string> check() {
+    SAFECU_TRY(read_header());
+    SAFECU_TRY(read_sections());
+    SAFECU_TRY(check_segments());
+    const std::uint64_t names_index =
+        header_.e_shstrndx == SHN_XINDEX ? sections_[0].sh_link : header_.e_shstrndx;
+    const Bytes names = SAFECU_TRY(strings(names_index));
+    for (std::size_t index = 0; index < sections_.size(); ++index) {
+      if (sections_[index].sh_name >= names.size()) {
+        return damaged("the name of section ", index, " lies outside its string table");
+      }
+      SAFECU_TRY(check_contents(index));
+    }
+    return describe();
+  }
+
+ private:
+  Result<void> read_header() {
+    if (!holds(bytes_, 0, sizeof header_)) {
+      return cut_short(bytes_, 0, sizeof header_, "its header");
+    }
+    header_ = read_at<Elf64_Ehdr>(bytes_, 0);
+    if (header_.e_machine != EM_CUDA) return foreign_elf(header_.e_type, header_.e_machine);
+    if (header_.e_ident[EI_CLASS] != ELFCLASS64 || header_.e_ident[EI_DATA] != ELFDATA2LSB) {
+      return fail(Errc::invalid_image, "it is not a 64-bit little-endian cubin");
+    }
+    if (header_.e_ehsize != sizeof header_ || header_.e_shentsize != sizeof(Elf64_Shdr) ||
+        (header_.e_phnum != 0 && header_.e_phentsize != sizeof(Elf64_Phdr))) {
+      return damaged("its header gives wrong sizes for ELF's records");
+    }
+    return {};
+  }
+
+  Result<void> read_sections() {
+    const std::uint64_t start = header_.e_shoff;
+    std::uint64_t count = header_.e_shnum;
+    // A count that does not fit the header is kept in the first section.
+    if (count == 0 && holds(bytes_, start, sizeof(Elf64_Shdr))) {
+      count = read_at<Elf64_Shdr>(bytes_, start).sh_size;
+    } else if (count == 0) {
+      count = 1;
+    }
+    if (count == 0 || count > UINT32_MAX) return damaged("it claims ", count, " sections");
+    if (!holds(bytes_, start, count * sizeof(Elf64_Shdr))) {
+      return cut_short(bytes_, start, count * sizeof(Elf64_Shdr), "its section table");
+    }
+    sections_.resize(count);
+    for (std::size_t index = 0; index < count; ++index) {
+      const auto section = read_at<Elf64_Shdr>(bytes_, start + index * sizeof(Elf64_Shdr));
+      if (takes_file_space(section) && !holds(bytes_, section.sh_offset, section.sh_size)) {
+        return cut_short(bytes_, section.sh_offset, section.sh_size, "section ", index);
+      }
+      if (section.sh_link >= count) return damaged("section ", index, " links to no section");
+      sections_[index] = section;
+    }
+    return {};
+  }
+
+  Result<void> check_segments() const {
+    const std::uint64_t size = header_.e_phnum * sizeof(Elf64_Phdr);
+    if (!holds(bytes_, header_.e_phoff, size)) {
+      return cut_short(bytes_, header_.e_phoff, size, "its segment table");
+    }
+    for (std::size_t index = 0; index < header_.e_phnum; ++index) {
+      const auto segment =
+          read_at<Elf64_Phdr>(bytes_, header_.e_phoff + index * sizeof(Elf64_Phdr));
+      if (!holds(bytes_, segment.p_offset, segment.p_filesz)) {
+        return cut_short(bytes_, segment.p_offset, segment.p_filesz, "segment ", index);
+      }
+    }
+    return {};
+  }
+
+  Bytes contents(const Elf64_Shdr& section) const {
+    return takes_file_space(section) ? bytes_.subspan(section.sh_offset, section.sh_size) : Bytes();
+  }
+
+  Result<Bytes> strings(std::uint64_t index) const {
+    if (index < sections_.size() && sections_[index].sh_type == SHT_STRTAB) {
+      const Bytes table = contents(sections_[index]);
+      if (!table.empty() && table.back() == std::byte{0}) return table;
+    }
+    return damaged("section ", index, " should be a string table that ends in a NUL");
+  }
+
+  Result<void> check_contents(std::size_t index) {
+    Result<void> (Cubin::*check_table)(std::size_t, Bytes) = nullptr;
+    switch (sections_[index].sh_type) {
+      case SHT_SYMTAB:
+        check_table = &Cubin::check_symbols;
+        break;
+      case SHT_REL:
+        check_table = &Cubin::check_relocations<Elf64_Rel>;
+        break;
+      case SHT_RELA:
+        check_table = &Cubin::check_relocations<Elf64_Rela>;
+        break;
+      case SHT_NOTE:
+        check_table = &Cubin::check_notes;
+        break;
+      case nv_info_section:
+      case nv_compat_section:
+        check_table = &Cubin::check_attributes;
+        break;
+      default:
+        return {};
+    }
+    // Tables that all cover the same bytes would make this check take quadratic time.
+    const Bytes table = contents(sections_[index]);
+    if (table.size() > unread_) return damaged("its tables overlap");
+    unread_ -= table.size();
+    return (this->*check_table)(index, table);
+  }
+
+  Result<void> check_record_size(std::size_t index, std::size_t size) const {
+    if (sections_[index].sh_entsize == size && sections_[index].sh_size % size == 0) return {};
+    return damaged("section ", index, " is not made of ", size, "-byte records");
+  }
+
+  Result<void> check_symbols(std::size_t index, Bytes table) {
+    SAFECU_TRY(check_record_size(index, sizeof(Elf64_Sym)));
+    const Bytes names = SAFECU_TRY(strings(sections_[index].sh_link));
+    for (std::size_t offset = 0; offset < table.size(); offset += sizeof(Elf64_Sym)) {
+      const auto symbol = read_at<Elf64_Sym>(table, offset);
+      if (symbol.st_name >= names.size() ||
+          (symbol.st_shndx >= sections_.size() && symbol.st_shndx < SHN_LORESERVE)) {
+        return damaged("symbol ", offset / sizeof symbol, " has a name or section out of range");
+      }
+    }
+    return {};
+  }
+
+  template <class Relocation>
+  Result<void> check_relocations(std::size_t index, Bytes table) {
+    if (table.empty()) return {};
+    SAFECU_TRY(check_record_size(index, sizeof(Relocation)));
+    const Elf64_Shdr& section = sections_[index];
+    if (section.sh_info >= sections_.size()) return damaged("section ", index, " patches nothing");
+    const std::uint64_t symbols = contents(sections_[section.sh_link]).size() / sizeof(Elf64_Sym);
+    for (std::size_t offset = 0; offset < table.size(); offset += sizeof(Relocation)) {
+      const auto relocation = read_at<Relocation>(table, offset);
+      if (ELF64_R_SYM(relocation.r_info) >= symbols ||
+          relocation.r_offset > sections_[section.sh_info].sh_size) {
+        return damaged("a relocation in section ", index, " has a symbol or offset out of range");
+      }
+    }
+    return {};
+  }
+
+  // NOLINTNEXTLINE(readability-convert-member-functions-to-static): called like its siblings.
+  Result<void> check_notes(std::size_t index, Bytes table) {
+    for (std::uint64_t offset = 0; holds(table, offset, sizeof(Elf64_Nhdr));) {
+      const auto note = read_at<Elf64_Nhdr>(table, offset);
+      const std::uint64_t size = sizeof note + (note.n_namesz + 3ULL) / 4 * 4 + note.n_descsz;
+      if (!holds(table, offset, size)) return damaged("a note overruns section ", index);
+      offset += (size + 3) / 4 * 4;
+    }
+    return {};
+  }
+
+  Result<void> check_attributes(std::size_t index, Bytes table) {
+    for (std::uint64_t offset = 0; holds(table, offset, sizeof(Attribute));) {
+      const auto attribute = read_at<Attribute>(table, offset);
+      offset += sizeof attribute + (attribute.format == value_is_a_size ? attribute.value : 0);
+      if (offset > table.size()) return damaged("an attribute overruns section ", index);
+      if (sections_[index].sh_type == nv_compat_section &&
+          attribute.name == compat_architecture_specific) {
+        architecture_specific_ = attribute.value != 0;
+      }
+    }
+    return {};
+  }
+
+  std::string describe() const {
+    // ABI version 8 moved the architecture and its "a" flag.
+    const bool moved = header_.e_ident[EI_ABIVERSION] >= 8;
+    const Elf64_Word architecture = (header_.e_flags >> (moved ? 8 : 0)) & 0xff;
+    const bool specific = architecture_specific_ || (header_.e_flags & (moved ? 0x8 : 0x800)) != 0;
+    return text(header_.e_type == ET_REL ? "a relocatable cubin" : "a cubin", " for sm_",
+                architecture, specific ? "a" : "");
+  }
+
+  Bytes bytes_;
+  std::size_t unread_;
+  Elf64_Ehdr header_{};
+  std::vector<Elf64_Shdr> sections_;
+  bool architecture_specific_ = false;
+};
+
+}  // namespace
+
+Result<std::string> check_cubin(Bytes bytes) { return Cubin(bytes).check(); }
+
+}  // namespace safecu::detail

@@ -1,0 +1,225 @@
+#include "library/name_index_key.hpp"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+#include <vector>
+
+namespace safecu::detail {
+namespace {
+
+constexpr std::size_t npos = std::string_view::npos;
+
+/// Words that say nothing about which kernel is meant.
+constexpr std::array noise = std::to_array<std::string_view>(
+    {"__global__", "__grid_constant__", "__restrict__", "__restrict", "restrict", "struct", "class",
+     "enum", "typename"});
+
+using Alias = std::pair<std::string_view, std::string_view>;
+constexpr std::array aliases = std::to_array<Alias>({
+    {"int8_t", "signed char"},
+    {"uint8_t", "unsigned char"},
+    {"int16_t", "short"},
+    {"uint16_t", "unsigned short"},
+    {"int32_t", "int"},
+    {"uint32_t", "unsigned int"},
+    {"int64_t", "long"},
+    {"uint64_t", "unsigned long"},
+    {"size_t", "unsigned long"},
+    {"ptrdiff_t", "long"},
+    {"half", "__half"},
+    {"half2", "__half2"},
+    {"nv_bfloat16", "__nv_bfloat16"},
+    {"true", "1"},
+    {"false", "0"},
+});
+
+bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
+
+bool in_word(char letter) {
+  return is_digit(letter) || (letter >= 'a' && letter <= 'z') || (letter >= 'A' && letter <= 'Z') ||
+         letter == '_' || letter == '$' || static_cast<unsigned char>(letter) >= 0x80;
+}
+
+/// The keywords of an integer type, which can come in any order.
+struct Integer {
+  bool add(std::string_view word) {
+    if (word == "long") {
+      ++longs;
+    } else if (word == "signed" || word == "unsigned") {
+      sign = word;
+    } else if (word == "short" || word == "char" || word == "__int128") {
+      base = word;
+    } else if (word != "int") {
+      return false;
+    }
+    return seen = true;
+  }
+
+  std::string spelling() const {
+    std::string out;
+    if (sign == "unsigned" || (sign == "signed" && base == "char")) out.append(sign).append(" ");
+    if (longs == 0) return out.append(base);
+    return out.append(longs == 1 ? "long" : "long long");
+  }
+
+  bool seen = false;
+  std::size_t longs = 0;
+  std::string_view sign;
+  std::string_view base = "int";
+};
+
+class KeyWriter {
+ public:
+  explicit KeyWriter(std::string_view spelling) : rest_(spelling) {}
+
+  NameKey run() {
+    for (std::string_view token = next(); !token.empty(); token = next()) {
+      if (in_word(token[0])) {
+        word(token);
+      } else {
+        punctuation(token);
+      }
+    }
+    end_item();
+    if (parameters_start_ == npos || !out_.ends_with(')')) return {std::move(out_), std::nullopt};
+    std::string parameters = out_.substr(parameters_start_);
+    out_.resize(parameters_start_);
+    return {std::move(out_), parameters == "(void)" ? "()" : std::move(parameters)};
+  }
+
+ private:
+  /// The template argument or parameter being written, at one level of brackets.
+  struct Item {
+    char bracket = '\0';
+    std::size_t start = 0;
+    Integer integer{};
+    bool is_const = false;
+    bool is_volatile = false;
+  };
+
+  void skip_blanks() {
+    rest_.remove_prefix(std::min(rest_.find_first_not_of(" \t\r\n"), rest_.size()));
+  }
+
+  bool skip(std::string_view text) {
+    skip_blanks();
+    if (!rest_.starts_with(text)) return false;
+    rest_.remove_prefix(text.size());
+    return true;
+  }
+
+  std::string_view next() {
+    while (skip("(anonymous namespace)::") || skip("<unnamed>::")) continue;
+    std::size_t size = rest_.starts_with("::") ? 2 : 1;
+    if (!rest_.empty() && in_word(rest_[0])) {
+      size = static_cast<std::size_t>(std::ranges::find_if_not(rest_, in_word) - rest_.begin());
+    }
+    const std::string_view token = rest_.substr(0, size);
+    rest_.remove_prefix(token.size());
+    return token;
+  }
+
+  bool item_is_empty() const { return out_.size() == items_.back().start; }
+
+  void put_word(std::string_view text) {
+    if (!out_.empty() && in_word(out_.back())) out_ += ' ';
+    out_ += text;
+  }
+
+  /// Writes the held-back keywords, so that `const` always follows what it qualifies.
+  void flush(bool with_qualifiers) {
+    Item& item = items_.back();
+    if (item.integer.seen) put_word(std::exchange(item.integer, {}).spelling());
+    if (std::exchange(item.is_const, false) && with_qualifiers) put_word("const");
+    if (std::exchange(item.is_volatile, false) && with_qualifiers) put_word("volatile");
+  }
+
+  /// A parameter's own qualifiers are no part of a function's type.
+  void end_item() { flush(items_.back().bracket != '('); }
+
+  void word(std::string_view token) {
+    Item& item = items_.back();
+    if (std::ranges::find(noise, token) != noise.end() || item.integer.add(token)) return;
+    if (token == "const" || token == "volatile") {
+      (token == "const" ? item.is_const : item.is_volatile) = true;
+      return;
+    }
+    const bool follows_type = item.integer.seen || (!item_is_empty() && !out_.ends_with("::"));
+    if (is_digit(token[0])) {
+      // "(char)97" and "97u" are 97.
+      const bool negative = out_.ends_with(")-");
+      if (!item_is_empty() && out_[item.start] == '(' && (negative || out_.back() == ')')) {
+        out_.replace(item.start, npos, negative ? "-" : "");
+      }
+      put_word(token.substr(0, token.find_last_not_of("uUlL") + 1));
+    } else if (follows_type && items_.size() == 1) {
+      // What came so far was the result type.
+      out_ = token;
+      item = {};
+      parameters_start_ = npos;
+    } else if (!follows_type || item.bracket != '(' || token == "double") {
+      put_name(token);
+    }  // What is left is the name of a parameter.
+  }
+
+  void put_name(std::string_view token) {
+    const std::size_t start = items_.back().start;
+    const std::string_view scope = std::string_view(out_).substr(start);
+    const auto* alias = std::ranges::find(aliases, token, &Alias::first);
+    if (items_.size() > 1 && alias != aliases.end() && (scope.empty() || scope == "std::")) {
+      out_.resize(start);
+      token = alias->second;
+    }
+    put_word(token);
+  }
+
+  void punctuation(std::string_view token) {
+    const char mark = token[0];
+    if (token == "::") {
+      if (!item_is_empty()) out_ += token;
+    } else if (mark == ',') {
+      end_item();
+      out_ += mark;
+      items_.back().start = out_.size();
+    } else if (mark == '>' || mark == ')' || mark == '}' || mark == ']') {
+      end_item();
+      out_ += mark;
+      if (items_.size() > 1) items_.pop_back();
+    } else {
+      if (mark != '<') flush(true);
+      if (mark == '(' && items_.size() == 1) parameters_start_ = out_.size();
+      out_ += mark;
+      if (mark == '<' || mark == '(' || mark == '{' || mark == '[') {
+        items_.push_back({.bracket = mark, .start = out_.size()});
+      }
+    }
+  }
+
+  std::string_view rest_;
+  std::string out_;
+  std::vector<Item> items_{1};
+  std::size_t parameters_start_ = npos;
+};
+
+}  // namespace
+
+std::string_view NameKey::template_name() const {
+  const std::string_view whole = name;
+  if (!whole.ends_with('>')) return whole;
+  std::size_t depth = 0;
+  for (std::size_t index = whole.size(); index-- > 0;) {
+    if (whole[index] == '>') ++depth;
+    if (whole[index] == '<' && --depth == 0) return whole.substr(0, index);
+  }
+  return whole;
+}
+
+std::string_view NameKey::identifier() const {
+  const std::string_view qualified = template_name();
+  return qualified.substr(qualified.rfind(':') + 1);
+}
+
+NameKey name_key(std::string_view spelling) { return KeyWriter(spelling).run(); }
+
+}  // namespace safecu::detail
