@@ -17,7 +17,7 @@ add_project_arguments('-Wshadow', '-Wconversion', '-Wno-sign-conversion', langua
 
 # Only the toolkit's headers are needed: dependency('cuda') would link the runtime.
 nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: false)
-cuda_include_dir = get_option('cuda_include_dir')
+cuda_include_dir = get_option('toolkit_include_dir')
 if nvcc.found()
   nvcc_path = run_command('realpath', nvcc.full_path(), check: true).stdout().strip()
   cuda_root = fs.parent(fs.parent(nvcc_path))
@@ -27,7 +27,7 @@ if nvcc.found()
 endif
 if not fs.is_file(cuda_include_dir / 'cuda.h')
   error('safecu needs the CUDA toolkit, 12.4 or later: put its nvcc on PATH, or name the folder',
-        'that holds cuda.h with -Dcuda_include_dir=DIR')
+        'that holds cuda.h with -Dtoolkit_include_dir=DIR')
 endif
 cuda_cflags = cuda_include_dir == '/usr/include' ? [] : ['-isystem' + cuda_include_dir]
 cuda_headers_dep = declare_dependency(compile_args: cuda_cflags)

@@ -1,0 +1,48 @@
+/// \file
+/// Points in a stream's work.
+#pragma once
+
+#include <safecu/device/device.hpp>
+
+namespace safecu {
+
+namespace detail {
+class EventState;
+class Resource;
+}  // namespace detail
+
+/// Options for `Event::create`.
+struct EventOptions {
+  bool enable_timing = false;  ///< Allows `elapsed_ms_since`, and makes recording slower.
+  bool blocking_sync = false;  ///< `sync()` sleeps instead of spinning.
+};
+
+/// A point in a stream's work, set by `Stream::record`. One never recorded counts as done.
+class SAFECU_API Event {
+ public:
+  /// Makes an event for `device`'s streams to record. Any device's streams can wait for it.
+  [[nodiscard]] static Result<Event> create(const Device& device, const EventOptions& options = {});
+
+  /// Waits for the work before the event. Refused if it was recorded in a running capture.
+  [[nodiscard]] Result<void> sync() const;
+
+  /// Whether the work before the event has ended. Refused like `sync()`.
+  [[nodiscard]] Result<bool> is_done() const;
+
+  /// Milliseconds from `start` to this event. Both need `enable_timing`, and must be done.
+  [[nodiscard]] Result<float> elapsed_ms_since(const Event& start) const;
+
+  /// The event, or null once moved from.
+  CUevent native_handle() const noexcept;
+
+ private:
+  friend detail::Access;
+  explicit Event(detail::Ref<detail::EventState> state) noexcept : state_(std::move(state)) {}
+  detail::Ref<detail::Resource> kept() const noexcept {
+    return detail::Ref<detail::Resource>::share(state_.shared());
+  }
+
+  detail::Owner<detail::EventState> state_;
+};
+
+}  // namespace safecu

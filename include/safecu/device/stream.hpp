@@ -1,0 +1,86 @@
+/// \file
+/// Ordered queues of GPU work.
+#pragma once
+
+#include <initializer_list>
+#include <safecu/device/event.hpp>
+#include <safecu/resource/keep_alive.hpp>
+
+namespace safecu {
+
+namespace detail {
+class StreamState;
+}
+
+/// Options for `Stream::create`.
+struct StreamOptions {
+  bool nonblocking = true;  ///< Does not synchronize with the legacy default stream.
+  int priority = 0;         ///< Lower runs first; 0 is the least urgent.
+};
+
+/// A queue of GPU work. It can be dropped at any time: what is queued still runs.
+class SAFECU_API Stream {
+ public:
+  /// Makes a stream. A priority outside the device's range is `out_of_range`.
+  [[nodiscard]] static Result<Stream> create(const Device& device,
+                                             const StreamOptions& options = {});
+
+  /// The device that its work runs on.
+  [[nodiscard]] Result<Device> device() const;
+
+  /// Its priority.
+  [[nodiscard]] Result<int> priority() const;
+
+  /// Waits for the queued work, then releases what was dropped and is ready; freeing a library or
+  /// pinned, plain or managed memory also waits for the device's other kernels. Reports host
+  /// callbacks that failed on this device. Refused with `invalid_state` in a capture.
+  [[nodiscard]] Result<void> sync() const;
+
+  /// Whether all queued work has ended. Refused with `invalid_state` in a capture.
+  [[nodiscard]] Result<bool> is_done() const;
+
+  /// Whether the stream is part of a capture, ours or anybody's, even an invalidated one.
+  [[nodiscard]] Result<bool> is_capturing() const;
+
+  /// A new event after the work queued so far.
+  [[nodiscard]] Result<Event> record(const EventOptions& options = {}) const;
+
+  /// Moves `event`, which must be of the same device, to after the work queued so far.
+  [[nodiscard]] Result<void> record(const Event& event) const;
+
+  /// Makes later work wait for `event`. An event from a capture forks or joins that capture.
+  [[nodiscard]] Result<void> wait(const Event& event) const;
+
+  /// Makes later work wait for what `other` has queued so far. Forks and joins captures too.
+  [[nodiscard]] Result<void> wait(const Stream& other) const;
+
+  /// Runs `callback` on the driver's thread after the work queued so far; later work waits for it.
+  /// It may drop handles, but calls that need the driver fail there. If it throws or returns an
+  /// error, the next `sync()` of a stream of this device, or of the device, says so.
+  template <HostCallable F>
+  [[nodiscard]] Result<void> launch_host_callback(F&& callback) const {
+    return launch_callback(detail::erase(std::forward<F>(callback)));
+  }
+
+  /// Keeps each of `resources` until the work queued so far has ended or, in a capture, for the
+  /// graph's life. Call it after queuing work that reaches them in a way safecu cannot see: through
+  /// a native handle, or an address inside a struct. Buffers, slices, events, libraries and kernels
+  /// are shared; any other object is copied or moved in, as a `KeepAlive` is.
+  template <class... Resources>
+  [[nodiscard]] Result<void> keep_alive(Resources&&... resources) const {
+    return keep_all({detail::keep(std::forward<Resources>(resources))...});
+  }
+
+  /// The stream, or null once moved from.
+  CUstream native_handle() const noexcept;
+
+ private:
+  friend detail::Access;
+  explicit Stream(detail::Ref<detail::StreamState> state) noexcept : state_(std::move(state)) {}
+  Result<void> launch_callback(detail::Callback callback) const;
+  Result<void> keep_all(std::initializer_list<detail::Ref<detail::Resource>> resources) const;
+
+  detail::Owner<detail::StreamState> state_;
+};
+
+}  // namespace safecu

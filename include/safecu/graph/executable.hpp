@@ -1,0 +1,79 @@
+/// \file
+/// Graphs that are ready to launch.
+#pragma once
+
+#include <safecu/graph/updatable.hpp>
+#include <string>
+
+namespace safecu {
+
+/// Options for `Graph::instantiate`.
+struct InstantiateOptions {
+  /// Sends a step's changes to arguments, grids and enabled states to the GPU in one patch kernel,
+  /// where that is cheaper than a driver call for each node. It changes cost, never results, but
+  /// rules out `update`. See `ExecutableGraph::batching`.
+  bool batch_updates = false;
+};
+
+/// How an executable's changes reach the GPU.
+struct Batching {
+  bool active = false;  ///< Whether steps with many changes use the patch kernel.
+  std::string reason;   ///< Why, or why not.
+
+  std::uint64_t patch_launches = 0;  ///< Patch kernels launched so far.
+  std::uint64_t host_updates = 0;    ///< Driver calls that have updated a node so far.
+};
+
+/// What `ExecutableGraph::update_or_reinstantiate` did.
+enum class UpdateOutcome {
+  updated,         ///< As `update`: nodes still come from the first graph.
+  reinstantiated,  ///< As `instantiate`: nodes come from the new graph, and all are enabled.
+};
+
+/// A graph that is ready to launch. It keeps its code, buffers, events and callbacks alive,
+/// outlives its `Graph`, and goes on taking that graph's nodes.
+///
+/// Changes to a kernel node's arguments, grid and enabled state are checked at the call and sent
+/// with the next `launch` or `upload`, once for each node. Setting what a node already holds costs
+/// no driver call.
+class SAFECU_API ExecutableGraph : public UpdatableGraph {
+ public:
+  /// Queues a run, after this executable's earlier runs on any stream. The stream must be of the
+  /// graph's device, and not capturing: to nest a graph, use `Graph::add_child_graph`.
+  [[nodiscard]] Result<void> launch(const Stream& stream);
+
+  /// Does the set-up of the next launch now, without running anything.
+  [[nodiscard]] Result<void> upload(const Stream& stream);
+
+  /// Makes a kernel, copy or fill node do nothing, or work again. It keeps its values.
+  [[nodiscard]] Result<void> set_enabled(GraphNode node, bool enabled);
+
+  /// Whether the node is enabled, as last set from the host.
+  [[nodiscard]] Result<bool> is_enabled(GraphNode node) const;
+
+  /// Takes all values from `graph`, which must have the same topology and cluster sizes. Fails
+  /// with `update_refused`, naming the reason and the node, and then runs as before.
+  ///
+  /// Nodes still come from the first graph. If `graph` is another, `set_arg` and `set_grid` refuse
+  /// a node until `set_graph_node_params` has set all of it.
+  [[nodiscard]] Result<void> update(const Graph& graph);
+
+  /// Tries `update` and, if that is refused, becomes a new executable of `graph` with the same
+  /// options. A new executable's runs are ordered after the old one's by their streams alone.
+  [[nodiscard]] Result<UpdateOutcome> update_or_reinstantiate(const Graph& graph);
+
+  /// Which way changes take, and why.
+  [[nodiscard]] Result<Batching> batching() const;
+
+  /// The executable, or null once moved from. From now on every change is sent at once, unbatched,
+  /// and none is skipped. `set_arg` and `set_grid` send the node's other values as safecu last set
+  /// them. safecu does not see raw launches: declare them with `Stream::keep_alive(executable)`.
+  CUgraphExec native_handle() const noexcept;
+
+ private:
+  friend detail::Access;
+  using UpdatableGraph::UpdatableGraph;
+  detail::Ref<detail::Resource> kept() const;
+};
+
+}  // namespace safecu

@@ -1,0 +1,180 @@
+/// \file
+/// Building, inspecting and editing graphs.
+#pragma once
+
+#include <optional>
+#include <safecu/graph/executable.hpp>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace safecu {
+
+struct ConditionalNode;
+
+/// Memory that a graph allocates while it runs. Only nodes of that graph can name it, and
+/// `instantiate` checks that each runs after `node` and before the node that frees it.
+template <DeviceValue T>
+struct GraphAllocation {
+  GraphNode node;         ///< The node that allocates it.
+  BufferSlice<T> memory;  ///< The memory.
+};
+
+/// Work and its order, to be instantiated. It keeps alive the code, buffers, events and callbacks
+/// that its nodes name. Kernel nodes come from `LibraryKernel::add_to_graph` or a `GraphCapture`.
+///
+/// The body of a conditional node is a `Graph` too. It is part of the outermost graph, which alone
+/// can be instantiated, and whose executables take the body's nodes.
+class SAFECU_API Graph : public UpdatableGraph {
+ public:
+  /// An empty graph whose nodes run on `device`.
+  [[nodiscard]] static Result<Graph> create(const Device& device);
+
+  /// Adds a node that only joins its dependencies.
+  [[nodiscard]] Result<GraphNode> add_empty(Dependencies dependencies);
+
+  /// Adds a copy between two slices or buffers of the same size, which must not be empty.
+  template <class T, detail::SameElement<T> U>
+    requires(!std::is_const_v<T>)
+  [[nodiscard]] Result<GraphNode> add_copy(Dependencies dependencies, const BufferSlice<T>& target,
+                                           const BufferSlice<U>& source) {
+    return add_copy_bytes(dependencies, detail::Access::state(target),
+                          detail::Access::state(source), sizeof(T));
+  }
+
+  /// Adds a fill. One node can only repeat 1, 2 or 4 bytes, so a wider value must consist of such
+  /// a pattern, as zero does; others are `not_supported`, but can be captured.
+  template <class T>
+    requires(!std::is_const_v<T>)
+  [[nodiscard]] Result<GraphNode> add_fill(Dependencies dependencies, const BufferSlice<T>& target,
+                                           const std::type_identity_t<T>& value) {
+    return add_fill_bytes(dependencies, detail::Access::state(target), &value, sizeof(T));
+  }
+
+  /// Adds a call to the host, under the rules of `Stream::launch_host_callback`. Clones and
+  /// executables share the one callable.
+  template <HostCallable F>
+  [[nodiscard]] Result<GraphNode> add_host_callback(Dependencies dependencies, F&& callback) {
+    return add_callback(dependencies, detail::erase(std::forward<F>(callback)));
+  }
+
+  /// Adds a copy of `child`, which must be one that `clone` accepts.
+  [[nodiscard]] Result<GraphNode> add_child_graph(Dependencies dependencies, const Graph& child);
+
+  /// Adds a node that records `event`.
+  [[nodiscard]] Result<GraphNode> add_event_record(Dependencies dependencies, const Event& event);
+
+  /// Adds a node that waits for `event`.
+  [[nodiscard]] Result<GraphNode> add_event_wait(Dependencies dependencies, const Event& event);
+
+  /// Adds a node that allocates `count` elements for each run. A graph with one cannot be cloned
+  /// or nested, lose nodes or edges, or have two executables at a time.
+  template <detail::Element T>
+  [[nodiscard]] Result<GraphAllocation<T>> add_allocate(Dependencies dependencies,
+                                                        std::size_t count) {
+    auto added = SAFECU_TRY(add_allocate_bytes(dependencies, count, sizeof(T)));
+    auto memory = SAFECU_TRY(added.memory.template as<T>());
+    return GraphAllocation<T>{added.node, std::move(memory)};
+  }
+
+  /// Adds a node that frees the graph allocation which `memory` lies in. Without one, it is freed
+  /// by the next launch or with the executable.
+  template <class T>
+  [[nodiscard]] Result<GraphNode> add_free(Dependencies dependencies,
+                                           const BufferSlice<T>& memory) {
+    return add_free_bytes(dependencies, detail::Access::state(memory));
+  }
+
+  /// Makes the condition for one conditional node of this graph. Each run starts with
+  /// `default_value` in it; with none, a kernel must set it first.
+  [[nodiscard]] Result<Condition> create_condition(std::optional<unsigned> default_value = 0U);
+
+  /// Adds a node whose one body runs if `condition` is not zero. Bodies can hold kernel, copy,
+  /// fill, empty, child graph and conditional nodes. A graph with a conditional node cannot be
+  /// cloned or nested, or have two executables at a time.
+  [[nodiscard]] Result<ConditionalNode> add_if(Dependencies dependencies, Condition condition);
+
+  /// Adds a node that runs body 0 if `condition` is not zero, else body 1. Needs CUDA 12.8.
+  [[nodiscard]] Result<ConditionalNode> add_if_else(Dependencies dependencies, Condition condition);
+
+  /// Adds a node whose one body runs again and again while `condition` is not zero.
+  [[nodiscard]] Result<ConditionalNode> add_while(Dependencies dependencies, Condition condition);
+
+  /// Adds a node that runs the body whose index is `condition`, if any. Needs CUDA 12.8.
+  [[nodiscard]] Result<ConditionalNode> add_switch(Dependencies dependencies, Condition condition,
+                                                   std::size_t cases);
+
+  /// The nodes in the driver's order, those that other code added included, those in bodies not.
+  [[nodiscard]] Result<std::vector<GraphNode>> nodes() const;
+
+  /// The edges between `nodes()`.
+  [[nodiscard]] Result<std::vector<GraphEdge>> edges() const;
+
+  /// What a node does.
+  [[nodiscard]] Result<NodeKind> kind(GraphNode node) const;
+
+  /// A copy of a kernel node's name, launch and arguments.
+  [[nodiscard]] Result<KernelNodeInfo> kernel_node(GraphNode node) const;
+
+  /// Those of `nodes()` that launch a kernel with `text` in its mangled or demangled name.
+  [[nodiscard]] Result<std::vector<GraphNode>> find_kernel_nodes(std::string_view text) const;
+
+  /// The graph in Graphviz's DOT language; `verbose` adds every parameter.
+  [[nodiscard]] Result<std::string> to_dot(bool verbose = false) const;
+
+  /// Makes `to` run after `from`. A cycle is refused by `instantiate`.
+  [[nodiscard]] Result<void> add_edge(GraphNode from, GraphNode to, EdgeKind kind = EdgeKind::full);
+
+  /// Removes an edge of any kind. Fails with `not_found` if there is none.
+  [[nodiscard]] Result<void> remove_edge(GraphNode from, GraphNode to);
+
+  /// Removes a node with its edges. Executables go on running it, but can no longer update it.
+  [[nodiscard]] Result<void> remove_node(GraphNode node);
+
+  /// An independent copy. Fails with `not_supported` for a graph with allocate, free, conditional
+  /// or device-updatable nodes.
+  [[nodiscard]] Result<Graph> clone() const;
+
+  /// This clone's node for `original`, a node of the graph that it was cloned from.
+  [[nodiscard]] Result<GraphNode> find_in_clone(GraphNode original) const;
+
+  /// Lets the user's kernels patch a kernel node, for good. The node cannot be removed, and the
+  /// graph can be instantiated once and takes no part in `update`. `set_arg`, `set_grid` and
+  /// `set_enabled` on that executable are never skipped for this node, and leave what kernels
+  /// have written to its other values.
+  [[nodiscard]] Result<DeviceNode> make_device_updatable(GraphNode node);
+
+  /// An executable of the graph as it is now.
+  [[nodiscard]] Result<ExecutableGraph> instantiate(const InstantiateOptions& options = {}) const;
+
+  /// The graph, or null once moved from. From now on safecu reads kernel nodes back from the
+  /// driver before it uses their values. After destroying a node through it, call `nodes()`.
+  CUgraph native_handle() const noexcept;
+
+  /// The driver's handle of a node, with the same effect as `native_handle()`.
+  [[nodiscard]] Result<CUgraphNode> native_node(GraphNode node) const;
+
+ private:
+  friend detail::Access;
+  Graph(detail::Ref<detail::Updatable> state, std::uint32_t body) noexcept
+      : UpdatableGraph(std::move(state)), body_(body) {}
+
+  Result<GraphNode> add_copy_bytes(Dependencies dependencies, const detail::Bytes& target,
+                                   const detail::Bytes& source, std::size_t element);
+  Result<GraphNode> add_fill_bytes(Dependencies dependencies, const detail::Bytes& target,
+                                   const void* value, std::size_t element);
+  Result<GraphNode> add_callback(Dependencies dependencies, detail::Callback callback);
+  Result<GraphAllocation<std::byte>> add_allocate_bytes(Dependencies dependencies,
+                                                        std::size_t count, std::size_t element);
+  Result<GraphNode> add_free_bytes(Dependencies dependencies, const detail::Bytes& memory);
+
+  std::uint32_t body_;  // 0 for the outermost graph.
+};
+
+/// A conditional node and its bodies, to be filled by adding nodes or by a `GraphCapture`.
+struct ConditionalNode {
+  GraphNode node;             ///< The node.
+  std::vector<Graph> bodies;  ///< Its bodies, empty at first. Dropping these loses nothing.
+};
+
+}  // namespace safecu

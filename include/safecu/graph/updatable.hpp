@@ -1,0 +1,119 @@
+/// \file
+/// The node updates that `Graph` and `ExecutableGraph` share.
+#pragma once
+
+#include <bit>
+#include <safecu/graph/node.hpp>
+
+namespace safecu {
+
+class Graph;
+
+namespace detail {
+
+class Updatable;
+
+/// Which bytes of a kernel node's arguments to set.
+struct ArgPlace {
+  std::size_t index = 0;
+  std::size_t offset = 0;       ///< Within the argument.
+  std::size_t struct_size = 0;  ///< What the whole argument must measure, or 0 for anything.
+};
+
+}  // namespace detail
+
+/// Changes to the nodes of a `Graph` or an `ExecutableGraph`. Changing one never changes the
+/// other. Each call copies its values, and lets go of what they replace once the launches that
+/// used it have ended; on an executable it affects later launches only. A call that fails changes
+/// nothing. To replace a kernel node's kernel or whole launch, see
+/// `LibraryKernel::set_graph_node_params`.
+class SAFECU_API UpdatableGraph {
+ public:
+  /// Sets argument `index` of a kernel node, checked against the binary as a launch's is.
+  template <KernelArgument T>
+  [[nodiscard]] Result<void> set_arg(GraphNode node, std::size_t index, const T& value) {
+    return set_whole(node, index, detail::make_arg(value));
+  }
+
+  /// Sets one field of a struct argument: `set_arg(node, 0, &Params::step, 7)`. The argument must
+  /// be as large as the struct. A buffer given for a pointer field is kept alive until that field
+  /// or the whole argument is set again.
+  template <class Struct, class Field, detail::Fits<Field> T>
+  [[nodiscard]] Result<void> set_arg(GraphNode node, std::size_t index, Field Struct::* field,
+                                     const T& value) {
+    // In the Itanium C++ ABI, a pointer to a data member is that member's offset.
+    return set_part(node, {index, std::bit_cast<std::size_t>(field), sizeof(Struct)},
+                    detail::make_arg(detail::convert<Field>(value)));
+  }
+
+  /// Sets the bytes at `offset` within argument `index`, for structs whose type is not at hand.
+  template <KernelArgument T>
+  [[nodiscard]] Result<void> set_arg_at(GraphNode node, std::size_t index, std::size_t offset,
+                                        const T& value) {
+    return set_part(node, {index, offset, 0}, detail::make_arg(value));
+  }
+
+  /// Sets a kernel node's grid, counted as in its `LaunchConfig`.
+  [[nodiscard]] Result<void> set_grid(GraphNode node, const Dim3& grid);
+
+  /// Sets what a copy node copies. An executable cannot change between host and device memory.
+  template <class T, detail::SameElement<T> U>
+    requires(!std::is_const_v<T>)
+  [[nodiscard]] Result<void> set_copy(GraphNode node, const BufferSlice<T>& target,
+                                      const BufferSlice<U>& source) {
+    return set_copy_bytes(node, detail::Access::state(target), detail::Access::state(source),
+                          sizeof(T));
+  }
+
+  /// Sets what a fill node fills; see `Graph::add_fill`. An executable may refuse a new size.
+  template <class T>
+    requires(!std::is_const_v<T>)
+  [[nodiscard]] Result<void> set_fill(GraphNode node, const BufferSlice<T>& target,
+                                      const std::type_identity_t<T>& value) {
+    return set_fill_bytes(node, detail::Access::state(target), &value, sizeof(T));
+  }
+
+  /// Replaces a host node's callable; see `Graph::add_host_callback`.
+  template <HostCallable F>
+  [[nodiscard]] Result<void> set_host_callback(GraphNode node, F&& callback) {
+    return set_callback(node, detail::erase(std::forward<F>(callback)));
+  }
+
+  /// Gives a child graph node a copy of `child`. An executable needs the same topology as before.
+  [[nodiscard]] Result<void> set_child_graph(GraphNode node, const Graph& child);
+
+  /// Sets the event of an event record or event wait node.
+  [[nodiscard]] Result<void> set_event(GraphNode node, const Event& event);
+
+  /// Keeps `resources` for the life of this graph, of the executables and clones made from it
+  /// afterwards, and of their launches. See `Stream::keep_alive` for what needs it.
+  template <class... Resources>
+  [[nodiscard]] Result<void> keep_alive(Resources&&... resources) {
+    return keep_all({detail::keep(std::forward<Resources>(resources))...});
+  }
+
+ protected:
+  /// For the two kinds.
+  explicit UpdatableGraph(detail::Ref<detail::Updatable> state) noexcept
+      : state_(std::move(state)) {}
+  /// Only the two kinds can be moved.
+  UpdatableGraph(UpdatableGraph&&) noexcept = default;
+  /// Only the two kinds can be moved.
+  UpdatableGraph& operator=(UpdatableGraph&&) noexcept = default;
+  ~UpdatableGraph() = default;
+
+ private:
+  friend detail::Access;
+  Result<void> set_whole(const GraphNode& node, std::size_t index, const detail::Arg& arg);
+  Result<void> set_part(GraphNode node, const detail::ArgPlace& place, const detail::Arg& arg);
+  Result<void> set_copy_bytes(GraphNode node, const detail::Bytes& target,
+                              const detail::Bytes& source, std::size_t element);
+  Result<void> set_fill_bytes(GraphNode node, const detail::Bytes& target, const void* value,
+                              std::size_t element);
+  Result<void> set_callback(GraphNode node, detail::Callback callback);
+  Result<void> keep_all(std::initializer_list<detail::Ref<detail::Resource>> resources);
+
+  detail::Owner<detail::Updatable> state_;
+};
+
+}  // namespace safecu

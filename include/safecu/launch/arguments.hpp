@@ -1,0 +1,170 @@
+/// \file
+/// What can be passed to a kernel.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <safecu/launch/arg_type.hpp>
+#include <safecu/memory/unsafe.hpp>
+#include <span>
+#include <type_traits>
+#include <vector>
+
+namespace safecu {
+
+/// Where a parameter lies in a kernel's argument block.
+struct KernelParamInfo {
+  std::size_t offset = 0;  ///< Its first byte.
+  std::size_t size = 0;    ///< Its size in bytes.
+
+  /// Compares both.
+  friend constexpr bool operator==(KernelParamInfo, KernelParamInfo) = default;
+};
+
+namespace detail {
+
+/// An argument's type as one bit, to be tested against the set that its parameter accepts.
+constexpr std::uint32_t type_bit(ArgType type) {
+  return 1U << (static_cast<unsigned>(type.form) * 8 + static_cast<unsigned>(type.scalar));
+}
+
+/// One argument on its way to the validator. It points into the caller's expression.
+struct Arg {
+  const void* data;
+  Shared* resource;  ///< What must outlive the work, or null.
+  std::uint32_t size;
+  std::uint32_t type;  ///< Its `type_bit`, or 0, which nothing accepts, for a moved-from buffer.
+};
+
+inline constexpr CUdeviceptr null_address = 0;
+
+template <class T>
+Arg address_arg(const BufferSlice<T>& slice) noexcept {
+  const Bytes& bytes = Access::state(slice);
+  return {&bytes.address, bytes.allocation.shared(), sizeof(CUdeviceptr),
+          bytes.allocation ? type_bit(type_of<T*>()) : 0};
+}
+
+template <class T>
+Arg address_arg(const unsafe::Pointer<T>& pointer) noexcept {
+  const auto& state = Access::state(pointer);
+  return {&state.address, state.keep.shared(), sizeof(CUdeviceptr), type_bit(type_of<T*>())};
+}
+
+template <std::same_as<std::nullptr_t> Null>
+Arg address_arg(const Null& /*null*/) noexcept {
+  return {&null_address, nullptr, sizeof(CUdeviceptr), type_bit(type_of<void*>())};
+}
+
+/// The pointer type that an address argument stands for.
+template <class T>
+T* pointer_type(const BufferSlice<T>&);
+template <class T>
+T* pointer_type(const unsafe::Pointer<T>&);
+template <std::same_as<std::nullptr_t> Null>
+Null pointer_type(const Null&);
+
+template <class T>
+concept Address = requires(const T& value) { detail::pointer_type(value); };
+
+template <class T>
+concept PlainValue = DeviceValue<T> && !std::is_pointer_v<T> && !std::is_array_v<T> &&
+                     !std::is_member_pointer_v<T> && !std::is_null_pointer_v<T>;
+
+}  // namespace detail
+
+/// A buffer or slice, `nullptr`, an `unsafe::pointer`, or a plain value. A bare pointer is none.
+template <class T>
+concept KernelArgument = detail::Address<T> || detail::PlainValue<T>;
+
+namespace detail {
+
+template <KernelArgument T>
+Arg make_arg(const T& value) noexcept {
+  if constexpr (Address<T>) {
+    return detail::address_arg(value);
+  } else {
+    return {std::addressof(value), nullptr, sizeof(T), type_bit(type_of<T>())};
+  }
+}
+
+/// Whether a `From` can stand for a parameter or field of type `To` without narrowing.
+template <class From, class To>
+concept Fits =
+    (std::is_pointer_v<To> && Address<From> &&
+     (std::is_same_v<decltype(detail::pointer_type(std::declval<From>())), void*> ||
+      std::is_null_pointer_v<From> ||
+      std::is_convertible_v<
+          std::remove_pointer_t<decltype(detail::pointer_type(
+              std::declval<From>()))> (*)[],     // NOLINT(modernize-avoid-c-arrays)
+          std::remove_pointer_t<To> (*)[]>)) ||  // NOLINT(modernize-avoid-c-arrays)
+    (std::is_pointer_v<To> && std::is_void_v<std::remove_pointer_t<To>> && Address<From> &&
+     std::is_convertible_v<decltype(detail::pointer_type(std::declval<From>())), To>) ||
+    (PlainValue<To> && PlainValue<From> && std::is_convertible_v<const From&, To> &&
+     (!std::is_arithmetic_v<To> || requires(const From& from) { To{from}; }));
+
+/// `value` as a `To`; an address or an exact match is passed through.
+template <class To, class From>
+decltype(auto) convert(const From& value) {
+  if constexpr (std::is_pointer_v<To> || std::is_same_v<std::remove_cv_t<To>, From>) {
+    return (value);
+  } else {
+    return static_cast<std::remove_cv_t<To>>(value);
+  }
+}
+
+}  // namespace detail
+
+/// Arguments put together at run time, for launchers that learn a signature late. Pass it in place
+/// of all of a kernel's arguments; it is checked like any others. It copies values and keeps
+/// buffers alive. Refilling it after `clear()` allocates nothing.
+class SAFECU_API ArgumentPack {
+ public:
+  /// An empty pack.
+  ArgumentPack() = default;
+  /// Leaves the source empty.
+  ArgumentPack(ArgumentPack&&) noexcept = default;
+  /// Leaves the source empty.
+  ArgumentPack& operator=(ArgumentPack&&) noexcept = default;
+
+  /// Appends an argument.
+  template <KernelArgument T>
+  ArgumentPack& add(const T& value) {
+    return append(detail::make_arg(value));
+  }
+
+  /// Appends an argument given as bytes. Like a struct, it is checked by size alone.
+  ArgumentPack& add_bytes(std::span<const std::byte> value);
+
+  /// The number of arguments.
+  std::size_t size() const noexcept { return state_.size(); }
+
+  /// Removes all arguments.
+  void clear() noexcept;
+
+ private:
+  friend detail::Access;
+  ArgumentPack& append(detail::Arg arg);
+
+  std::vector<detail::Arg> state_;  // Each points into bytes_, in order.
+  std::vector<std::byte> bytes_;
+  std::vector<detail::Ref<detail::Shared>> resources_;
+};
+
+namespace detail {
+
+template <KernelArgument... Args>
+std::array<Arg, sizeof...(Args)> pack(const Args&... args) noexcept {
+  return {detail::make_arg(args)...};
+}
+
+inline std::span<const Arg> pack(const ArgumentPack& args) noexcept { return Access::state(args); }
+
+/// Kernel arguments, or one `ArgumentPack`.
+template <class... Args>
+concept Arguments = (KernelArgument<Args> && ...) ||
+                    (sizeof...(Args) == 1 && (std::same_as<Args, ArgumentPack> && ...));
+
+}  // namespace detail
+}  // namespace safecu

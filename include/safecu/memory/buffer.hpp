@@ -1,0 +1,70 @@
+/// \file
+/// Owners of device memory.
+#pragma once
+
+#include <safecu/memory/pool.hpp>
+#include <safecu/memory/slice.hpp>
+
+namespace safecu {
+
+/// What kind of memory an address lies in.
+enum class MemoryKind {
+  plain,    ///< Device memory outside any pool; a library's globals too.
+  pool,     ///< Device memory from a pool.
+  pinned,   ///< Page-locked host memory.
+  managed,  ///< Memory that migrates between host and devices.
+};
+
+namespace detail {
+
+SAFECU_API Result<Bytes> allocate_on_stream(const Stream& stream, const MemoryPool* pool,
+                                            std::size_t count, std::size_t element);
+SAFECU_API Result<Bytes> allocate_now(const Device& device, MemoryKind kind, std::size_t count,
+                                      std::size_t element);
+
+/// What every allocator of the driver guarantees.
+inline constexpr std::size_t allocation_alignment = 256;
+
+/// An element type that a buffer can own.
+template <class T>
+concept Element = DeviceValue<T> && !std::is_const_v<T> && alignof(T) <= allocation_alignment;
+
+}  // namespace detail
+
+/// Uninitialized device memory. It is freed once the buffer, its slices, the graphs that name it
+/// and the work that uses it, on any stream, are all gone.
+///
+/// Allocation gives an empty buffer for a count of zero, and fails with `out_of_range` if the size
+/// overflows or `out_of_memory`, after waiting for dropped memory and trying again.
+template <detail::Element T>
+class Buffer : public BufferSlice<T> {
+ public:
+  /// Allocates from the device's current pool, in stream order. Work that safecu queues on other
+  /// streams waits for the allocation. In a capture this is still ordinary memory, not a node.
+  [[nodiscard]] static Result<Buffer> allocate(const Stream& stream, std::size_t count) {
+    return Buffer(SAFECU_TRY(detail::allocate_on_stream(stream, nullptr, count, sizeof(T))));
+  }
+
+  /// The same from `pool`, which must be of the stream's device.
+  [[nodiscard]] static Result<Buffer> allocate(const Stream& stream, std::size_t count,
+                                               const MemoryPool& pool) {
+    return Buffer(SAFECU_TRY(detail::allocate_on_stream(stream, &pool, count, sizeof(T))));
+  }
+
+  /// Allocates outside any pool, as `cudaMalloc` does. Freeing such memory blocks, so it is left to
+  /// the next `sync()` or `collect()`.
+  [[nodiscard]] static Result<Buffer> allocate_plain(const Device& device, std::size_t count) {
+    return Buffer(SAFECU_TRY(detail::allocate_now(device, MemoryKind::plain, count, sizeof(T))));
+  }
+
+  /// Leaves the source empty; calls on it fail with `expired`.
+  Buffer(Buffer&&) noexcept = default;
+  /// Drops what this buffer owned.
+  Buffer& operator=(Buffer&&) noexcept = default;
+
+ private:
+  friend detail::Access;
+  explicit Buffer(detail::Bytes bytes) noexcept : BufferSlice<T>(std::move(bytes)) {}
+};
+
+}  // namespace safecu

@@ -1,0 +1,152 @@
+/// \file
+/// Ranges of memory that the GPU can reach.
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <safecu/device/stream.hpp>
+#include <span>
+#include <type_traits>
+#include <vector>
+
+namespace safecu {
+
+/// A type whose bytes can be copied to the GPU. Beside the trivially copyable ones, this admits
+/// types such as `__half2`, whose copy constructor is written out but which own nothing.
+template <class T>
+concept DeviceValue = std::is_trivially_copyable_v<T> ||
+                      (std::is_class_v<T> && std::is_trivially_destructible_v<T> &&
+                       std::is_standard_layout_v<T> && std::is_copy_constructible_v<T>);
+
+namespace detail {
+
+class Allocation;
+
+/// A slice without its element type. `allocation` is null once moved from.
+struct SAFECU_API Bytes {
+  Ref<Allocation> allocation;
+  CUdeviceptr address = 0;  // Zero whenever `size` is.
+  std::size_t size = 0;
+
+  Result<Bytes> slice(std::size_t offset, std::size_t count, std::size_t element) const;
+  Result<Bytes> cast(std::size_t element, std::size_t alignment) const;
+  Result<void> fill(const Stream& stream, const void* value, std::size_t element) const;
+  Result<void> copy_from(const Stream& stream, const Bytes& source, std::size_t element) const;
+  Result<void> upload(const Stream& stream, std::span<const std::byte> source,
+                      std::size_t element) const;
+  Result<void> download(const Stream& stream, std::span<std::byte> target,
+                        std::size_t element) const;
+};
+
+template <class From, class To>
+concept SameElement = std::same_as<std::remove_const_t<From>, std::remove_const_t<To>>;
+
+}  // namespace detail
+
+/// A copyable range of a buffer, which keeps the whole allocation alive. Every kind of buffer is
+/// one. Like `std::span`, it is read-only when `T` is const, not when the slice is.
+template <DeviceValue T>
+class BufferSlice {
+ public:
+  /// The element type without const.
+  using value_type = std::remove_const_t<T>;
+
+  /// A read-only view of a writable slice or buffer.
+  template <class U>
+    requires std::same_as<const U, T> && (!std::is_const_v<U>)
+  BufferSlice(const BufferSlice<U>& other) noexcept : state_(detail::Access::state(other)) {}
+
+  /// The number of elements; 0 once moved from.
+  std::size_t size() const noexcept { return size_bytes() / sizeof(T); }
+
+  /// The number of bytes.
+  std::size_t size_bytes() const noexcept { return state_.allocation ? state_.size : 0; }
+
+  /// Whether there are no elements. An empty slice is a null pointer to a kernel.
+  bool empty() const noexcept { return size_bytes() == 0; }
+
+  /// The `count` elements from `offset`. Fails with `out_of_range`.
+  [[nodiscard]] Result<BufferSlice> slice(std::size_t offset, std::size_t count) const {
+    return typed<T>(state_.slice(offset, count, sizeof(T)));
+  }
+
+  /// The same bytes as elements of `U`. Fails unless the size and the address suit `U`.
+  template <DeviceValue U>
+    requires(std::is_const_v<U> || !std::is_const_v<T>)
+  [[nodiscard]] Result<BufferSlice<U>> as() const {
+    return typed<U>(state_.cast(sizeof(U), alignof(U)));
+  }
+
+  /// Queues setting every element to `value`.
+  [[nodiscard]] Result<void> fill(const Stream& stream, const value_type& value) const
+    requires(!std::is_const_v<T>)
+  {
+    return state_.fill(stream, &value, sizeof(T));
+  }
+
+  /// Queues a copy from a slice or buffer of the same size, which is read when the copy executes.
+  /// The two must not overlap.
+  template <detail::SameElement<T> U>
+  [[nodiscard]] Result<void> copy_from(const Stream& stream, const BufferSlice<U>& source) const
+    requires(!std::is_const_v<T>)
+  {
+    return state_.copy_from(stream, detail::Access::state(source), sizeof(T));
+  }
+
+  /// Copies from ordinary host memory of the same size, and is done with it on return, for which
+  /// it may wait for the stream. Refused in a capture: use a `PinnedBuffer` there.
+  [[nodiscard]] Result<void> copy_from(const Stream& stream,
+                                       std::span<const value_type> source) const
+    requires(!std::is_const_v<T>)
+  {
+    return state_.upload(stream, std::as_bytes(source), sizeof(T));
+  }
+
+  /// Queues a copy to a slice or buffer of the same size.
+  [[nodiscard]] Result<void> copy_to(const Stream& stream,
+                                     const BufferSlice<value_type>& target) const {
+    return target.copy_from(stream, *this);
+  }
+
+  /// Copies to ordinary host memory of the same size, and waits as `Stream::sync` does.
+  /// Refused in a capture: use a `PinnedBuffer` there.
+  [[nodiscard]] Result<void> copy_to(const Stream& stream, std::span<value_type> target) const {
+    return state_.download(stream, std::as_writable_bytes(target), sizeof(T));
+  }
+
+  /// The elements after the stream's queued work, as `copy_to` gives them.
+  [[nodiscard]] Result<std::vector<value_type>> to_vector(const Stream& stream) const {
+    if constexpr (std::is_same_v<value_type, bool>) {
+      const auto bytes = SAFECU_TRY(SAFECU_TRY(as<const char>()).to_vector(stream));
+      return std::vector<bool>(bytes.begin(), bytes.end());
+    } else {
+      std::vector<value_type> values(size());
+      SAFECU_TRY(copy_to(stream, std::span(values)));
+      return values;
+    }
+  }
+
+  /// The address of the first element; 0 if empty. safecu does not see work that uses it, so
+  /// declare that with `keep_alive`.
+  CUdeviceptr native_handle() const noexcept { return state_.allocation ? state_.address : 0; }
+
+ protected:
+  /// For the kinds of buffer.
+  explicit BufferSlice(detail::Bytes bytes) noexcept : state_(std::move(bytes)) {}
+
+ private:
+  friend detail::Access;
+
+  template <class U>
+  static Result<BufferSlice<U>> typed(Result<detail::Bytes> bytes) {
+    return detail::Access::make<BufferSlice<U>>(SAFECU_TRY(std::move(bytes)));
+  }
+
+  detail::Ref<detail::Resource> kept() const noexcept {
+    return detail::Ref<detail::Resource>::share(state_.allocation.shared());
+  }
+
+  detail::Bytes state_;
+};
+
+}  // namespace safecu

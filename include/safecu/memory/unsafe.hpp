@@ -1,0 +1,71 @@
+/// \file
+/// Memory that other code allocated.
+#pragma once
+
+#include <safecu/memory/buffer.hpp>
+
+namespace safecu {
+
+namespace detail {
+SAFECU_API Result<Bytes> wrap_memory(const Device& device, CUdeviceptr address, std::size_t count,
+                                     std::size_t element, std::size_t alignment, KeepAlive keep,
+                                     bool adopt);
+}
+
+namespace unsafe {
+
+/// A raw address as a kernel argument; `pointer()` makes one.
+template <class T>
+class Pointer {
+ private:
+  friend detail::Access;
+  Pointer(CUdeviceptr address, KeepAlive keep)
+      : state_{address, keep.use_count() != 0 ? detail::hold_object(std::move(keep))
+                                              : detail::Ref<detail::Resource>()} {}
+
+  struct State {
+    CUdeviceptr address;
+    detail::Ref<detail::Resource> keep;
+  };
+  State state_;
+};
+
+/// Passes `address` to a kernel. `keep` lives as long as the work and the graphs that name it.
+/// \par Safety
+/// The memory must be reachable from the device and outlive that work and those graphs.
+template <class T>
+Pointer<T> pointer(T* address, KeepAlive keep = {}) {
+  return detail::Access::make<Pointer<T>>(reinterpret_cast<CUdeviceptr>(address), std::move(keep));
+}
+
+/// The same for an untyped address.
+/// \par Safety
+/// As for the typed form.
+inline Pointer<void> pointer(CUdeviceptr address, KeepAlive keep = {}) {
+  return detail::Access::make<Pointer<void>>(address, std::move(keep));
+}
+
+/// A slice over `count` elements at `address`, which safecu never frees. `keep` is destroyed once
+/// the slices and the work that uses them are gone. The range is checked against the driver's
+/// record of the allocation.
+/// \par Safety
+/// The memory must outlive the slices, the graphs that name them and the work that uses them.
+template <DeviceValue T>
+[[nodiscard]] Result<BufferSlice<T>> borrow_memory(const Device& device, T* address,
+                                                   std::size_t count, KeepAlive keep = {}) {
+  return detail::Access::make<BufferSlice<T>>(
+      SAFECU_TRY(detail::wrap_memory(device, reinterpret_cast<CUdeviceptr>(address), count,
+                                     sizeof(T), alignof(T), std::move(keep), false)));
+}
+
+/// Takes over the allocation that starts at `address`. On failure the caller still owns it.
+/// \par Safety
+/// Nobody else may free it, and work queued outside safecu must have ended before it is dropped.
+template <detail::Element T>
+[[nodiscard]] Result<Buffer<T>> adopt_memory(const Device& device, T* address, std::size_t count) {
+  return detail::Access::make<Buffer<T>>(SAFECU_TRY(detail::wrap_memory(
+      device, reinterpret_cast<CUdeviceptr>(address), count, sizeof(T), alignof(T), {}, true)));
+}
+
+}  // namespace unsafe
+}  // namespace safecu

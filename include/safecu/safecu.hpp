@@ -1,0 +1,35 @@
+/// \file
+/// All of safecu, except `library/runtime.hpp`, which needs the CUDA runtime.
+#pragma once
+
+#include <safecu/core/result.hpp>
+#include <safecu/core/status.hpp>
+#include <safecu/device/device.hpp>
+#include <safecu/device/event.hpp>
+#include <safecu/device/properties.hpp>
+#include <safecu/device/stream.hpp>
+#include <safecu/device/unsafe.hpp>
+#include <safecu/graph/capture.hpp>
+#include <safecu/graph/executable.hpp>
+#include <safecu/graph/graph.hpp>
+#include <safecu/graph/node.hpp>
+#include <safecu/graph/unsafe.hpp>
+#include <safecu/graph/updatable.hpp>
+#include <safecu/launch/arguments.hpp>
+#include <safecu/launch/attribute.hpp>
+#include <safecu/launch/config.hpp>
+#include <safecu/library/attributes.hpp>
+#include <safecu/library/kernel.hpp>
+#include <safecu/library/kernel_info.hpp>
+#include <safecu/library/library.hpp>
+#include <safecu/library/occupancy.hpp>
+#include <safecu/library/unsafe.hpp>
+#include <safecu/memory/buffer.hpp>
+#include <safecu/memory/host_buffer.hpp>
+#include <safecu/memory/pool.hpp>
+#include <safecu/memory/query.hpp>
+#include <safecu/memory/slice.hpp>
+#include <safecu/memory/unsafe.hpp>
+#include <safecu/resource/drop.hpp>
+#include <safecu/resource/keep_alive.hpp>
+#include <safecu/version.hpp>
