@@ -37,12 +37,28 @@ expected_dep = dependency(
   modules: 'tl::expected',
   fallback: ['tl-expected', 'tl_expected_dep'],
 )
+if expected_dep.type_name() == 'internal'
+  expected_include_dir = expected_dep.get_variable('includedir', default_value: '')
+else
+  expected_include_dir = expected_dep.get_variable(
+    cmake: 'PACKAGE_PREFIX_DIR', pkgconfig: 'prefix', default_value: '/usr',
+  ) / 'include'
+endif
 threads_dep = dependency('threads')
 dl_dep = cpp.find_library('dl', required: false)
 
 subdir('include/safecu')
 subdir('src')
 
-if not meson.is_subproject()
-  subdir('tests')
+if meson.is_subproject()
+  subdir_done()
+endif
+
+subdir('tools')
+subdir('tests')
+if get_option('examples').require(nvcc.found(), error_message: 'the examples need nvcc').allowed()
+  subdir('examples')
+endif
+if fs.is_file('tools/info/meson.build')
+  subdir('tools/info')
 endif

@@ -29,3 +29,4 @@ foreach name, forms : kernel_files
     )
   endforeach
 endforeach
+twin_sources += files('twins/quick_start.cpp')

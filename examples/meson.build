@@ -1,0 +1,45 @@
+# To add an example, write NAME.cpp and add a line to this table with what it needs:
+#
+#   'kernels'   NAME_kernels.cu is compiled to a fatbin, whose path is the program's one argument.
+#               The test driver needs a twin of each kernel: see tests/kernels/meson.build.
+#   'runtime'   The program is NAME.cu instead: nvcc compiles it, and it links the CUDA runtime,
+#               which cannot run on the test driver. So it is skipped without a GPU.
+#   'libNAME'   It links that library of the toolkit, and is left out where that is missing.
+#
+# Each example is a test, on the test driver or, with `meson test --setup gpu`, on the GPU. It
+# checks its own result and exits with 0 if that is right, or with 77 to be skipped.
+examples = {
+  'quick_start': ['kernels'],
+}
+
+example_fatbin = nvcc_rules['fatbin']
+example_fatbin += {
+  'command': example_fatbin['command'] + ['-gencode=arch=compute_75,code=compute_75'],
+}
+
+foreach name, needs : examples
+  sources = name + '.cpp'
+  dependencies = [safecu_dep]
+  arguments = []
+  foreach need : needs
+    if need == 'kernels'
+      arguments += custom_target(input: name + '_kernels.cu', output: name + '_kernels.fatbin',
+                                 build_by_default: true, kwargs: example_fatbin)
+    elif need == 'runtime'
+      sources = custom_target(input: name + '.cu', output: name + '.o', kwargs: nvcc_object)
+      dependencies += cudart_dep
+    else
+      assert(need.startswith('lib'), 'the example @0@ needs "@1@"'.format(name, need))
+      dependencies += cpp.find_library(need.substring(3), dirs: cuda_library_dirs,
+                                       required: false, disabler: true)
+    endif
+  endforeach
+
+  program = executable(name, sources, dependencies: dependencies, link_depends: arguments,
+                       link_language: 'cpp')
+  if have_test_driver
+    test(name, 'runtime' in needs ? gpu_only : with_driver,
+         args: ('runtime' in needs ? [] : [test_driver_dir]) + [program] + arguments,
+         depends: test_driver, suite: 'examples', timeout: 300)
+  endif
+endforeach
