@@ -37,12 +37,17 @@ expected_dep = dependency(
   modules: 'tl::expected',
   fallback: ['tl-expected', 'tl_expected_dep'],
 )
+# Its folder, for nvcc and the install. Of a CMake package, only the compiler can tell it.
 if expected_dep.type_name() == 'internal'
   expected_include_dir = expected_dep.get_variable('includedir', default_value: '')
 else
-  expected_include_dir = expected_dep.get_variable(
-    cmake: 'PACKAGE_PREFIX_DIR', pkgconfig: 'prefix', default_value: '/usr',
-  ) / 'include'
+  expected_depfile = meson.current_build_dir() / 'tl-expected.d'
+  cpp.check_header('tl/expected.hpp', dependencies: expected_dep, required: true,
+                   args: ['-MD', '-MF', expected_depfile])
+  expected_include_dir = run_command(
+    'sed', '-nE', 's|^(.*[^\\])? (/.*)/tl/expected[.]hpp.*|\\2|; T; s|\\\\ | |g; p', expected_depfile,
+    check: true,
+  ).stdout().strip()
 endif
 threads_dep = dependency('threads')
 dl_dep = cpp.find_library('dl', required: false)
@@ -59,6 +64,7 @@ subdir('tests')
 if get_option('examples').require(nvcc.found(), error_message: 'the examples need nvcc').allowed()
   subdir('examples')
 endif
+subdir('benchmarks')
 if fs.is_file('tools/info/meson.build')
   subdir('tools/info')
 endif

@@ -5,6 +5,7 @@
 # Each NAME.cu becomes NAME.fatbin, which tests find with test::kernel_path("NAME.fatbin").
 kernel_files = {
   'basic': ['fatbin', 'ptx', 'cubin'],
+  'chains': ['fatbin'],
   'clusters': ['fatbin90'],
   'cooperative': ['fatbin'],
   'frames': ['fatbin'],
@@ -30,3 +31,4 @@ foreach name, forms : kernel_files
   endforeach
 endforeach
 twin_sources += files('twins/quick_start.cpp')
+twin_sources += files('twins/benchmarks.cpp')

@@ -1,0 +1,93 @@
+// A benchmark here is a comparison: its contenders take turns at short batches, so that whatever
+// else the machine does falls on all of them alike.
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <map>
+#include <safecu/safecu.hpp>
+#include <string>
+#include <vector>
+
+namespace bench {
+
+namespace cu = safecu;
+
+/// What one batch measured, by name. All have "ns", the time of one operation.
+using Sample = std::map<std::string, double>;
+
+struct Contender {
+  std::string name;
+  std::function<Sample()> run_batch;
+  /// Throws unless the GPU did all that the batches asked for.
+  std::function<void()> verify = [] {};
+};
+
+struct Setting {
+  cu::Device device;    ///< Current on the main thread.
+  std::string kernels;  ///< The path of kernels.fatbin.
+  bool simulated;       ///< On the test driver, where the CUDA runtime cannot run.
+};
+
+struct Comparison {
+  std::string name;
+  /// The first contender is the baseline of the ratios.
+  std::function<std::vector<Contender>(const Setting&)> prepare;
+  double time_share = 1;  ///< A multiple of --seconds.
+  int least_rounds = 7;
+  int warm_up_rounds = 2;
+};
+
+using Comparisons = std::vector<Comparison>;
+
+void add_queries(Comparisons& all);
+void add_stream_work(Comparisons& all);
+void add_graph_building(Comparisons& all);
+void add_graph_steps(Comparisons& all);
+
+/// Runs rounds for about `seconds`. Gives "CONTENDER.METRIC", the median over the rounds, and
+/// "CONTENDER.METRIC.ratio", the median of each round's value divided by the baseline's.
+Sample compare(const Comparison& comparison, const std::vector<Contender>& contenders,
+               double seconds);
+
+class Stopwatch {
+ public:
+  double ns() const {
+    return std::chrono::duration<double, std::nano>(Clock::now() - start_).count();
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  Clock::time_point start_ = Clock::now();
+};
+
+/// The mean time of `count` calls of `operation`.
+template <class Operation>
+double time_each(int count, const Operation& operation) {
+  const Stopwatch watch;
+#pragma GCC unroll 4
+  for (int i = 0; i < count; ++i) operation();
+  return watch.ns() / count;
+}
+
+/// Needs `value` in a register, and makes the compiler forget all that it knew about memory, so
+/// that it can neither drop the query nor move any of its loads out of the loop.
+template <class T>
+[[gnu::always_inline]] inline void use(T value) {
+  asm volatile("" : : "r"(value) : "memory");
+}
+
+[[noreturn, gnu::cold]] void fail(cu::Status status);
+
+/// `unwrap` at the cost of SAFECU_TRY: the Result itself can stay in registers.
+template <class T>
+[[gnu::always_inline]] inline T must(cu::Result<T>&& result) {
+  if (!result) [[unlikely]]
+    fail(std::move(result.error()));
+  if constexpr (!std::is_void_v<T>) return *std::move(result);
+}
+
+/// Throws unless a contender's kernels have added up to `expected`.
+void verify_total(unsigned total, unsigned expected);
+
+}  // namespace bench

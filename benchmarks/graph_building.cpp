@@ -1,0 +1,75 @@
+// Building, instantiating and dropping a large graph.
+#include <malloc.h>
+#include <unistd.h>
+
+#include <fstream>
+
+#include "job.hpp"
+
+namespace bench {
+namespace {
+
+double heap_bytes() {
+  const struct mallinfo2 heap = mallinfo2();
+  return static_cast<double>(heap.uordblks + heap.hblkhd);
+}
+
+double resident_bytes() {
+  double pages = 0;
+  std::ifstream("/proc/self/statm") >> pages >> pages;  // The second number.
+  return pages * static_cast<double>(sysconf(_SC_PAGESIZE));
+}
+
+/// The time of each phase, and the host memory that the graph and its executable hold together.
+template <class Build, class Instantiate, class Finish>
+Sample life_cycle(const Build& build, const Instantiate& instantiate, const Finish& finish) {
+  malloc_trim(0);  // Or the earlier batch's pages would serve this one.
+  const double heap_before = heap_bytes();
+  const double resident_before = resident_bytes();
+  Sample sample;
+  Stopwatch watch;
+  {
+    const auto graph = build();
+    sample["build_ns"] = watch.ns();
+    watch = {};
+    const auto executable = instantiate(graph);
+    sample["instantiate_ns"] = watch.ns();
+    sample["heap_bytes"] = heap_bytes() - heap_before;
+    sample["resident_bytes"] = resident_bytes() - resident_before;
+    watch = {};
+  }
+  finish();
+  sample["drop_ns"] = watch.ns();
+  sample["ns"] = sample["build_ns"] + sample["instantiate_ns"] + sample["drop_ns"];
+  return sample;
+}
+
+std::vector<Contender> large_graph(const Setting& setting, std::size_t count) {
+  const auto raw = [count, job = std::make_shared<RawJob>(setting.kernels, "accumulate_value")] {
+    std::vector<CUgraphNode> nodes(count);
+    unsigned value = 1;
+    return life_cycle([&] { return job->build_chain(nodes, &value); },
+                      [](const Owned<CUgraph>& graph) { return instantiate(graph.get()); }, [] {});
+  };
+  const auto safecu = [count, job = std::make_shared<Job>(setting, "accumulate_value")] {
+    std::vector<cu::GraphNode> nodes(count);
+    return life_cycle([&] { return job->build_chain(nodes, 1U); },
+                      [](const cu::Graph& graph) { return must(graph.instantiate()); },
+                      [] { must(cu::collect()); });
+  };
+  return {{"raw", raw}, {"safecu", safecu}};
+}
+
+}  // namespace
+
+void add_graph_building(Comparisons& all) {
+  for (const std::size_t count : {1'000, 100'000}) {
+    all.push_back(
+        {.name = "build/nodes:" + std::to_string(count),
+         .prepare = [count](const Setting& setting) { return large_graph(setting, count); },
+         .least_rounds = 3,
+         .warm_up_rounds = 1});
+  }
+}
+
+}  // namespace bench

@@ -1,0 +1,217 @@
+// A step gives some nodes of a chain a new argument and launches it. "ns" is the host's time for
+// that, and "done_ns" lasts until the GPU has finished.
+#include <algorithm>
+
+#include "job.hpp"
+
+namespace bench {
+namespace {
+
+struct Shape {
+  std::size_t nodes;
+  std::size_t changed;  ///< With none, a step is the launch alone.
+};
+
+/// What the application wants each node to add.
+struct Inputs {
+  explicit Inputs(Shape shape) : values(shape.nodes) {
+    for (std::size_t i = 0; i < shape.changed; ++i) {
+      changed.push_back(i * shape.nodes / shape.changed);
+    }
+  }
+
+  void advance() {
+    for (const std::size_t i : changed) {
+      sum -= values[i];
+      // An odd stride always gives another value.
+      values[i] = (values[i] + static_cast<unsigned>(i | 1U)) % RawJob::inputs;
+      sum += values[i];
+    }
+    expected_total += sum;
+  }
+
+  std::vector<unsigned> values;
+  std::vector<std::size_t> changed;
+  unsigned sum = 0;
+  unsigned expected_total = 0;
+};
+
+/// A value reaches its node as itself.
+struct Scalar {
+  static constexpr const char* name = "scalar";
+  static constexpr const char* kernel = "accumulate_value";
+  static unsigned argument(const RawJob& /*job*/, unsigned value) { return value; }
+  static unsigned argument(const Job& /*job*/, unsigned value) { return value; }
+};
+
+/// A value reaches its node as the buffer that holds it.
+struct InBuffer {
+  static constexpr const char* name = "buffer";
+  static constexpr const char* kernel = "accumulate_from";
+  static CUdeviceptr argument(const RawJob& job, unsigned value) { return job.input(value); }
+  static const auto& argument(const Job& job, unsigned value) { return job.inputs[value]; }
+};
+
+enum class RawWay { every_node, changed_nodes, recapture };
+
+template <class Form, RawWay Way>
+class RawSteps {
+ public:
+  RawSteps(const Setting& setting, Shape shape)
+      : job(setting.kernels, Form::kernel),
+        nodes_(shape.nodes),
+        graph_(Way == RawWay::recapture ? capture(Inputs(shape)) : build()),
+        executable_(instantiate(graph_.get())) {}
+
+  void update(const Inputs& inputs) {
+    if constexpr (Way == RawWay::every_node) {
+      for (std::size_t i = 0; i < nodes_.size(); ++i) set(i, inputs.values[i]);
+    } else if constexpr (Way == RawWay::changed_nodes) {
+      for (const std::size_t i : inputs.changed) set(i, inputs.values[i]);
+    } else {
+      CUgraphExecUpdateResultInfo result{};
+      must(driver.GraphExecUpdate(executable_.get(), capture(inputs).get(), &result));
+    }
+  }
+  void launch() { must(driver.GraphLaunch(executable_.get(), job.stream())); }
+  void wait() const { must(driver.StreamSynchronize(job.stream())); }
+
+  RawJob job;
+
+ private:
+  void set(std::size_t node, unsigned value) {
+    auto argument = Form::argument(job, value);
+    job.update(executable_.get(), nodes_[node], &argument);
+  }
+
+  Owned<CUgraph> build() {
+    auto argument = Form::argument(job, 0);
+    return job.build_chain(nodes_, &argument);
+  }
+
+  Owned<CUgraph> capture(const Inputs& inputs) {
+    must(driver.StreamBeginCapture(job.stream(), CU_STREAM_CAPTURE_MODE_RELAXED));
+    for (const unsigned value : inputs.values) {
+      auto argument = Form::argument(job, value);
+      job.launch(&argument);
+    }
+    CUgraph graph = nullptr;
+    must(driver.StreamEndCapture(job.stream(), &graph));
+    return {graph, driver.GraphDestroy};
+  }
+
+  std::vector<CUgraphNode> nodes_;
+  Owned<CUgraph> graph_;
+  Owned<CUgraphExec> executable_;
+};
+
+template <class Form, bool Batched>
+class SafeSteps {
+ public:
+  SafeSteps(const Setting& setting, Shape shape)
+      : job(setting, Form::kernel),
+        nodes_(shape.nodes),
+        executable_(must(job.build_chain(nodes_, Form::argument(job, 0))
+                             .instantiate({.batch_updates = Batched}))) {}
+
+  void update(const Inputs& inputs) {
+    const unsigned* value = inputs.values.data();
+    for (const cu::GraphNode& node : nodes_) {
+      must(executable_.set_arg(node, 1, Form::argument(job, *value++)));
+    }
+  }
+  void launch() { must(executable_.launch(job.stream)); }
+  void wait() const { must(job.stream.sync()); }
+
+  double patches() const
+    requires Batched
+  {
+    return static_cast<double>(must(executable_.batching()).patch_launches);
+  }
+
+  Job job;
+
+ private:
+  std::vector<cu::GraphNode> nodes_;
+  cu::ExecutableGraph executable_;
+};
+
+template <class Steps>
+Sample run_steps(Steps& steps, Inputs& inputs, std::size_t count) {
+  double submit_ns = 0;
+  double done_ns = 0;
+  for (std::size_t step = 0; step <= count; ++step) {
+    inputs.advance();
+    const Stopwatch watch;
+    if (!inputs.changed.empty()) steps.update(inputs);
+    steps.launch();
+    const double submitted = watch.ns();
+    steps.wait();
+    if (step == 0) continue;  // It found the caches as another contender left them.
+    done_ns += watch.ns();
+    submit_ns += submitted;
+  }
+  const auto timed = static_cast<double>(count);
+  return {{"ns", submit_ns / timed}, {"done_ns", done_ns / timed}};
+}
+
+template <class Steps>
+Contender contender(const char* name, const Setting& setting, Shape shape) {
+  const auto steps = std::make_shared<Steps>(setting, shape);
+  const auto inputs = std::make_shared<Inputs>(shape);
+  const std::size_t count = std::clamp<std::size_t>(3000 / shape.nodes, 2, 30);
+  const auto run_batch = [=] {
+    if constexpr (requires { steps->patches(); }) {
+      const double before = steps->patches();
+      Sample sample = run_steps(*steps, *inputs, count);
+      sample["patches"] = (steps->patches() - before) / static_cast<double>(count + 1);
+      return sample;
+    } else {
+      return run_steps(*steps, *inputs, count);
+    }
+  };
+  return {name, run_batch, [=] { verify_total(steps->job.read_total(), inputs->expected_total); }};
+}
+
+template <class Form>
+std::vector<Contender> updates(const Setting& setting, Shape shape) {
+  std::vector<Contender> contenders{
+      contender<RawSteps<Form, RawWay::every_node>>("raw", setting, shape),
+      contender<SafeSteps<Form, false>>("host", setting, shape),
+      contender<SafeSteps<Form, true>>("batched", setting, shape),
+  };
+  if (shape.changed == 0) return contenders;
+  contenders.push_back(contender<RawSteps<Form, RawWay::changed_nodes>>("tuned", setting, shape));
+  contenders.push_back(contender<RawSteps<Form, RawWay::recapture>>("recapture", setting, shape));
+  return contenders;
+}
+
+// Against host updates, to show from how many changes on the patch kernel pays.
+std::vector<Contender> few_updates(const Setting& setting, Shape shape) {
+  return {contender<SafeSteps<Scalar, false>>("host", setting, shape),
+          contender<SafeSteps<Scalar, true>>("batched", setting, shape),
+          contender<RawSteps<Scalar, RawWay::changed_nodes>>("tuned", setting, shape)};
+}
+
+}  // namespace
+
+void add_graph_steps(Comparisons& all) {
+  const auto add = [&](const std::string& kind, auto prepare, Shape shape, double time_share) {
+    all.push_back({kind + "/nodes:" + std::to_string(shape.nodes) +
+                       "/changed:" + std::to_string(shape.changed),
+                   [=](const Setting& setting) { return prepare(setting, shape); }, time_share});
+  };
+  for (const std::size_t nodes : {10, 100, 1'000, 10'000}) {
+    const double time_share = nodes >= 1'000 ? 2 : 1;
+    for (const std::size_t changed : {nodes, (nodes + 19) / 20}) {
+      add(std::string("step/") + Scalar::name, updates<Scalar>, {nodes, changed}, time_share);
+      add(std::string("step/") + InBuffer::name, updates<InBuffer>, {nodes, changed}, 1);
+    }
+    add("graph_launch", updates<Scalar>, {nodes, 0}, 2 * time_share);
+  }
+  for (const std::size_t changed : {1, 2, 4, 8, 12, 16, 24, 32, 48, 64}) {
+    add("sweep", few_updates, {1'000, changed}, 1);
+  }
+}
+
+}  // namespace bench

@@ -1,0 +1,39 @@
+benchmarks_option = get_option('benchmarks').require(
+  nvcc.found(), error_message: 'the benchmarks need nvcc',
+)
+benchmark_dep = dependency('benchmark', required: benchmarks_option)
+if not benchmark_dep.found()
+  subdir_done()
+endif
+
+benchmark_kernels = custom_target(input: 'kernels.cu', output: 'kernels.fatbin',
+                                  kwargs: nvcc_rules['fatbin'])
+benchmark_program = executable(
+  'safecu-benchmarks',
+  'comparison.cpp',
+  'graph_building.cpp',
+  'graph_steps.cpp',
+  'main.cpp',
+  'queries.cpp',
+  'raw.cpp',
+  'stream_work.cpp',
+  custom_target(input: 'kernels.cu', output: 'kernels.o', kwargs: nvcc_object),
+  include_directories: [private_includes, include_directories('../tests')],
+  dependencies: [safecu_dep, benchmark_dep, cudart_dep],
+  link_depends: benchmark_kernels,
+)
+
+# Choose some with: meson test --benchmark --test-args=--benchmark_filter=REGEX
+benchmark(
+  'comparisons',
+  benchmark_program,
+  args: [benchmark_kernels, '--benchmark_out=' + meson.current_build_dir() / 'results.json'],
+  verbose: true,
+  timeout: 600,
+)
+
+if have_test_driver
+  test('benchmarks', with_driver,
+       args: [test_driver_dir, benchmark_program, benchmark_kernels, '--check'],
+       depends: test_driver, suite: 'benchmarks', timeout: 300)
+endif
