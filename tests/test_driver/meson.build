@@ -1,4 +1,28 @@
-test_driver_sources = files()
+test_driver_sources = files(
+  'allocation.cpp',
+  'capture.cpp',
+  'context.cpp',
+  'core.cpp',
+  'device.cpp',
+  'dispatch.cpp',
+  'errors.cpp',
+  'executable.cpp',
+  'function.cpp',
+  'graph.cpp',
+  'image.cpp',
+  'launch.cpp',
+  'library.cpp',
+  'memory.cpp',
+  'node.cpp',
+  'patch.cpp',
+  'pool.cpp',
+  'ptx.cpp',
+  'schedule.cpp',
+  'stream.cpp',
+  'task.cpp',
+  'twins.cpp',
+  'update.cpp',
+)
 
 test_driver_module = shared_module(
   'test_driver',
