@@ -54,6 +54,7 @@ dl_dep = cpp.find_library('dl', required: false)
 
 subdir('include/safecu')
 subdir('src')
+subdir('tools/package')
 
 if meson.is_subproject()
   subdir_done()
@@ -68,3 +69,4 @@ subdir('benchmarks')
 if fs.is_file('tools/info/meson.build')
   subdir('tools/info')
 endif
+subdir('docs')

@@ -11,7 +11,7 @@ constexpr unsigned addend = 3;
 
 /// Times `operation` and then waits for the GPU. Each operation must add `adds` to the job's total.
 template <class AnyJob, class Operation>
-Contender contender(const char* name, std::shared_ptr<AnyJob> job, unsigned adds,
+Contender contender(const char* name, const std::shared_ptr<AnyJob>& job, unsigned adds,
                     Operation operation) {
   const auto expected = std::make_shared<unsigned>(0);
   const auto run_batch = [=] {

@@ -8,13 +8,20 @@ endforeach
 public_includes = include_directories('../include')
 private_includes = include_directories('.')
 
+# Before 1.0, each minor release may break the ABI.
+abi_version = version_parts[0] == '0' ? '0.' + version_parts[1] : version_parts[0]
+exports_map = meson.project_source_root() / 'tools/package/exports.map'
+
 safecu_lib = library(
   'safecu',
   safecu_sources,
   include_directories: [public_includes, private_includes],
   dependencies: [cuda_headers_dep, expected_dep, threads_dep, dl_dep],
   gnu_symbol_visibility: 'inlineshidden',
+  link_args: '-Wl,--version-script=' + exports_map,
+  link_depends: exports_map,
   version: meson.project_version(),
+  soversion: abi_version,
   install: true,
 )
 

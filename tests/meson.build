@@ -84,3 +84,4 @@ endforeach
 # A case with a mistyped suite, or with none, would otherwise never run.
 test('other', test_program, args: '--test-suite-exclude=' + ','.join(test_layers),
      depends: test_depends, timeout: 300)
+subdir('headers')

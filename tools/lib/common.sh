@@ -83,3 +83,32 @@ driver = ctypes.CDLL("libcuda.so.1")
 sys.exit(hasattr(driver, "safecu_test_driver_controls") or driver.cuInit(0) != 0)
 END
 }
+
+# check NAME COMMAND...: one case of a script that ends with `report`. COMMAND runs in a subshell
+# and stops at its first failure.
+passed=0 failed=0 skipped=0
+check() {
+  local output start=$SECONDS status
+  set +e
+  output=$(set -e && "${@:2}" 2>&1)
+  status=$?
+  set -e
+  if ((status == 0)); then
+    echo "ok: $1 ($((SECONDS - start)) s)"
+    passed=$((passed + 1))
+  else
+    printf 'FAILED: %s\n%s\n' "$1" "$(tail -n 60 <<<"$output")"
+    failed=$((failed + 1))
+  fi
+}
+
+# skip NAME REASON
+skip() {
+  echo "skipped ($2): $1"
+  skipped=$((skipped + 1))
+}
+
+report() {
+  echo "$passed passed, $failed failed, $skipped skipped"
+  ((failed == 0))
+}

@@ -1,0 +1,85 @@
+#!/usr/bin/env python3
+"""Usage: compile.py alone|misuse COMPILER [FLAG...]
+
+alone:  each public header compiles by itself, twice over, without a warning.
+misuse: each case of misuse.txt is refused for its reason, while its control compiles.
+"""
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+INCLUDE = HERE.parent.parent / "include"
+WARNINGS = ["-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Werror"]
+
+
+def run(command, source=""):
+    """Returns whether it compiled, and what the compiler said."""
+    done = subprocess.run(command, input=source, text=True, capture_output=True, check=False)
+    return done.returncode == 0, done.stderr
+
+
+def check_syntax(compiler, source):
+    return run([*compiler, "-fsyntax-only", "-x", "c++", "-"], source)
+
+
+def headers_alone(compiler):
+    names = [path.relative_to(INCLUDE) for path in sorted(INCLUDE.rglob("*.hpp"))]
+    for name in [*names, "safecu/version.hpp"]:
+        compiled, said = check_syntax(compiler, f"#include <{name}>\n" * 2)
+        yield name, None if compiled else said
+
+
+def read_cases():
+    text = re.sub(r"(?m)^#.*\n", "", (HERE / "misuse.txt").read_text())
+    for block in text.strip().split("\n\n"):
+        name, *fields = block.splitlines()
+        yield name, dict(field.split(None, 1) for field in fields)
+
+
+def misuse(compiler):
+    with tempfile.TemporaryDirectory() as folder:
+        # Both compilers take the precompiled form in place of a header named by -include.
+        prelude = Path(folder, "prelude.hpp")
+        prelude.write_text(f'#include "{HERE / "misuse.hpp"}"\n')
+        compiled, said = run([*compiler, "-x", "c++-header", prelude, "-o", f"{prelude}.gch"])
+        if not compiled:
+            yield "the prelude", said
+            return
+
+        def check(*statements):
+            source = "".join(f"void case_{i}([[maybe_unused]] Things& t) {{ {statement}; }}\n"
+                             for i, statement in enumerate(statements))
+            return check_syntax([*compiler, "-include", prelude], source)
+
+        cases = list(read_cases())
+        compiled, said = check(*(case["control"] for _, case in cases))
+        yield "the controls", None if compiled else said
+        for name, case in cases:
+            compiled, said = check(case["misuse"])
+            if compiled:
+                yield name, "it compiled"
+            else:
+                yield name, None if re.search(case["reason"], said) else f"another reason:\n{said}"
+
+
+def main():
+    modes = {"alone": headers_alone, "misuse": misuse}
+    if len(sys.argv) < 3 or sys.argv[1] not in modes:
+        sys.exit(__doc__)
+    compiler = [word for word in sys.argv[2:] if Path(word).name != "ccache"] + WARNINGS
+    passed = failed = 0
+    for name, problem in modes[sys.argv[1]](compiler):
+        if problem is None:
+            passed += 1
+        else:
+            failed += 1
+            print(f"FAILED: {name}: {problem}")
+    print(f"{passed} passed, {failed} failed, 0 skipped")
+    return 1 if failed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

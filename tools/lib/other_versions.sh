@@ -1,0 +1,31 @@
+# shellcheck shell=bash
+# The compiler and headers that the checks use beside the system's, from conda-forge.
+
+# fetch NAME [MICROMAMBA ARGUMENT...]: prints the prefix.
+fetch() {
+  local prefix=${XDG_CACHE_HOME:-$HOME/.cache}/safecu/$1
+  if [[ ! -f $prefix/.complete ]]; then
+    say "installing $1 from conda-forge in $prefix"
+    rm -rf "$prefix"
+    quietly micromamba create --yes --prefix "$prefix" --override-channels --channel conda-forge \
+      "${@:2}" || exit
+    touch "$prefix/.complete"
+  fi
+  echo "$prefix"
+}
+
+# Sets $gxx13, $expected131 (a prefix) and $cuda124 (an include folder). Fails without micromamba.
+# shellcheck disable=SC2034
+find_other_versions() {
+  have micromamba || return
+  local arch prefix package=linux-64
+  arch=$(uname -m)
+  [[ $arch == x86_64 ]] || package=linux-$arch
+  expected131=$(fetch expected-1.3.1 --no-deps cpp-expected=1.3.1) || exit
+  prefix=$(fetch cuda-12.4 --no-deps "cuda-"{cudart,crt}"-dev_$package=12.4") || exit
+  cuda124=$(echo "$prefix"/targets/*/include)
+  if ! gxx13=$(command -v g++-13); then
+    prefix=$(fetch gcc-13 "gxx_impl_$package=13") || exit
+    gxx13=$prefix/bin/$arch-conda-linux-gnu-g++
+  fi
+}
