@@ -1,12 +1,9 @@
 #include "support/listener.hpp"
 
 #include <iostream>
+#include <safecu/resource/drop.hpp>
 
 #include "support/test.hpp"
-
-namespace safecu {
-[[gnu::weak]] Result<void> collect();
-}
 
 namespace test {
 namespace {
@@ -36,7 +33,6 @@ LiveObjects live_objects() {
 std::vector<std::string> clean_up() {
   std::vector<std::string> problems;
   const auto collect = [&] {
-    if (safecu::collect == nullptr) return;
     if (const auto done = safecu::collect(); !done) problems.push_back(done.error().message());
   };
   if (!simulated()) {
