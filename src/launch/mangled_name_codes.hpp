@@ -74,7 +74,8 @@ inline constexpr std::array special_name_codes = std::to_array<TextCode>({
 
 struct ExpressionCode {
   std::string_view code;
-  /// A letter for each operand: a type, an expression, or a list of expressions up to an 'E'.
+  /// A letter for each operand: a [t]ype, an [e]xpression, a [l]ist of expressions up to an 'E', or
+  /// the [a]rguments of a conversion, which are one expression or a '_' and a list.
   std::string_view operands;
   std::string_view pattern;
 };
@@ -91,7 +92,7 @@ inline constexpr std::array expression_codes = std::to_array<ExpressionCode>({
     {"dt", "ee", "$0.$1"},        {"pt", "ee", "$0->$1"},     {"cl", "el", "$0($*)"},
     {"tl", "tl", "$0{$*}"},       {"st", "t", "sizeof($0)"},  {"sz", "e", "sizeof($0)"},
     {"sZ", "e", "sizeof...($0)"}, {"at", "t", "alignof($0)"}, {"sp", "e", "$0..."},
-    {"cv", "te", "($0)$1"},       {"sc", "te", "($0)$1"},
+    {"cv", "ta", "$0($*)"},       {"sc", "te", "($0)$1"},
 });
 
 }  // namespace safecu::detail

@@ -14,6 +14,8 @@ using Nodes = std::vector<Node>;
 constexpr std::size_t longest_symbol = std::size_t{1} << 16;
 constexpr int deepest_nesting = 192;
 
+bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
+
 // NOLINTBEGIN(misc-no-recursion): the grammar is recursive, and `nest` bounds the depth.
 
 /// Every rule returns a node. After a failure the input is empty, so all loops end.
@@ -35,7 +37,7 @@ class Parser {
   };
 
   char peek() const { return rest_.empty() ? '\0' : rest_[0]; }
-  bool at_digit() const { return peek() >= '0' && peek() <= '9'; }
+  bool at_digit() const { return is_digit(peek()); }
   bool at_any(std::string_view letters) const { return letters.find(peek()) != letters.npos; }
 
   bool eat(std::string_view code) {
@@ -289,13 +291,17 @@ class Parser {
     return peek() == 'I' ? with_arguments(node) : node;
   }
 
-  /// `scope::member` in an expression. Its spelling differs between compilers: g++ always has a
-  /// type as the scope, while others list plain names and end the list with an 'E'.
+  /// `scope::member` in an expression. The scope is a type, or plain names that end with an 'E',
+  /// which g++ leaves out.
   Node unresolved_name() {
-    Node scope = type();
-    scope = scoped(scope, simple_name());
-    while (at_digit()) scope = scoped(scope, simple_name());
-    return scope;
+    if (!at_digit()) {
+      const Node scope = type();
+      return scoped(scope, simple_name());
+    }
+    Node node = nullptr;
+    while (at_digit()) node = scoped(node, simple_name());
+    const bool has_end = peek() == 'E' && rest_.size() > 1 && is_digit(rest_[1]);
+    return has_end && eat("E") ? scoped(node, simple_name()) : node;
   }
 
   Node expression_rule() {
@@ -309,7 +315,7 @@ class Parser {
     if (code == nullptr) return stop();
     Nodes parts;
     for (const char operand : code->operands) {
-      if (operand == 'l') {
+      if (operand == 'l' || (operand == 'a' && eat("_"))) {
         parts = list(&Parser::expression, std::move(parts));
       } else {
         parts.push_back(operand == 't' ? type() : expression());
@@ -399,7 +405,7 @@ std::string_view without_static_prefix(std::string_view symbol) {
   if (!symbol.starts_with(prefix)) return symbol;
   std::size_t end = prefix.size();
   std::size_t size = 0;
-  while (end < symbol.size() && symbol[end] >= '0' && symbol[end] <= '9' && size < symbol.size()) {
+  while (end < symbol.size() && is_digit(symbol[end]) && size < symbol.size()) {
     size = size * 10 + static_cast<std::size_t>(symbol[end++] - '0');
   }
   return symbol.substr(std::min(end + size + 2, symbol.size()));

@@ -184,7 +184,9 @@ class Printer {
       case Kind::array:
       case Kind::function:
         step(*node.parts[0], Side::left);
-        return put(node.kind == Kind::function ? " " : node.text);
+        if (node.kind == Kind::function) return put(" ");
+        // `const T`, where T is const already.
+        return put(out_.ends_with(node.text) ? "" : node.text);
       default:
         return put(node.text);
     }

@@ -42,14 +42,14 @@ Failure too_large(std::uint64_t size) {
               max_image_bytes, " (", max_image_bytes >> 30, " GiB)");
 }
 
-std::vector<std::byte> copy_with_nul(Bytes bytes) {
+std::vector<std::byte> copy_with_nul(ByteView bytes) {
   std::vector<std::byte> copy(bytes.size() + 1);
   std::memcpy(copy.data(), bytes.data(), bytes.size());
   return copy;
 }
 
 /// True also for the first bytes of `magic` alone, so that those count as an image cut short.
-bool begins_as(Bytes bytes, std::string_view magic) {
+bool begins_as(ByteView bytes, std::string_view magic) {
   return as_text(bytes).starts_with(magic) || magic.starts_with(as_text(bytes));
 }
 
@@ -78,7 +78,7 @@ struct OpenFile {
 
 }  // namespace
 
-Result<Image> check_image(Bytes bytes) {
+Result<Image> check_image(ByteView bytes) {
   if (bytes.empty()) return fail(Errc::invalid_image, "it is empty");
   if (bytes.size() > max_image_bytes) return too_large(bytes.size());
 

@@ -28,7 +28,7 @@ Failure damaged(const Parts&... parts) {
 }
 
 template <class... Parts>
-Failure cut_short(Bytes bytes, std::uint64_t offset, std::uint64_t size, const Parts&... what) {
+Failure cut_short(ByteView bytes, std::uint64_t offset, std::uint64_t size, const Parts&... what) {
   return fail(Errc::invalid_image, "the cubin is cut short: it has ", bytes.size(), " bytes, and ",
               what..., " takes ", size, " at offset ", offset);
 }
@@ -49,7 +49,7 @@ bool takes_file_space(const Elf64_Shdr& section) {
 
 class Cubin {
  public:
-  explicit Cubin(Bytes bytes) : bytes_(bytes), unread_(bytes.size()) {}
+  explicit Cubin(ByteView bytes) : bytes_(bytes), unread_(bytes.size()) {}
 
   Result<std::string> check() {
     SAFECU_TRY(read_header());
@@ -57,7 +57,7 @@ class Cubin {
     SAFECU_TRY(check_segments());
     const std::uint64_t names_index =
         header_.e_shstrndx == SHN_XINDEX ? sections_[0].sh_link : header_.e_shstrndx;
-    const Bytes names = SAFECU_TRY(strings(names_index));
+    const ByteView names = SAFECU_TRY(strings(names_index));
     for (std::size_t index = 0; index < sections_.size(); ++index) {
       if (sections_[index].sh_name >= names.size()) {
         return damaged("the name of section ", index, " lies outside its string table");
@@ -124,20 +124,21 @@ class Cubin {
     return {};
   }
 
-  Bytes contents(const Elf64_Shdr& section) const {
-    return takes_file_space(section) ? bytes_.subspan(section.sh_offset, section.sh_size) : Bytes();
+  ByteView contents(const Elf64_Shdr& section) const {
+    return takes_file_space(section) ? bytes_.subspan(section.sh_offset, section.sh_size)
+                                     : ByteView();
   }
 
-  Result<Bytes> strings(std::uint64_t index) const {
+  Result<ByteView> strings(std::uint64_t index) const {
     if (index < sections_.size() && sections_[index].sh_type == SHT_STRTAB) {
-      const Bytes table = contents(sections_[index]);
+      const ByteView table = contents(sections_[index]);
       if (!table.empty() && table.back() == std::byte{0}) return table;
     }
     return damaged("section ", index, " should be a string table that ends in a NUL");
   }
 
   Result<void> check_contents(std::size_t index) {
-    Result<void> (Cubin::*check_table)(std::size_t, Bytes) = nullptr;
+    Result<void> (Cubin::*check_table)(std::size_t, ByteView) = nullptr;
     switch (sections_[index].sh_type) {
       case SHT_SYMTAB:
         check_table = &Cubin::check_symbols;
@@ -159,7 +160,7 @@ class Cubin {
         return {};
     }
     // Tables that all cover the same bytes would make this check take quadratic time.
-    const Bytes table = contents(sections_[index]);
+    const ByteView table = contents(sections_[index]);
     if (table.size() > unread_) return damaged("its tables overlap");
     unread_ -= table.size();
     return (this->*check_table)(index, table);
@@ -170,9 +171,9 @@ class Cubin {
     return damaged("section ", index, " is not made of ", size, "-byte records");
   }
 
-  Result<void> check_symbols(std::size_t index, Bytes table) {
+  Result<void> check_symbols(std::size_t index, ByteView table) {
     SAFECU_TRY(check_record_size(index, sizeof(Elf64_Sym)));
-    const Bytes names = SAFECU_TRY(strings(sections_[index].sh_link));
+    const ByteView names = SAFECU_TRY(strings(sections_[index].sh_link));
     for (std::size_t offset = 0; offset < table.size(); offset += sizeof(Elf64_Sym)) {
       const auto symbol = read_at<Elf64_Sym>(table, offset);
       if (symbol.st_name >= names.size() ||
@@ -184,7 +185,7 @@ class Cubin {
   }
 
   template <class Relocation>
-  Result<void> check_relocations(std::size_t index, Bytes table) {
+  Result<void> check_relocations(std::size_t index, ByteView table) {
     if (table.empty()) return {};
     SAFECU_TRY(check_record_size(index, sizeof(Relocation)));
     const Elf64_Shdr& section = sections_[index];
@@ -201,7 +202,7 @@ class Cubin {
   }
 
   // NOLINTNEXTLINE(readability-convert-member-functions-to-static): called like its siblings.
-  Result<void> check_notes(std::size_t index, Bytes table) {
+  Result<void> check_notes(std::size_t index, ByteView table) {
     for (std::uint64_t offset = 0; holds(table, offset, sizeof(Elf64_Nhdr));) {
       const auto note = read_at<Elf64_Nhdr>(table, offset);
       const std::uint64_t size = sizeof note + (note.n_namesz + 3ULL) / 4 * 4 + note.n_descsz;
@@ -211,7 +212,7 @@ class Cubin {
     return {};
   }
 
-  Result<void> check_attributes(std::size_t index, Bytes table) {
+  Result<void> check_attributes(std::size_t index, ByteView table) {
     for (std::uint64_t offset = 0; holds(table, offset, sizeof(Attribute));) {
       const auto attribute = read_at<Attribute>(table, offset);
       offset += sizeof attribute + (attribute.format == value_is_a_size ? attribute.value : 0);
@@ -233,7 +234,7 @@ class Cubin {
                 architecture, specific ? "a" : "");
   }
 
-  Bytes bytes_;
+  ByteView bytes_;
   std::size_t unread_;
   Elf64_Ehdr header_{};
   std::vector<Elf64_Shdr> sections_;
@@ -242,6 +243,6 @@ class Cubin {
 
 }  // namespace
 
-Result<std::string> check_cubin(Bytes bytes) { return Cubin(bytes).check(); }
+Result<std::string> check_cubin(ByteView bytes) { return Cubin(bytes).check(); }
 
 }  // namespace safecu::detail

@@ -54,7 +54,7 @@ constexpr std::uint64_t family_specific_flag = 0x200000;
 constexpr std::size_t most_entries_described = 16;
 
 /// The size that an LZ4 block unpacks to, if every copy in it stays in bounds.
-std::optional<std::uint64_t> lz4_unpacked_size(Bytes block) {
+std::optional<std::uint64_t> lz4_unpacked_size(ByteView block) {
   std::uint64_t offset = 0;
   std::uint64_t unpacked = 0;
   const auto length = [&](unsigned nibble) {
@@ -82,7 +82,7 @@ std::optional<std::uint64_t> lz4_unpacked_size(Bytes block) {
 }
 
 /// Whether a Zstandard frame (RFC 8878) has all its blocks, and agrees on the unpacked size.
-bool is_whole_zstd_frame(Bytes frame, std::uint64_t unpacked_size) {
+bool is_whole_zstd_frame(ByteView frame, std::uint64_t unpacked_size) {
   std::uint64_t offset = 0;
   const auto number = [&](std::size_t size) {
     std::uint64_t value = 0;
@@ -115,7 +115,7 @@ Failure bad(const Parts&... parts) {
   return fail(Errc::invalid_image, parts...);
 }
 
-Result<void> check_strings(const Entry& entry, Bytes header) {
+Result<void> check_strings(const Entry& entry, ByteView header) {
   if (!holds(header, entry.name.offset, entry.name.size)) return bad("its name overruns it");
   if (entry.options_offset == 0) return {};
   if (holds(header, entry.options_offset, sizeof(Extent))) {
@@ -125,7 +125,7 @@ Result<void> check_strings(const Entry& entry, Bytes header) {
   return bad("its options overrun it");
 }
 
-Result<void> check_payload(const Entry& entry, Bytes payload) {
+Result<void> check_payload(const Entry& entry, ByteView payload) {
   const bool scrambled = (entry.flags & scrambled_flag) != 0 || entry.scrambling_key != 0;
   const std::uint64_t compression = entry.flags & compression_flags;
   if (compression == 0) {
@@ -143,7 +143,7 @@ Result<void> check_payload(const Entry& entry, Bytes payload) {
                max_image_bytes);
   }
   if (scrambled) return {};
-  const Bytes packed = payload.first(entry.compressed_size);
+  const ByteView packed = payload.first(entry.compressed_size);
   if ((compression == lz4_flag && lz4_unpacked_size(packed) != entry.unpacked_size) ||
       (compression == zstd_flag && !is_whole_zstd_frame(packed, entry.unpacked_size))) {
     return bad("its compressed data does not unpack to the ", entry.unpacked_size,
@@ -153,7 +153,7 @@ Result<void> check_payload(const Entry& entry, Bytes payload) {
 }
 
 /// Checks the entry at the start of `rest`.
-Result<Entry> check_entry(Bytes rest) {
+Result<Entry> check_entry(ByteView rest) {
   if (!holds(rest, 0, sizeof(Entry))) return bad("only ", rest.size(), " bytes are left for it");
   const auto entry = read_at<Entry>(rest, 0);
   if (entry.header_size < sizeof entry || !holds(rest, entry.header_size, entry.payload_size)) {
@@ -183,7 +183,7 @@ std::string describe(const Entry& entry) {
 
 }  // namespace
 
-Result<FatbinContents> check_fatbin(Bytes bytes) {
+Result<FatbinContents> check_fatbin(ByteView bytes) {
   if (!holds(bytes, 0, sizeof(Header))) {
     return bad("the fatbin is cut short: it has ", bytes.size(), " bytes, and its header takes ",
                sizeof(Header));
@@ -199,12 +199,13 @@ Result<FatbinContents> check_fatbin(Bytes bytes) {
   }
   if (header.entries_size == 0) return bad("it is a fatbin with no code in it");
 
-  FatbinContents contents{"a fatbin with ", true};
-  Bytes rest = bytes.subspan(header.header_size, header.entries_size);
+  FatbinContents contents{.description = "a fatbin with ", .only_ltoir = true};
+  ByteView rest = bytes.subspan(header.header_size, header.entries_size);
   for (std::size_t index = 0; !rest.empty(); ++index) {
     const Entry entry =
         SAFECU_TRY(during(check_entry(rest), "the fatbin is damaged in entry ", index));
     rest = rest.subspan(entry.header_size + entry.payload_size);
+    contents.has_ltoir = contents.has_ltoir || entry.kind == ltoir_kind;
     contents.only_ltoir = contents.only_ltoir && entry.kind == ltoir_kind;
     if (index > most_entries_described) continue;
     const bool cut = index == most_entries_described;

@@ -146,8 +146,11 @@ class Cleaner {
       out_ += take();
     } else if (skip("\f") || skip("\v") || skip("\xc2\xa0")) {
       out_ += ' ';
+    } else if (skip("\xef\xbb\xbf")) {
+      // Dropping a byte order mark inside a line would join what is on either side of it.
+      if (!out_.empty() && out_.back() != '\n') out_ += ' ';
     } else {
-      return skip("\xef\xbb\xbf");
+      return false;
     }
     return true;
   }
@@ -265,7 +268,7 @@ class Cleaner {
 
 }  // namespace
 
-Result<PtxText> check_ptx(Bytes bytes) {
+Result<PtxText> check_ptx(ByteView bytes) {
   std::string_view source = as_text(bytes);
   std::string decoded;
   if (const Encoding encoding = encoding_of(source); encoding.unit_size != 1) {

@@ -74,6 +74,7 @@ class KeyWriter {
   explicit KeyWriter(std::string_view spelling) : rest_(spelling) {}
 
   NameKey run() {
+    skip("&");
     for (std::string_view token = next(); !token.empty(); token = next()) {
       if (in_word(token[0])) {
         word(token);
@@ -149,14 +150,14 @@ class KeyWriter {
     if (is_digit(token[0])) {
       // "(char)97" and "97u" are 97.
       const bool negative = out_.ends_with(")-");
-      if (!item_is_empty() && out_[item.start] == '(' && (negative || out_.back() == ')')) {
+      if (items_.size() > 1 && out_[item.start] == '(' && (negative || out_.back() == ')')) {
         out_.replace(item.start, npos, negative ? "-" : "");
       }
       put_word(token.substr(0, token.find_last_not_of("uUlL") + 1));
-    } else if (follows_type && items_.size() == 1) {
-      // What came so far was the result type.
+    } else if (items_.size() == 1 && (out_ == "void" || out_.ends_with(">::type"))) {
+      // What came so far was the result type: void, or an enable_if that yields it.
       out_ = token;
-      item = {};
+      item.start = 0;
       parameters_start_ = npos;
     } else if (!follows_type || item.bracket != '(' || token == "double") {
       put_name(token);

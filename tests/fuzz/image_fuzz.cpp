@@ -1,0 +1,42 @@
+// Feeds bytes to the image check. Run it with tools/fuzz.
+#include <algorithm>
+#include <cstdint>
+#include <cstdlib>
+
+#include "library/image.hpp"
+
+namespace {
+
+void require(bool condition) {
+  if (!condition) std::abort();
+}
+
+}  // namespace
+
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  using namespace safecu::detail;
+  const auto input = std::as_bytes(std::span(data, size));
+  const auto image = check_image(input);
+  if (!image) {
+    require(image.error().code() == safecu::Errc::invalid_image);
+    require(!image.error().message().empty());
+    return 0;
+  }
+
+  const std::span<const std::byte> output = image->bytes;
+  if (image->kind == ImageKind::ptx) {
+    require(output.back() == std::byte{0});
+    require(std::ranges::all_of(output.first(output.size() - 1), [](std::byte byte) {
+      const int letter = std::to_integer<int>(byte);
+      return letter == '\n' || letter == '\t' || (letter >= ' ' && letter <= '~');
+    }));
+  } else {
+    require(output.size() >= size && std::ranges::equal(output.first(size), input));
+  }
+
+  // What the driver is given passes the check itself, and means the same.
+  const auto again = check_image(output);
+  require(again && again->kind == image->kind && again->description == image->description);
+  require(image->kind != ImageKind::ptx || again->bytes == image->bytes);
+  return 0;
+}
