@@ -24,8 +24,10 @@ namespace test_driver {
 
 // Hidden, so that one without a definition is an error when the driver is linked.
 namespace api {
+// NOLINTBEGIN(bugprone-macro-parentheses): `name` is declared here.
 #define SAFECU_ENTRY_POINT(name, version) \
   [[gnu::visibility("hidden")]] std::remove_pointer_t<PFN_cu##name##_v##version> name;
+// NOLINTEND(bugprone-macro-parentheses)
 #include "driver/entry_points.inc"
 #include "test_driver/extra_entry_points.inc"
 #undef SAFECU_ENTRY_POINT

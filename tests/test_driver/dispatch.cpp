@@ -94,10 +94,9 @@ void admit(Entry& entry) {
     refuse("a call from a host function or a user object's destructor", CUDA_ERROR_NOT_PERMITTED);
   }
   auto& plan = the<PlannedFailure>();
-  if (plan.calls_left > 0 && (plan.entry == nullptr ? !only_text : plan.entry == &entry) &&
-      --plan.calls_left == 0) {
-    plan.victim = entry.name;
-    throw Failure{plan.code};
+  if (plan.calls_left > 0 && (plan.entry == nullptr ? !only_text : plan.entry == &entry)) {
+    if (--plan.calls_left == 0) plan.victim = entry.name;
+    require(plan.calls_left > 0, plan.code);
   }
   if (entry.needs_init) {
     require(the<Driver>().initialized && !the<Driver>().forked, CUDA_ERROR_NOT_INITIALIZED);

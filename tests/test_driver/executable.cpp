@@ -51,6 +51,7 @@ void append(const Graph& graph, Plan& plan) {
     const Node* node = ready.extract(std::prev(ready.end())).mapped();
     const std::size_t step = progress[node].step = plan.steps.size();
     std::vector<std::size_t> distances;
+    distances.reserve(node->dependencies.size());
     for (const Edge& edge : node->dependencies)
       distances.push_back(step - progress[edge.from].step);
     append(*node, plan, std::move(distances));

@@ -17,8 +17,7 @@ template <class T>
 struct Numbered {
   struct All : std::unordered_map<std::uint64_t, T*> {};
 
-  Numbered(const Numbered&) = delete;
-  Numbered& operator=(const Numbered&) = delete;
+  Numbered& operator=(Numbered&&) = delete;  // Nor can it be copied.
   ~Numbered() { the<All>().erase(number); }
 
   static T* find(std::uint64_t wanted) {
@@ -30,6 +29,7 @@ struct Numbered {
 
  private:
   friend T;
+
   explicit Numbered(T* self) { the<All>()[number] = self; }
 };
 

@@ -13,7 +13,8 @@ void check_cluster(const KernelCall& call, bool complete) {
   const Dim cluster = cluster_of(call);
   const Dim required = function.required_cluster();
   const auto holds = [](bool rule) { require(rule, CUDA_ERROR_INVALID_CLUSTER_SIZE); };
-  if (cluster == Dim{}) return holds(!complete || !function.image->needs_cluster);
+  holds(cluster != Dim{} || !complete || !function.image->needs_cluster);
+  if (cluster == Dim{}) return;
   holds(attribute(function.context->device, CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH) != 0);
   holds(required == Dim{} || required == cluster);
   holds(volume(cluster) > 0 && std::cmp_less_equal(volume(cluster), function.largest_cluster()));

@@ -2,7 +2,6 @@
 #include "test_driver/memory.hpp"
 
 #include <algorithm>
-#include <cstring>
 
 #include "test_driver/capture.hpp"
 
@@ -28,7 +27,7 @@ Ref<Allocation> allocate(Memory kind, std::size_t bytes, void* existing = nullpt
 Ref<Allocation> allocation_to_free(CUdeviceptr address, std::initializer_list<Memory> kinds) {
   Allocation* allocation = allocation_at(address);
   if (allocation == nullptr || allocation->address() != address ||
-      std::find(kinds.begin(), kinds.end(), allocation->kind) == kinds.end()) {
+      std::ranges::find(kinds, allocation->kind) == kinds.end()) {
     refuse("not the start of an allocation that this call frees", CUDA_ERROR_INVALID_VALUE);
   }
   if (!allocation->outstanding) refuse("a double free", CUDA_ERROR_INVALID_VALUE);
@@ -69,37 +68,37 @@ void check_managed(CUdeviceptr address, std::size_t bytes, CUmemLocation locatio
 }
 
 template <class T>
-void store(void* target, T value) {
-  std::memcpy(target, &value, sizeof value);  // NOLINT(bugprone-sizeof-expression)
+std::string bytes_of(T value) {
+  return {reinterpret_cast<const char*>(&value), sizeof value};  // NOLINT(bugprone-sizeof-*)
 }
 
 // An unknown pointer is no error, and gets default values.
-void read_pointer_attribute(CUpointer_attribute which, CUdeviceptr address, void* out) {
+std::string pointer_attribute(CUpointer_attribute which, CUdeviceptr address) {
   const Allocation* found = known_allocation(address);
   const bool host = found != nullptr && found->is_host();
   const bool managed = found != nullptr && found->is_managed();
   const unsigned type = host ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
   switch (which) {
     case CU_POINTER_ATTRIBUTE_CONTEXT:
-      return store(out, found && found->context ? found->context->handle : nullptr);
+      return bytes_of(found && found->context ? found->context->handle : nullptr);
     case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
-      return store(out, found ? type : 0U);
+      return bytes_of(found ? type : 0U);
     case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
-      return store(out, found ? address : 0);
+      return bytes_of(found ? address : 0);
     case CU_POINTER_ATTRIBUTE_HOST_POINTER:
-      return store(out, host || managed || !found ? address : 0);
+      return bytes_of(host || managed || !found ? address : 0);
     case CU_POINTER_ATTRIBUTE_BUFFER_ID:
-      return store(out, found ? found->id : 0);
+      return bytes_of(found ? found->id : 0);
     case CU_POINTER_ATTRIBUTE_IS_MANAGED:
-      return store<unsigned>(out, managed);
+      return bytes_of<unsigned>(managed);
     case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
-      return store(out, found ? found->device : CU_DEVICE_INVALID);
+      return bytes_of(found ? found->device : CU_DEVICE_INVALID);
     case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
-      return store(out, found ? found->address() : 0);
+      return bytes_of(found ? found->address() : 0);
     case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
-      return store(out, found ? found->size : 0);
+      return bytes_of(found ? found->size : 0);
     case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
-      return store(out, found && found->pool ? found->pool->handle : nullptr);
+      return bytes_of(found && found->pool ? found->pool->handle : nullptr);
     default:
       refuse("a pointer attribute that the test driver does not model", CUDA_ERROR_NOT_SUPPORTED);
   }
@@ -203,7 +202,9 @@ CUresult api::MemGetAddressRange(CUdeviceptr* base, std::size_t* size, CUdevicep
 CUresult api::PointerGetAttributes(unsigned count, CUpointer_attribute* attributes, void** values,
                                    CUdeviceptr address) {
   require(count > 0 && attributes != nullptr && values != nullptr);
-  for (unsigned i = 0; i < count; ++i) read_pointer_attribute(attributes[i], address, values[i]);
+  for (unsigned i = 0; i < count; ++i) {
+    std::ranges::copy(pointer_attribute(attributes[i], address), static_cast<char*>(values[i]));
+  }
   return CUDA_SUCCESS;
 }
 

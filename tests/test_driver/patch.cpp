@@ -78,7 +78,10 @@ int apply(const PatchRecord& record) {
 
 void set_conditional(std::uint64_t handle, unsigned value) {
   Condition* condition = Condition::find(handle);
-  if (condition == nullptr) return violation("a kernel sets a stale or unknown conditional handle");
+  if (condition == nullptr) {
+    violation("a kernel sets a stale or unknown conditional handle");
+    return;
+  }
   condition->value = value;
 }
 
@@ -117,7 +120,10 @@ void run_patch_kernel(const KernelCall& call) {
   const std::string who = "the patch kernel";
   const Context* context = call.function->context.get();
   PatchHeader header{};
-  if (call.parameters.size() < sizeof header) return violation(who + " has too few parameters");
+  if (call.parameters.size() < sizeof header) {
+    violation(who + " has too few parameters");
+    return;
+  }
   std::memcpy(&header, call.parameters.data(), sizeof header);
   const std::size_t bytes = header.count * sizeof(PatchRecord);
   const std::byte* records = call.parameters.data() + sizeof header;
@@ -125,7 +131,8 @@ void run_patch_kernel(const KernelCall& call) {
     if (!may_touch(who, context, header.far, bytes)) return;
     records = reinterpret_cast<const std::byte*>(header.far);
   } else if (bytes > call.parameters.size() - sizeof header) {
-    return violation(who + " is told of more records than its parameters hold");
+    violation(who + " is told of more records than its parameters hold");
+    return;
   }
   if (!may_touch(who, context, header.status, 8)) return;
 

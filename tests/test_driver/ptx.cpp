@@ -100,7 +100,8 @@ class Reader {
              c == '%';
     };
     while (at_ < text_.size() && in_word(text_[at_])) ++at_;
-    if (at_ == start && at_ < text_.size() && text_[at_++] == '"') skip_past("\"");
+    if (at_ == start && at_ < text_.size()) ++at_;
+    if (text_.substr(start).starts_with('"')) skip_past("\"");
     return token_ = text_.substr(start, at_ - start);
   }
 

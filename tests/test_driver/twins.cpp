@@ -100,9 +100,13 @@ void bind_twin(Function& function) {
 void run_kernel(const KernelCall& call) {
   const Function& function = *call.function;
   if (function.kernel->library->unloaded) {
-    return violation("kernel " + function.kernel->name + " runs after its library was unloaded");
+    violation("kernel " + function.kernel->name + " runs after its library was unloaded");
+    return;
   }
-  if (function.twin == nullptr) return run_patch_kernel(call);
+  if (function.twin == nullptr) {
+    run_patch_kernel(call);
+    return;
+  }
 
   std::vector<const std::byte*> arguments;
   for (const TwinParameter& parameter : function.twin->parameters) {
