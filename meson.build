@@ -45,8 +45,8 @@ else
   cpp.check_header('tl/expected.hpp', dependencies: expected_dep, required: true,
                    args: ['-MD', '-MF', expected_depfile])
   expected_include_dir = run_command(
-    'sed', '-nE', 's|^(.*[^\\])? (/.*)/tl/expected[.]hpp.*|\\2|; T; s|\\\\ | |g; p', expected_depfile,
-    check: true,
+    'sed', '-nE', 's|^(.*[^\\])? (/.*)/tl/expected[.]hpp.*|\\2|; T; s|\\\\ | |g; p',
+    expected_depfile, check: true,
   ).stdout().strip()
 endif
 threads_dep = dependency('threads')

@@ -61,9 +61,10 @@ class Stopwatch {
   Clock::time_point start_ = Clock::now();
 };
 
-/// The mean time of `count` calls of `operation`.
+/// The mean time of `count` calls of `operation`. It is flattened so that the loop's code does not
+/// depend on how much the compiler has already inlined elsewhere in the file.
 template <class Operation>
-double time_each(int count, const Operation& operation) {
+[[gnu::noinline, gnu::flatten]] double time_each(int count, const Operation& operation) {
   const Stopwatch watch;
 #pragma GCC unroll 4
   for (int i = 0; i < count; ++i) operation();
