@@ -88,9 +88,10 @@ Failure driver_failure(CUresult result, Pieces action) {
     api().GetErrorString(result, &meaning);
   }
   std::string message = join(action);
+  if (!message.empty()) message += ": ";
   message += name != nullptr && meaning != nullptr
-                 ? text(": ", meaning, " (", name, ")")
-                 : text(": driver error ", static_cast<int>(result));
+                 ? text(meaning, " (", name, ")")
+                 : text("driver error ", static_cast<int>(result));
   if (is_fatal(result)) {
     message += "; this is fatal to the context, and the process must restart to use it again";
   }

@@ -5,6 +5,11 @@
 
 namespace safecu::detail {
 
+/// Whether `stream` names the current context's legacy or per-thread stream.
+inline bool is_default(CUstream stream) {
+  return stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
+}
+
 /// Makes a context current until the end of the block, and optionally hides the block's calls from
 /// stream captures.
 ///
@@ -30,6 +35,13 @@ class Scope {
     return {};
   }
 
+  /// For launches, graph launches and pool calls, which take their context from the stream. That
+  /// is measured on CUDA 13.0's driver, and not relied on for older ones.
+  [[nodiscard]] Result<void> enter_for(CUstream stream, CUcontext context) {
+    if (is_default(stream) || api().version < 13000) return enter(context);
+    return may_call_driver();
+  }
+
   /// For calls that allocate, free, load, query or wait. In the thread's default capture mode they
   /// would invalidate any global capture in the process.
   [[nodiscard]] Result<void> enter_relaxed(CUcontext context) {
@@ -37,7 +49,7 @@ class Scope {
     return relax();
   }
 
-  /// Turns an entered scope into a relaxed one. Call it at most once.
+  /// The second half of `enter_relaxed`. Call it at most once.
   [[nodiscard]] Result<void> relax() {
     return check(api().ThreadExchangeStreamCaptureMode(&mode_), "relaxing the capture mode");
   }

@@ -44,8 +44,11 @@ class SAFECU_API Status {
   /// Makes a failure, for user code that returns `Result` too.
   Status(Errc code, std::string message, CUresult driver_code = CUDA_SUCCESS);
 
+  /// Shares the details.
   Status(const Status& other) noexcept : details_(share(other.details_)) {}
+  /// Leaves the source saying `expired`.
   Status(Status&& other) noexcept : details_(std::exchange(other.details_, nullptr)) {}
+  /// Copies or moves.
   Status& operator=(Status other) noexcept {
     std::swap(details_, other.details_);
     return *this;

@@ -1,0 +1,55 @@
+#include "resource/callback.hpp"
+
+#include "resource/drop.hpp"
+
+namespace safecu::detail {
+namespace {
+
+class OnDriverThread {
+ public:
+  OnDriverThread() = default;
+  OnDriverThread(const OnDriverThread&) = delete;
+  OnDriverThread& operator=(const OnDriverThread&) = delete;
+  ~OnDriverThread() { on_driver_thread = before_; }
+
+ private:
+  bool before_ = std::exchange(on_driver_thread, true);
+};
+
+void let_go(void* resources) noexcept {
+  const OnDriverThread guard;
+  delete static_cast<std::vector<Hold>*>(resources);
+}
+
+}  // namespace
+
+Result<Ref<HostCallback>> HostCallback::make(Ref<Context> context, Callback callback) {
+  if (callback.call == nullptr) return fail(Errc::invalid_argument, "the host callback is empty");
+  return Ref<HostCallback>::adopt(new HostCallback(std::move(context), std::move(callback)));
+}
+
+void HostCallback::run(void* self) noexcept {
+  const OnDriverThread guard;
+  const auto& host = *static_cast<HostCallback*>(self);
+  const auto result = guarded([&] { return host.callback_.call(host.callback_.object.get()); });
+  if (result) return;
+  host.context()->post_failure(Status(Errc::callback_failed,
+                                      text("a host callback failed: ", result.error().message()),
+                                      result.error().driver_code()));
+}
+
+Result<CUuserObject> give_to_graph(CUgraph graph, std::vector<Hold> resources) {
+  constexpr const char* action = "having a graph keep its resources";
+  auto held = std::make_unique<std::vector<Hold>>(std::move(resources));
+  CUuserObject object = nullptr;
+  SAFECU_TRY(check(
+      api().UserObjectCreate(&object, held.get(), let_go, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC),
+      action));
+  static_cast<void>(held.release());  // NOLINT(bugprone-unused-return-value): the object has it.
+  const CUresult result = api().GraphRetainUserObject(graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE);
+  if (result != CUDA_SUCCESS) undo([&] { return api().UserObjectRelease(object, 1); }, action);
+  SAFECU_TRY(check(result, action));
+  return object;
+}
+
+}  // namespace safecu::detail

@@ -1,0 +1,39 @@
+// Running our code on the driver's threads.
+#pragma once
+
+#include "resource/context.hpp"
+
+namespace safecu::detail {
+
+/// A user's callable as a resource, so that it is destroyed by the drop path.
+class HostCallback final : public Resource {
+ public:
+  [[nodiscard]] static Result<Ref<HostCallback>> make(Ref<Context> context, Callback callback);
+
+  /// The `CUhostFn`; its argument is the `HostCallback`.
+  static void run(void* self) noexcept;
+
+ private:
+  HostCallback(Ref<Context> context, Callback callback)
+      : Resource(std::move(context)), callback_(std::move(callback)) {}
+
+  Callback callback_;
+};
+
+/// Runs a user's code, and turns what it throws into `callback_failed`.
+template <class Body>
+[[nodiscard]] Result<void> guarded(Body body) {
+  try {
+    return body();
+  } catch (const std::exception& error) {
+    return fail(Errc::callback_failed, "it threw: ", error.what());
+  } catch (...) {
+    return fail(Errc::callback_failed, "it threw something that is not a std::exception");
+  }
+}
+
+/// Has a graph that others own keep `resources` for its life and that of its executables. The
+/// result names that reference to `cuGraphReleaseUserObject`. It needs a scope.
+[[nodiscard]] Result<CUuserObject> give_to_graph(CUgraph graph, std::vector<Hold> resources);
+
+}  // namespace safecu::detail

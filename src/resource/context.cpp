@@ -1,0 +1,240 @@
+#include "resource/context.hpp"
+
+#include <algorithm>
+
+#include "resource/drop.hpp"
+
+namespace safecu::detail {
+namespace {
+
+struct Contexts {
+  std::mutex mutex;
+  std::vector<Context*> all;
+};
+
+/// The caller holds the registry's lock.
+template <class Matches>
+Ref<Context> find_context(Matches matches) {
+  for (Context* context : immortal<Contexts>().all) {
+    if (!matches(*context)) continue;
+    if (Ref<Context> found = try_share(*context)) return found;
+  }
+  return {};
+}
+
+Result<DeviceLimits> read_limits(CUdevice device) {
+  DeviceLimits limits;
+  for (const auto& [value, attribute] : std::initializer_list<std::pair<int*, CUdevice_attribute>>{
+           {&limits.major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR},
+           {&limits.minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR},
+           {&limits.max_grid.at(0), CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X},
+           {&limits.max_grid.at(1), CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y},
+           {&limits.max_grid.at(2), CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z},
+           {&limits.max_block.at(0), CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X},
+           {&limits.max_block.at(1), CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y},
+           {&limits.max_block.at(2), CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z},
+           {&limits.max_shared_bytes, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN},
+           {&limits.multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT},
+           {&limits.threads_per_multiprocessor, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR},
+           {&limits.clusters, CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH},
+           {&limits.cooperative, CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH}}) {
+    SAFECU_TRY(check(api().DeviceGetAttribute(value, attribute, device)));
+  }
+  SAFECU_TRY(
+      check(api().CtxGetStreamPriorityRange(&limits.least_priority, &limits.greatest_priority)));
+  return limits;
+}
+
+/// One retain of a primary context, given back unless a `Context` takes it over.
+class PrimaryRetain {
+ public:
+  explicit PrimaryRetain(CUdevice device) : device_(device) {}
+  PrimaryRetain(const PrimaryRetain&) = delete;
+  PrimaryRetain& operator=(const PrimaryRetain&) = delete;
+  ~PrimaryRetain() {
+    if (held_) undo([&] { return api().DevicePrimaryCtxRelease(device_); }, "releasing a context");
+  }
+
+  Result<CUcontext> retain() {
+    CUcontext context = nullptr;
+    SAFECU_TRY(check(api().DevicePrimaryCtxRetain(&context, device_)));
+    held_ = true;
+    return context;
+  }
+  void hand_over() { held_ = false; }
+
+ private:
+  CUdevice device_;
+  bool held_ = false;
+};
+
+}  // namespace
+
+Result<Ref<Context>> Context::find_or_add(CUcontext native) {
+  Scope scope;
+  SAFECU_TRY(scope.enter(native));
+  unsigned long long id = 0;
+  CUdevice device = 0;
+  SAFECU_TRY(check(api().CtxGetId(native, &id)));
+  SAFECU_TRY(check(api().CtxGetDevice(&device)));
+  const DeviceLimits limits = SAFECU_TRY(read_limits(device));
+
+  auto& contexts = immortal<Contexts>();
+  const std::lock_guard lock(contexts.mutex);
+  if (auto known = find_context([&](const Context& other) { return other.id_ == id; }))
+    return known;
+  return Ref<Context>::adopt(contexts.all.emplace_back(new Context(native, id, device, limits)));
+}
+
+bool Context::take_ownership(Ownership ownership) {
+  Ownership expected = Ownership::borrowed;
+  return ownership_.compare_exchange_strong(expected, ownership);
+}
+
+Result<Ref<Context>> Context::primary(int ordinal) {
+  SAFECU_TRY(open_driver());
+  SAFECU_TRY(check_ordinal(ordinal));
+  {
+    const std::lock_guard lock(immortal<Contexts>().mutex);
+    if (auto open = find_context([&](const Context& other) {
+          return other.ordinal_ == ordinal && other.ownership_ == Ownership::primary;
+        })) {
+      return open;
+    }
+  }
+  Scope scope;
+  SAFECU_TRY(scope.relax());
+  PrimaryRetain retain(ordinal);
+  auto context = SAFECU_TRY(find_or_add(SAFECU_TRY(retain.retain())));
+  if (context->take_ownership(Ownership::primary)) retain.hand_over();
+  return context;
+}
+
+Result<Ref<Context>> Context::wrap(CUcontext native, KeepAlive keep, bool adopt) {
+  SAFECU_TRY(open_driver());
+  if (native == nullptr) return fail(Errc::invalid_argument, "the context is null");
+  auto context = SAFECU_TRY(find_or_add(native));
+
+  // The driver tells a primary context from others only by handing it out.
+  unsigned flags = 0;
+  int active = 0;
+  SAFECU_TRY(check(api().DevicePrimaryCtxGetState(context->ordinal_, &flags, &active)));
+  PrimaryRetain retain(context->ordinal_);
+  const bool is_primary = active != 0 && SAFECU_TRY(retain.retain()) == native;
+
+  if (adopt && is_primary) {
+    return fail(Errc::invalid_argument, "a primary context cannot be adopted; borrow it");
+  }
+  if (adopt && !context->take_ownership(Ownership::adopted)) {
+    return fail(Errc::invalid_argument, "the context has been adopted before");
+  }
+  if (is_primary && context->take_ownership(Ownership::primary)) retain.hand_over();
+
+  const std::lock_guard lock(context->mutex_);
+  const auto same_owner = [&](const KeepAlive& other) {
+    return !other.owner_before(keep) && !keep.owner_before(other);
+  };
+  if (std::ranges::none_of(context->keep_, same_owner)) context->keep_.push_back(std::move(keep));
+  return context;
+}
+
+Context::~Context() {
+  delete attachment_.load();
+  auto& contexts = immortal<Contexts>();
+  const std::lock_guard lock(contexts.mutex);
+  std::erase(contexts.all, this);
+}
+
+bool Context::release_blocks() const noexcept {
+  // Destroying an adopted context waits for whatever other code has queued in it.
+  return attachment_ != nullptr || ownership_ == Ownership::adopted;
+}
+
+CUresult Context::release() noexcept {
+  Scope relaxed;
+  if (const auto entered = relaxed.relax(); !entered) return entered.error().driver_code();
+  if (Attachment* attachment = attachment_) {
+    Scope scope;
+    const auto entered = scope.enter(native_);
+    const CUresult result = entered ? attachment->release() : entered.error().driver_code();
+    if (result != CUDA_SUCCESS && !is_fatal(result)) return result;
+  }
+  CUresult result = CUDA_SUCCESS;
+  if (ownership_ == Ownership::primary) result = api().DevicePrimaryCtxRelease(ordinal_);
+  if (ownership_ == Ownership::adopted) result = api().CtxDestroy(native_);
+  if (result == CUDA_SUCCESS) ownership_ = Ownership::released;
+  return result;
+}
+
+void Context::add_peer(const Context& peer) {
+  if (has_peer(peer)) return;
+  const std::lock_guard lock(mutex_);
+  peers_.push_back({peer.id_, peer.ordinal_});
+}
+
+bool Context::has_peer(const Context& peer) const {
+  const std::lock_guard lock(mutex_);
+  return std::ranges::find(peers_, peer.id_, &Peer::id) != peers_.end();
+}
+
+bool Context::has_peer_device(int ordinal) const {
+  const std::lock_guard lock(mutex_);
+  return std::ranges::find(peers_, ordinal, &Peer::ordinal) != peers_.end();
+}
+
+void Context::post_failure(Status failure) {
+  const std::lock_guard lock(mutex_);
+  if (!failure_) failure_ = std::move(failure);
+}
+
+Result<void> Context::take_failure() {
+  const std::lock_guard lock(mutex_);
+  std::optional<Status> failure = std::exchange(failure_, std::nullopt);
+  if (Attachment* attachment = attachment_; !failure && attachment != nullptr) {
+    failure = attachment->take_failure();
+  }
+  if (failure) return Failure(std::move(*failure));
+  return {};
+}
+
+Result<Attachment*> Context::attachment(
+    Result<std::unique_ptr<Attachment>> (*make)(const Context&)) {
+  const std::lock_guard lock(attaching_);
+  if (attachment_ == nullptr) attachment_ = SAFECU_TRY(make(*this)).release();
+  return attachment_.load();
+}
+
+Result<void> check_ordinal(int ordinal) {
+  if (ordinal >= 0 && ordinal < api().device_count) return {};
+  return fail(Errc::out_of_range, "there is no device ", ordinal, "; this machine has ",
+              api().device_count);
+}
+
+Result<int> default_ordinal(int otherwise) {
+  if (api().device_count == 1) return 0;
+  SAFECU_TRY(may_call_driver());
+  CUdevice device = 0;
+  CUcontext current = nullptr;
+  SAFECU_TRY(check(api().CtxGetCurrent(&current), "reading the current context"));
+  if (current == nullptr) return otherwise;
+  SAFECU_TRY(check(api().CtxGetDevice(&device), "reading the current device"));
+  return device;
+}
+
+Result<void> check_priority(const Context& context, int priority) {
+  const DeviceLimits& limits = context.limits();
+  if (priority >= limits.greatest_priority && priority <= limits.least_priority) return {};
+  return fail(Errc::out_of_range, "priority ", priority, " is outside the device's range, ",
+              limits.greatest_priority, " (first) to ", limits.least_priority);
+}
+
+Failure unreachable(const Resource& resource, const Context& context) {
+  const int home = resource.context()->ordinal();
+  if (home == context.ordinal()) {
+    return fail(Errc::invalid_argument, "the buffer belongs to another context on device ", home);
+  }
+  return fail(Errc::invalid_argument, "the buffer is on device ", home, ", which device ",
+              context.ordinal(), " cannot reach (enable peer access, or copy it)");
+}
+
+}  // namespace safecu::detail

@@ -1,0 +1,37 @@
+// Getting from a public handle to its state.
+#pragma once
+
+#include <safecu/resource/ref.hpp>
+#include <utility>
+
+#include "core/fail.hpp"
+
+namespace safecu::detail {
+
+template <class T, class... Args>
+Ref<T> make_ref(Args&&... args) {
+  return Ref<T>::adopt(new T(std::forward<Args>(args)...));
+}
+
+/// The state of an owner, or `expired` if it was moved from. `type` is the owner's public name.
+template <class T>
+[[nodiscard]] Result<T*> live(const Ref<T>& state, const char* type) {
+  if (!state) [[unlikely]]
+    return fail(Errc::expired, "the ", type, " was moved from");
+  return state.get();
+}
+
+/// A reference to an object found in a registry, or null if it is on its way out.
+template <class T>
+Ref<T> try_share(T& object) {
+  return object.try_add_ref() ? Ref<T>::adopt(&object) : Ref<T>();
+}
+
+/// A process-wide object that is never destroyed, since handles in statics may outlive any static.
+template <class T>
+T& immortal() {
+  static T& object = *new T();
+  return object;
+}
+
+}  // namespace safecu::detail

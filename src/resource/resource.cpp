@@ -1,0 +1,106 @@
+#include "resource/resource.hpp"
+
+#include <algorithm>
+
+#include "resource/drop.hpp"
+#include "resource/timeline.hpp"
+
+namespace safecu::detail {
+
+Shared::~Shared() = default;
+
+bool Shared::try_add_ref() noexcept {
+  std::size_t count = count_.load(std::memory_order_relaxed);
+  while (count != 0 && !count_.compare_exchange_weak(count, count + 1, std::memory_order_acquire)) {
+  }
+  return count != 0;
+}
+
+void Shared::unreferenced() noexcept { delete this; }
+
+void Shared::last_ref_dropped() noexcept {
+  // In a forked child, destructors could neither call the driver nor trust a lock.
+  if (process() != Process::forked) unreferenced();
+}
+
+void Resource::unreferenced() noexcept { drop(*this); }
+
+void Resource::born_on(Timeline& timeline) {
+  birth_ = {Ref<Timeline>::share(&timeline), timeline.note_birth()};
+  first_use_ = {{birth_.timeline}, true};
+  ordered_on_.store(&timeline, std::memory_order_relaxed);
+  noted_on_.store(&timeline, std::memory_order_relaxed);
+}
+
+Resource::Use* Resource::find_use(const Timeline& timeline) {
+  Use* found = nullptr;
+  for_each_use([&](Use& use) {
+    if (use.timeline.get() == &timeline) found = &use;
+  });
+  return found;
+}
+
+Result<void> Resource::first_use_on(Timeline& timeline) {
+  if (birth_.timeline && !birth_.timeline->has_reached(birth_.position)) {
+    std::unique_lock lock(mutex_);
+    const Use* use = find_use(timeline);
+    const bool ordered = use != nullptr && use->ordered;
+    lock.unlock();
+    if (!ordered) SAFECU_TRY(timeline.wait_for(birth_));
+  }
+  add_use(timeline, true);
+  return {};
+}
+
+void Resource::add_use(Timeline& timeline, bool ordered) {
+  std::vector<Use> finished;  // Dropped after the lock.
+  const std::lock_guard lock(mutex_);
+  Use* use = find_use(timeline);
+  if (use == nullptr) {
+    // Forget streams that are gone, or a library would remember every stream it ever ran on. The
+    // hints are cleared because a later timeline may get the same address.
+    ordered_on_.store(nullptr, std::memory_order_relaxed);
+    for_each_use([&](Use& old) {
+      if (old.timeline->is_finished()) finished.push_back(std::move(old));
+    });
+    std::erase_if(more_uses_, [](const Use& old) { return !old.timeline; });
+    use = first_use_.timeline ? &more_uses_.emplace_back() : &first_use_;
+    *use = {{Ref<Timeline>::share(&timeline)}, false};
+  }
+  use->ordered = use->ordered || ordered;
+  if (use->ordered) ordered_on_.store(&timeline, std::memory_order_release);
+  noted_on_.store(&timeline, std::memory_order_release);
+}
+
+Result<void> Resource::wait_idle() {
+  SAFECU_TRY(may_call_driver());
+  std::vector<Ref<Timeline>> timelines;
+  {
+    const std::lock_guard lock(mutex_);
+    for_each_use([&](Use& use) { timelines.push_back(use.timeline); });
+  }
+  for (const Ref<Timeline>& timeline : timelines) {
+    if (!SAFECU_TRY(timeline->wait(timeline->fence()))) {
+      return fail(Errc::invalid_state,
+                  "it was used on a stream that has since begun a capture; end that first");
+    }
+  }
+  return {};
+}
+
+Result<void> check_kept(std::initializer_list<Ref<Resource>> resources) {
+  const auto* dead = std::ranges::find_if(resources, [](const auto& kept) { return !kept; });
+  if (dead == resources.end()) return {};
+  return fail(Errc::expired, "keep_alive: argument ", dead - resources.begin(),
+              " was moved from, or its library is gone");
+}
+
+Ref<Resource> hold_object(KeepAlive object) {
+  struct Object final : Resource {
+    explicit Object(KeepAlive held) : Resource({}), object(std::move(held)) {}
+    KeepAlive object;
+  };
+  return Ref<Resource>::adopt(new Object(std::move(object)));
+}
+
+}  // namespace safecu::detail

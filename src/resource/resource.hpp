@@ -1,0 +1,144 @@
+// Everything that queued work can name, and that must therefore outlive it.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <mutex>
+#include <safecu/resource/keep_alive.hpp>
+#include <vector>
+
+#include "resource/handle.hpp"
+
+namespace safecu::detail {
+
+class Context;
+class Timeline;
+
+/// A point in a stream's work. See `Timeline`.
+using Position = std::uint64_t;
+
+struct Fence {
+  Ref<Timeline> timeline;
+  Position position = 0;
+};
+
+/// A resource notes the streams that it was used on. When its last reference goes, the drop path
+/// (drop.cpp) releases it after the work on those streams, and then deletes it.
+class Resource : public Shared {
+ public:
+  /// `context` is null for what needs no driver.
+  explicit Resource(Ref<Context> context) : context_(std::move(context)) {}
+
+  const Ref<Context>& context() const { return context_; }
+
+  /// Comes before queuing work that names this on `timeline`, and makes that work wait for a
+  /// stream-ordered allocation.
+  [[nodiscard]] Result<void> use_on(Timeline& timeline) {
+    if (ordered_on_.load(std::memory_order_acquire) == &timeline) [[likely]]
+      return {};
+    return first_use_on(timeline);
+  }
+
+  /// Makes the release wait for `timeline`, and nothing else.
+  void note_use(Timeline& timeline) {
+    if (noted_on_.load(std::memory_order_acquire) != &timeline) add_use(timeline, false);
+  }
+
+  /// Calls `visit(Timeline&)` for each stream that this was used on. Only for a resource that no
+  /// other thread is using.
+  template <class Visit>
+  void for_each_timeline(Visit visit) {
+    for_each_use([&](Use& use) { visit(*use.timeline); });
+  }
+
+  /// Waits for the work that has been queued on this.
+  [[nodiscard]] Result<void> wait_idle();
+
+  /// Where a stream-ordered allocation takes effect. Its timeline is null for all else.
+  const Fence& birth() const { return birth_; }
+
+  /// The graph that allocates this, which alone may name it, or 0.
+  std::uint64_t graph() const { return graph_; }
+
+  /// Whether the host can touch it, so that `wait_idle` must know of every use at once.
+  bool host_visible() const { return host_visible_; }
+
+  /// Whether kernels in `context`, which is not this one's own, can use it.
+  virtual bool reachable_from(const Context& /*context*/) const { return true; }
+
+ protected:
+  /// Gives the handle back to the driver, with the context current and captures relaxed. After a
+  /// failure it is called again, so it must remember what it has done. `CUDA_ERROR_NOT_READY` is
+  /// no failure, and asks to be called later.
+  virtual CUresult release() noexcept { return CUDA_SUCCESS; }
+
+  /// Whether `release` waits for unrelated kernels, and so must be left to `sync` or `collect`.
+  virtual bool release_blocks() const noexcept { return false; }
+
+  /// Queues the release behind the only stream that is still using this, if that can be done.
+  virtual bool release_in_order(Timeline& /*timeline*/) noexcept { return false; }
+
+  void unreferenced() noexcept override;
+
+  /// For constructors: this exists from the present end of `timeline`.
+  void born_on(Timeline& timeline);
+  void set_graph(std::uint64_t graph) { graph_ = graph; }
+  void set_host_visible() { host_visible_ = true; }
+
+ private:
+  friend class DropQueue;
+
+  struct Use : Fence {     // The position is taken at the drop.
+    bool ordered = false;  // The stream has waited for the birth.
+  };
+
+  template <class Visit>
+  void for_each_use(Visit visit) {
+    if (first_use_.timeline) visit(first_use_);
+    for (Use& use : more_uses_) visit(use);
+  }
+
+  Result<void> first_use_on(Timeline& timeline);
+  void add_use(Timeline& timeline, bool ordered);
+  Use* find_use(const Timeline& timeline);
+
+  Ref<Context> context_;
+  std::uint64_t graph_ = 0;
+  // The last timeline found in the list with `ordered` set, and the last found at all.
+  std::atomic<const Timeline*> ordered_on_{nullptr};
+  std::atomic<const Timeline*> noted_on_{nullptr};
+  Fence birth_;
+  bool host_visible_ = false;
+
+  std::mutex mutex_;
+  Use first_use_;
+  std::vector<Use> more_uses_;
+
+  // The drop path's.
+  bool fenced_ = false;
+  std::uint8_t failures_ = 0;
+  Position awaited_ = 0;
+  Resource* next_ = nullptr;
+};
+
+/// A resource and, if a kernel gets its address, where in the argument block that lies.
+struct Hold {
+  static constexpr std::uint32_t no_offset = UINT32_MAX;
+
+  Ref<Resource> resource;
+  std::uint32_t offset = no_offset;
+};
+
+inline Hold hold(Resource& resource) { return {Ref<Resource>::share(&resource)}; }
+
+/// Fails with `expired` if one of the arguments of `keep_alive` was a dead handle.
+[[nodiscard]] Result<void> check_kept(std::initializer_list<Ref<Resource>> resources);
+
+/// Fails unless `resource` may be named by work in `graph`, which is 0 for work on a stream.
+[[nodiscard]] inline Result<void> check_graph(const Resource& resource, std::uint64_t graph) {
+  if (resource.graph() != 0 && resource.graph() != graph) [[unlikely]]
+    return fail(Errc::invalid_argument, "graph memory can only be used by nodes of its own graph");
+  return {};
+}
+
+}  // namespace safecu::detail

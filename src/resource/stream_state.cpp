@@ -1,0 +1,67 @@
+#include "resource/stream_state.hpp"
+
+#include "resource/drop.hpp"
+
+namespace safecu::detail {
+
+StreamState::StreamState(Ref<Context> context, CUstream stream, bool owned, KeepAlive keep)
+    : Resource(std::move(context)), native_(stream), owned_(owned), keep_(std::move(keep)) {
+  if (stream == CU_STREAM_PER_THREAD) return;
+  timeline_ = make_ref<Timeline>(this->context(), stream);
+  note_use(*timeline_);
+}
+
+Timeline& StreamState::thread_timeline() {
+  std::vector<Ref<Timeline>> exited;  // Dropped after the lock.
+  std::unique_lock lock(mutex_);
+  for (const Ref<Timeline>& timeline : thread_timelines_) {
+    if (timeline->belongs_to_this_thread()) return *timeline;
+  }
+  for (Ref<Timeline>& timeline : thread_timelines_) {
+    if (timeline->thread_has_exited()) exited.push_back(std::move(timeline));
+  }
+  std::erase_if(thread_timelines_, [](const Ref<Timeline>& timeline) { return !timeline; });
+  Timeline& added = *thread_timelines_.emplace_back(make_ref<Timeline>(context(), native_));
+  lock.unlock();
+
+  for (const Ref<Timeline>& timeline : exited) {
+    timeline->close();
+    static_cast<void>(timeline->poll(timeline->fence()));  // So that resources can forget it.
+  }
+  note_use(added);
+  return added;
+}
+
+void StreamState::unreferenced() noexcept {
+  for (const Ref<Timeline>& timeline : thread_timelines_) timeline->close();
+  if (timeline_) timeline_->stop_frees();
+  // Any other stream stays usable until its release. A borrowed one may be destroyed as soon as
+  // this returns, so its last mark cannot wait.
+  if (!owned_ && keep_.use_count() == 0 && !is_default(native_)) {
+    const bool idle = timeline_->has_reached(timeline_->fence());
+    if (!idle && process() == Process::running && !on_driver_thread &&
+        !timeline_->mark_or_report()) {
+      report_drop_error(Status(Errc::invalid_state,
+                               "a borrowed stream was dropped during a capture; what its earlier "
+                               "work uses stays allocated until the next Device::sync()"));
+    }
+    timeline_->close();
+  }
+  Resource::unreferenced();
+}
+
+CUresult StreamState::release() noexcept {
+  if (!timeline_) return CUDA_SUCCESS;
+  if (owned_ || keep_.use_count() != 0) {
+    // Destroying a stream would take it out of its capture. Once the context is lost, none is left.
+    const auto capturing = timeline_->stream_is_capturing();
+    if (capturing.value_or(false)) return CUDA_ERROR_NOT_READY;
+    if (!capturing && !is_fatal(capturing.error().driver_code())) {
+      return capturing.error().driver_code();
+    }
+  }
+  timeline_->close();
+  return owned_ ? api().StreamDestroy(native_) : CUDA_SUCCESS;
+}
+
+}  // namespace safecu::detail

@@ -1,0 +1,32 @@
+// A native stream and its timelines.
+#pragma once
+
+#include "resource/timeline.hpp"
+
+namespace safecu::detail {
+
+class StreamState final : public Resource {
+ public:
+  /// `stream` is never null: the legacy stream is `CU_STREAM_LEGACY`.
+  StreamState(Ref<Context> context, CUstream stream, bool owned, KeepAlive keep);
+
+  CUstream native() const { return native_; }
+
+  /// The timeline of the work that the calling thread queues.
+  Timeline& timeline() { return timeline_ ? *timeline_ : thread_timeline(); }
+
+ private:
+  Timeline& thread_timeline();
+  void unreferenced() noexcept override;
+  CUresult release() noexcept override;
+
+  const CUstream native_;
+  const bool owned_;
+  const KeepAlive keep_;
+  Ref<Timeline> timeline_;  // Null for the per-thread stream.
+
+  std::mutex mutex_;
+  std::vector<Ref<Timeline>> thread_timelines_;
+};
+
+}  // namespace safecu::detail

@@ -1,0 +1,122 @@
+// How far a stream's work has come.
+#pragma once
+
+#include "resource/context.hpp"
+
+namespace safecu::detail {
+
+/// Whether `stream` is part of a capture, valid or not. For the legacy stream that includes the
+/// captures it would synchronize with. A default stream needs its context current.
+[[nodiscard]] Result<bool> is_capturing(CUstream stream);
+
+/// Numbers the points in one stream's work, so that a release can wait for them. Queuing work only
+/// sets a flag; an event (a mark) is recorded when somebody needs one, and shared by all who do.
+///
+/// A timeline outlives its stream, from which it keeps the last mark. Each thread's per-thread
+/// default stream has its own, which only that thread can mark.
+class Timeline final : public Resource {
+ public:
+  Timeline(Ref<Context> context, CUstream stream);
+
+  /// Every timeline in the process.
+  static std::vector<Ref<Timeline>> all();
+
+  CUstream stream() const { return stream_; }
+  bool is_per_thread() const { return stream_ == CU_STREAM_PER_THREAD; }
+  bool belongs_to_this_thread() const;
+  bool thread_has_exited() const;
+
+  /// Comes before queuing anything but an allocation. Marking allocations only now keeps them
+  /// cheap, and still lets another stream wait for them and nothing later.
+  [[nodiscard]] Result<void> before_work() {
+    if (unmarked_birth_.load(std::memory_order_relaxed)) [[unlikely]]
+      SAFECU_TRY(mark());
+    return {};
+  }
+
+  /// Comes after queuing work.
+  void after_work() {
+    if (!dirty_.load()) dirty_.store(true);
+    if (is_per_thread()) [[unlikely]]
+      mark_or_report();
+  }
+
+  /// Comes after queuing an allocation, and gives its position.
+  Position note_birth();
+
+  /// The position after all work so far.
+  Position fence();
+
+  /// Makes sure that `fence()` has a mark. False if that cannot be, as in a capture.
+  [[nodiscard]] Result<bool> mark();
+  /// The same where there is nobody to return a failure to.
+  bool mark_or_report() noexcept;
+
+  /// What is known without asking the driver.
+  bool has_reached(Position position) const { return position <= reached_.load(); }
+  /// Asks the driver. All positions count as reached once the context is lost.
+  [[nodiscard]] Result<bool> poll(Position position) { return reach(position, false); }
+  /// Waits. False if `position` has no mark and cannot get one.
+  [[nodiscard]] Result<bool> wait(Position position) { return reach(position, true); }
+  /// Takes note of a synchronization that began after `position` was taken.
+  void advance(Position position);
+
+  /// Makes this stream's later work wait for `fence`, if that can be marked.
+  [[nodiscard]] Result<void> wait_for(const Fence& fence);
+
+  /// Queues the freeing of pool memory, if the stream can take it now.
+  bool free_in_order(CUdeviceptr address) noexcept;
+  /// From now on it cannot, so that the position taken at the stream's drop is its last.
+  void stop_frees() { takes_frees_.store(false); }
+  /// The position after the last such free.
+  Position last_free() const { return last_free_.load(); }
+
+  /// Whether the stream is there to ask, and capturing.
+  [[nodiscard]] Result<bool> stream_is_capturing();
+  /// The id of the stream's capture, or 0.
+  [[nodiscard]] Result<std::uint64_t> capture_id();
+
+  /// The stream takes no more work, and its handle must not be used again.
+  void close();
+  bool is_finished() const { return has_reached(end_.load()); }
+
+ private:
+  struct Mark {
+    Position position;
+    CUevent event;
+  };
+
+  ~Timeline() override;
+  CUresult release() noexcept override;
+  Result<bool> reach(Position position, bool wait);
+
+  // These need the lock, and those that call the driver a scope.
+  bool can_use_stream() const;
+  Position take_position();
+  Result<CUevent> mark_for(Position position);
+  Result<CUevent> record();
+  void retire(Position position);
+
+  static constexpr Position open = UINT64_MAX;
+  static constexpr Position lost = UINT64_MAX - 1;
+
+  const CUstream stream_;
+  const std::uint64_t thread_;
+  const long thread_id_;
+
+  std::atomic<bool> dirty_{false};  // Work has been queued since last_ was taken.
+  std::atomic<bool> unmarked_birth_{false};
+  std::atomic<bool> takes_frees_{true};
+  std::atomic<Position> reached_{0};
+  std::atomic<Position> last_free_{0};
+  std::atomic<Position> end_{open};
+
+  std::mutex mutex_;
+  Position last_ = 0;
+  std::vector<Mark> marks_;  // Ascending; those before first_mark_ are retired.
+  std::size_t first_mark_ = 0;
+  std::vector<CUevent> spare_events_;
+  int waiters_ = 0;  // While a thread waits on an event, none may be recorded anew.
+};
+
+}  // namespace safecu::detail
