@@ -1,1 +1,1 @@
-safecu_sources += files()
+safecu_sources += files('device.cpp', 'event.cpp', 'properties.cpp', 'stream.cpp')

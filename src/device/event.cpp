@@ -1,0 +1,88 @@
+#include <safecu/device/unsafe.hpp>
+
+#include "device/states.hpp"
+
+namespace safecu {
+
+using namespace detail;
+
+namespace {
+
+/// Asking the driver about an event of a running capture would invalidate that capture.
+Result<CUevent> queryable(const Event& event, Scope& scope) {
+  const EventState* state = SAFECU_TRY(state_of(event));
+  SAFECU_TRY(scope.enter_relaxed(state->context()->native()));
+  const std::uint64_t capture = state->capture;
+  if (capture == 0) return state->native;
+  for (const Ref<Timeline>& timeline : Timeline::all()) {
+    if (timeline->context()->id() == state->context()->id() &&
+        SAFECU_TRY(timeline->capture_id()) == capture) {
+      return fail(Errc::invalid_state,
+                  "the event was recorded in a running capture, where it only orders streams");
+    }
+  }
+  return state->native;
+}
+
+Result<Event> wrap_event(const Device& device, CUevent event, bool owned, KeepAlive keep) {
+  if (event == nullptr) return fail(Errc::invalid_argument, "wrapping an event: it is null");
+  return Access::make<Event>(
+      make_ref<EventState>(context_of(device), event, owned, std::move(keep)));
+}
+
+}  // namespace
+
+Result<Event> Event::create(const Device& device, const EventOptions& options) {
+  serve_drops();
+  Scope scope;
+  SAFECU_TRY(scope.enter_relaxed(device.native_handle()));
+  unsigned flags = options.enable_timing ? CU_EVENT_DEFAULT : CU_EVENT_DISABLE_TIMING;
+  if (options.blocking_sync) flags |= CU_EVENT_BLOCKING_SYNC;
+  CUevent event = nullptr;
+  SAFECU_TRY(
+      check(api().EventCreate(&event, flags), "creating an event on device ", device.ordinal()));
+  return wrap_event(device, event, true, {});
+}
+
+Result<void> Event::sync() const {
+  constexpr const char* action = "sync of an event";
+  Scope scope;
+  return check(api().EventSynchronize(SAFECU_TRY(during(queryable(*this, scope), action))), action);
+}
+
+Result<bool> Event::is_done() const {
+  constexpr const char* action = "query of an event";
+  Scope scope;
+  const CUresult result = api().EventQuery(SAFECU_TRY(during(queryable(*this, scope), action)));
+  if (result != CUDA_ERROR_NOT_READY) SAFECU_TRY(check(result, action));
+  return result == CUDA_SUCCESS;
+}
+
+Result<float> Event::elapsed_ms_since(const Event& start) const {
+  constexpr const char* action = "timing two events";
+  Scope outer;
+  Scope inner;
+  const CUevent first = SAFECU_TRY(during(queryable(start, outer), action));
+  const CUevent last = SAFECU_TRY(during(queryable(*this, inner), action));
+  float milliseconds = 0;
+  const CUresult result = api().EventElapsedTime(&milliseconds, first, last);
+  const char* hint = "";
+  if (result == CUDA_ERROR_NOT_READY) hint = ", which must both be done (sync the later one)";
+  if (result == CUDA_ERROR_INVALID_HANDLE) {
+    hint = ", which must both have enable_timing and have been recorded on one device";
+  }
+  SAFECU_TRY(check(result, action, hint));
+  return milliseconds;
+}
+
+CUevent Event::native_handle() const noexcept { return state_ ? state_->native : nullptr; }
+
+Result<Event> unsafe::borrow_event(const Device& device, CUevent event, KeepAlive keep) {
+  return wrap_event(device, event, false, std::move(keep));
+}
+
+Result<Event> unsafe::adopt_event(const Device& device, CUevent event) {
+  return wrap_event(device, event, true, {});
+}
+
+}  // namespace safecu

@@ -1,0 +1,56 @@
+// The states behind Device, Stream and Event.
+#pragma once
+
+#include <safecu/device/stream.hpp>
+
+#include "resource/drop.hpp"
+#include "resource/work.hpp"
+
+namespace safecu::detail {
+
+class EventState final : public Resource {
+ public:
+  EventState(Ref<Context> context, CUevent event, bool owned, KeepAlive keep = {})
+      : Resource(std::move(context)), native(event), owned_(owned), keep_(std::move(keep)) {}
+
+  const CUevent native;
+  /// The capture that it was last recorded in, or 0.
+  std::atomic<std::uint64_t> capture{0};
+
+ private:
+  CUresult release() noexcept override {
+    return owned_ ? api().EventDestroy(native) : CUDA_SUCCESS;
+  }
+
+  const bool owned_;
+  const KeepAlive keep_;
+};
+
+inline const Ref<Context>& context_of(const Device& device) { return Access::state(device); }
+
+[[nodiscard]] inline Result<StreamState*> state_of(const Stream& stream) {
+  return live(Access::state(stream), "Stream");
+}
+
+[[nodiscard]] inline Result<EventState*> state_of(const Event& event) {
+  return live(Access::state(event), "Event");
+}
+
+[[nodiscard]] Result<void> check_cache_config(FunctionCache config);
+
+/// Lets that device read and write the memory of `pool`. It needs a relaxed scope.
+[[nodiscard]] Result<void> grant_pool_access(CUmemoryPool pool, int ordinal);
+
+/// Runs `queue(CUstream)` on a stream of its own and waits for it: for set-up that must neither
+/// join nor follow the user's work. It needs a relaxed scope.
+template <class Queue>
+[[nodiscard]] Result<void> on_private_stream(Queue queue) {
+  CUstream stream = nullptr;
+  SAFECU_TRY(check(api().StreamCreateWithPriority(&stream, CU_STREAM_NON_BLOCKING, 0)));
+  Result<void> result = check(queue(stream));
+  if (result) undo([&] { return api().StreamSynchronize(stream); }, "waiting for set-up work");
+  undo([&] { return api().StreamDestroy(stream); }, "destroying a stream");
+  return result;
+}
+
+}  // namespace safecu::detail

@@ -1,0 +1,191 @@
+#include <safecu/device/unsafe.hpp>
+
+#include "device/states.hpp"
+#include "resource/callback.hpp"
+
+namespace safecu {
+
+using namespace detail;
+
+namespace {
+
+/// Waits for the stream or only asks, and tells its timeline if all is done.
+Result<bool> catch_up(StreamState& stream, bool wait) {
+  Scope scope;
+  SAFECU_TRY(scope.enter_relaxed(stream.context()->native()));
+  if (SAFECU_TRY(is_capturing(stream.native()))) {
+    return fail(Errc::invalid_state, "it is capturing, so its work is not running");
+  }
+  Timeline& timeline = stream.timeline();
+  const Position position = timeline.fence();
+  const CUresult result = (wait ? api().StreamSynchronize : api().StreamQuery)(stream.native());
+  if (result == CUDA_ERROR_NOT_READY) return false;
+  SAFECU_TRY(check(result));
+  timeline.advance(position);
+  return true;
+}
+
+Result<void> synchronize(const Stream& handle) {
+  StreamState& stream = *SAFECU_TRY(state_of(handle));
+  SAFECU_TRY(catch_up(stream, true));
+  serve_drops({.block = true, .timeline = &stream.timeline()});
+  return stream.context()->take_failure();
+}
+
+Result<void> record_event(const Stream& stream, const Event& handle) {
+  EventState& event = *SAFECU_TRY(state_of(handle));
+  Work work(*SAFECU_TRY(state_of(stream)));
+  if (event.context().get() != &work.context()) {
+    return fail(Errc::invalid_argument, "the event is of another context (device ",
+                event.context()->ordinal(), ") than the stream (device ", work.context().ordinal(),
+                ")");
+  }
+  SAFECU_TRY(work.begin());
+  SAFECU_TRY(check(api().EventRecord(event.native, work.native())));
+  event.capture = work.capture().id;
+  return {};
+}
+
+Result<void> wait_for_event(const Stream& stream, const Event& handle) {
+  const EventState& event = *SAFECU_TRY(state_of(handle));
+  Work work(*SAFECU_TRY(state_of(stream)));
+  SAFECU_TRY(work.begin());
+  // The stream may be about to join a capture, in which its earlier work could not be marked.
+  if (event.capture != 0 && !work.capturing()) SAFECU_TRY(work.timeline().mark());
+  return check(api().StreamWaitEvent(work.native(), event.native, 0));
+}
+
+Result<void> queue_callback(const Stream& stream, Callback callback) {
+  StreamState& state = *SAFECU_TRY(state_of(stream));
+  SAFECU_TRY(may_call_driver());
+  serve_drops();
+  const auto host = SAFECU_TRY(HostCallback::make(state.context(), std::move(callback)));
+  Work work(state);
+  SAFECU_TRY(work.begin());
+  SAFECU_TRY(work.retain(*host));
+  SAFECU_TRY(check(api().LaunchHostFunc(work.native(), HostCallback::run, host.get())));
+  work.queued();
+  return {};
+}
+
+Result<void> keep_on(StreamState& stream, std::initializer_list<Ref<Resource>> resources) {
+  Work work(stream);
+  const Result<void> begun = work.begin();
+  if (begun && work.capturing()) {
+    for (const Ref<Resource>& resource : resources) {
+      if (resource) SAFECU_TRY(work.retain(*resource));
+    }
+    work.keep_for_graph();
+    return {};
+  }
+  // The work is queued already, so even after a failure, what can be kept is kept.
+  Timeline& timeline = stream.timeline();
+  for (const Ref<Resource>& resource : resources) {
+    if (resource) resource->note_use(timeline);
+  }
+  timeline.after_work();
+  return begun;
+}
+
+Result<Stream> wrap_stream(const Device& device, CUstream stream, bool owned, KeepAlive keep) {
+  if (stream == nullptr) stream = CU_STREAM_LEGACY;
+  if (owned && is_default(stream)) {
+    return fail(Errc::invalid_argument, "a default stream can only be borrowed");
+  }
+  serve_drops();
+  Scope scope;
+  SAFECU_TRY(scope.enter_relaxed(device.native_handle()));
+  CUcontext context = device.native_handle();
+  if (!is_default(stream)) SAFECU_TRY(check(api().StreamGetCtx(stream, &context)));
+  if (context != device.native_handle()) {
+    return fail(Errc::invalid_argument, "the stream is not of the context of this Device (device ",
+                device.ordinal(), ")");
+  }
+  return Access::make<Stream>(
+      make_ref<StreamState>(context_of(device), stream, owned, std::move(keep)));
+}
+
+}  // namespace
+
+Result<Stream> Stream::create(const Device& device, const StreamOptions& options) {
+  const auto create = [&]() -> Result<Stream> {
+    SAFECU_TRY(check_priority(*context_of(device), options.priority));
+    serve_drops();
+    Scope scope;
+    SAFECU_TRY(scope.enter_relaxed(device.native_handle()));
+    CUstream stream = nullptr;
+    const unsigned flags = options.nonblocking ? CU_STREAM_NON_BLOCKING : CU_STREAM_DEFAULT;
+    SAFECU_TRY(check(api().StreamCreateWithPriority(&stream, flags, options.priority)));
+    return Stream(make_ref<StreamState>(context_of(device), stream, true, KeepAlive()));
+  };
+  return during(create(), "creating a stream on device ", device.ordinal());
+}
+
+Result<Device> Stream::device() const {
+  return Access::make<Device>(SAFECU_TRY(state_of(*this))->context());
+}
+
+Result<int> Stream::priority() const {
+  const StreamState* stream = SAFECU_TRY(state_of(*this));
+  Scope scope;
+  SAFECU_TRY(scope.enter_relaxed(stream->context()->native()));
+  int priority = 0;
+  SAFECU_TRY(
+      check(api().StreamGetPriority(stream->native(), &priority), "reading a stream's priority"));
+  return priority;
+}
+
+Result<void> Stream::sync() const { return during(synchronize(*this), "sync of a stream"); }
+
+Result<bool> Stream::is_done() const {
+  return during(catch_up(*SAFECU_TRY(state_of(*this)), false), "query of a stream");
+}
+
+Result<bool> Stream::is_capturing() const {
+  const StreamState* stream = SAFECU_TRY(state_of(*this));
+  Scope scope;
+  SAFECU_TRY(scope.enter(stream->context()->native()));
+  return detail::is_capturing(stream->native());
+}
+
+Result<Event> Stream::record(const EventOptions& options) const {
+  auto event = SAFECU_TRY(Event::create(SAFECU_TRY(device()), options));
+  SAFECU_TRY(record(event));
+  return event;
+}
+
+Result<void> Stream::record(const Event& event) const {
+  return during(record_event(*this, event), "recording an event");
+}
+
+Result<void> Stream::wait(const Event& event) const {
+  return during(wait_for_event(*this, event), "making a stream wait");
+}
+
+Result<void> Stream::wait(const Stream& other) const {
+  return wait(SAFECU_TRY(during(other.record(), "making a stream wait")));
+}
+
+Result<void> Stream::launch_callback(Callback callback) const {
+  return during(queue_callback(*this, std::move(callback)), "queuing a host callback");
+}
+
+Result<void> Stream::keep_all(std::initializer_list<Ref<Resource>> resources) const {
+  StreamState& stream = *SAFECU_TRY(state_of(*this));
+  SAFECU_TRY(may_call_driver());
+  serve_drops();
+  SAFECU_TRY(during(keep_on(stream, resources), "keep_alive"));
+  return check_kept(resources);
+}
+
+CUstream Stream::native_handle() const noexcept { return state_ ? state_->native() : nullptr; }
+
+Result<Stream> unsafe::borrow_stream(const Device& device, CUstream stream, KeepAlive keep) {
+  return during(wrap_stream(device, stream, false, std::move(keep)), "borrowing a stream");
+}
+
+Result<Stream> unsafe::adopt_stream(const Device& device, CUstream stream) {
+  return during(wrap_stream(device, stream, true, {}), "adopting a stream");
+}
+
+}  // namespace safecu

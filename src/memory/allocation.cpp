@@ -1,0 +1,104 @@
+#include "memory/allocation.hpp"
+
+#include <cstddef>
+
+namespace safecu::detail {
+namespace {
+
+struct Counters {
+  std::atomic<std::size_t> count{0};
+  std::atomic<std::size_t> pool_bytes{0};
+  std::atomic<std::size_t> plain_bytes{0};
+};
+
+Counters& counters_of(int ordinal) {
+  static auto& counters = *new std::vector<Counters>(api().device_count);
+  return counters[ordinal];
+}
+
+}  // namespace
+
+Usage usage_on(int ordinal) {
+  const Counters& counters = counters_of(ordinal);
+  return {counters.count, counters.pool_bytes, counters.plain_bytes};
+}
+
+Allocation::Allocation(Ref<Context> context, const Memory& memory)
+    : Resource(std::move(context)), memory_(memory) {
+  if (memory.kind == MemoryKind::pinned || memory.kind == MemoryKind::managed) set_host_visible();
+}
+
+Allocation::~Allocation() { count(false); }
+
+void Allocation::count(bool add) const {
+  if (!owned_ || host_visible()) return;
+  Counters& counters = counters_of(context()->ordinal());
+  auto& bytes = memory_.kind == MemoryKind::pool ? counters.pool_bytes : counters.plain_bytes;
+  counters.count.fetch_add(add ? 1 : SIZE_MAX, std::memory_order_relaxed);
+  bytes.fetch_add(add ? memory_.size : 0 - memory_.size, std::memory_order_relaxed);
+}
+
+Ref<Allocation> Allocation::owning(Ref<Context> context, const Memory& memory,
+                                   Ref<PoolState> pool) {
+  auto allocation = Ref<Allocation>::adopt(new Allocation(std::move(context), memory));
+  allocation->owned_ = memory.address != 0;
+  allocation->pool_ = std::move(pool);
+  allocation->count(true);
+  return allocation;
+}
+
+Ref<Allocation> Allocation::borrowing(Ref<Context> context, const Memory& memory,
+                                      Ref<Resource> keeper) {
+  auto allocation = Ref<Allocation>::adopt(new Allocation(std::move(context), memory));
+  allocation->keeper_ = std::move(keeper);
+  return allocation;
+}
+
+Ref<Allocation> Allocation::in_graph(Ref<Context> context, const Memory& memory,
+                                     std::uint64_t graph) {
+  auto allocation = borrowing(std::move(context), memory, {});
+  allocation->set_graph(graph);
+  return allocation;
+}
+
+bool Allocation::reachable_from(const Context& other) const {
+  if (memory_.address == 0 || host_visible() || other.id() == context()->id()) return true;
+  if (memory_.kind == MemoryKind::plain) return other.has_peer(*context());
+  if (other.ordinal() == context()->ordinal()) return true;  // Pools belong to devices.
+  if (pool_ && other.ordinal() < 64 && (pool_->open_to >> other.ordinal() & 1) != 0) return true;
+  const bool current_pool = graph() == 0 && (!pool_ || !pool_->owned);
+  return current_pool && other.has_peer_device(context()->ordinal());
+}
+
+CUresult Allocation::release() noexcept {
+  if (!owned_) return CUDA_SUCCESS;
+  if (memory_.kind != MemoryKind::pinned) return api().MemFree(memory_.address);
+  return api().MemFreeHost(reinterpret_cast<void*>(memory_.address));
+}
+
+// cuMemFree synchronizes with the device for all but pool memory.
+bool Allocation::release_blocks() const noexcept {
+  return owned_ && memory_.kind != MemoryKind::pool;
+}
+
+bool Allocation::release_in_order(Timeline& timeline) noexcept {
+  return owned_ && memory_.kind == MemoryKind::pool &&
+         timeline.context()->ordinal() == context()->ordinal() &&
+         timeline.free_in_order(memory_.address);
+}
+
+Bytes bytes_of(Ref<Allocation> allocation) {
+  const Allocation::Memory memory = allocation->memory();
+  return {std::move(allocation), memory.size == 0 ? 0 : memory.address, memory.size};
+}
+
+Result<std::size_t> byte_count(std::size_t count, std::size_t element) {
+  std::size_t bytes = 0;
+  if (__builtin_mul_overflow(count, element, &bytes) || bytes > PTRDIFF_MAX) {
+    return fail(Errc::out_of_range, count, " elements of ", element,
+                " bytes overflow the address space");
+  }
+  return bytes;
+}
+
+}  // namespace safecu::detail

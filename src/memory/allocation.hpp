@@ -1,0 +1,80 @@
+// The memory behind a slice.
+#pragma once
+
+#include <safecu/memory/buffer.hpp>
+
+#include "device/states.hpp"
+
+namespace safecu::detail {
+
+class PoolState final : public Resource {
+ public:
+  PoolState(Ref<Context> context, CUmemoryPool pool, bool owned);
+
+  /// The pools that safecu made on that device and has not let go.
+  static std::vector<Ref<PoolState>> owned_on(int ordinal);
+
+  const CUmemoryPool native;
+  const bool owned;
+  std::atomic<std::uint64_t> open_to{0};  ///< A bit for each device that was given access.
+
+ private:
+  ~PoolState() override;
+  CUresult release() noexcept override;
+};
+
+/// The sum of safecu's own device allocations on one device.
+struct Usage {
+  std::size_t count = 0;
+  std::size_t pool_bytes = 0;
+  std::size_t plain_bytes = 0;
+};
+
+Usage usage_on(int ordinal);
+
+class Allocation final : public Resource {
+ public:
+  struct Memory {
+    CUdeviceptr address = 0;
+    std::size_t size = 0;
+    MemoryKind kind = MemoryKind::plain;
+  };
+
+  /// Memory that this frees. `pool` is null for the device's current one.
+  static Ref<Allocation> owning(Ref<Context> context, const Memory& memory,
+                                Ref<PoolState> pool = {});
+  /// Memory that lasts as long as `keeper`, or by the user's word if that is null.
+  static Ref<Allocation> borrowing(Ref<Context> context, const Memory& memory,
+                                   Ref<Resource> keeper);
+  /// Memory that exists while a graph runs.
+  static Ref<Allocation> in_graph(Ref<Context> context, const Memory& memory, std::uint64_t graph);
+
+  using Resource::born_on;
+  const Memory& memory() const { return memory_; }
+  bool reachable_from(const Context& other) const override;
+
+ private:
+  Allocation(Ref<Context> context, const Memory& memory);
+  ~Allocation() override;
+  void count(bool add) const;
+  CUresult release() noexcept override;
+  bool release_blocks() const noexcept override;
+  bool release_in_order(Timeline& timeline) noexcept override;
+
+  const Memory memory_;
+  bool owned_ = false;
+  Ref<PoolState> pool_;
+  Ref<Resource> keeper_;
+};
+
+/// All of `allocation`.
+Bytes bytes_of(Ref<Allocation> allocation);
+
+[[nodiscard]] inline Result<Allocation*> state_of(const Bytes& bytes) {
+  return live(bytes.allocation, "buffer");
+}
+
+/// `count * element`, or `out_of_range` if that overflows.
+[[nodiscard]] Result<std::size_t> byte_count(std::size_t count, std::size_t element);
+
+}  // namespace safecu::detail

@@ -1,0 +1,136 @@
+#include "memory/allocation.hpp"
+
+namespace safecu {
+
+using namespace detail;
+
+namespace {
+
+struct Pools {
+  std::mutex mutex;
+  std::vector<PoolState*> all;
+};
+
+Result<CUmemoryPool> enter(const Ref<PoolState>& state, Scope& scope) {
+  const PoolState* pool = SAFECU_TRY(live(state, "MemoryPool"));
+  SAFECU_TRY(scope.enter_relaxed(pool->context()->native()));
+  return pool->native;
+}
+
+Result<std::size_t> read(CUmemoryPool pool, CUmemPool_attribute attribute) {
+  cuuint64_t value = 0;
+  SAFECU_TRY(check(api().MemPoolGetAttribute(pool, attribute, &value), "reading a pool's figures"));
+  return value;
+}
+
+Result<void> write(CUmemoryPool pool, CUmemPool_attribute attribute, cuuint64_t value) {
+  return check(api().MemPoolSetAttribute(pool, attribute, &value), "changing a pool's settings");
+}
+
+}  // namespace
+
+PoolState::PoolState(Ref<Context> context, CUmemoryPool pool, bool is_owned)
+    : Resource(std::move(context)), native(pool), owned(is_owned) {
+  auto& pools = immortal<Pools>();
+  const std::lock_guard lock(pools.mutex);
+  if (owned) pools.all.push_back(this);
+}
+
+PoolState::~PoolState() {
+  auto& pools = immortal<Pools>();
+  const std::lock_guard lock(pools.mutex);
+  std::erase(pools.all, this);
+}
+
+CUresult PoolState::release() noexcept {
+  return owned ? api().MemPoolDestroy(native) : CUDA_SUCCESS;
+}
+
+std::vector<Ref<PoolState>> PoolState::owned_on(int ordinal) {
+  std::vector<Ref<PoolState>> found;
+  auto& pools = immortal<Pools>();
+  const std::lock_guard lock(pools.mutex);
+  for (PoolState* pool : pools.all) {
+    if (pool->context()->ordinal() != ordinal) continue;
+    if (auto alive = try_share(*pool)) found.push_back(std::move(alive));
+  }
+  return found;
+}
+
+Result<MemoryPool> MemoryPool::create(const Device& device, const MemoryPoolOptions& options) {
+  serve_drops();
+  Scope scope;
+  SAFECU_TRY(scope.enter_relaxed(device.native_handle()));
+  CUmemPoolProps properties{};
+  properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
+  properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+  properties.location.id = device.ordinal();
+  properties.maxSize = options.max_size;
+  CUmemoryPool native = nullptr;
+  SAFECU_TRY(check(api().MemPoolCreate(&native, &properties), "creating a pool of at most ",
+                   options.max_size, " bytes on device ", device.ordinal()));
+  MemoryPool pool(make_ref<PoolState>(context_of(device), native, true));
+  SAFECU_TRY(write(native, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, options.release_threshold));
+  return pool;
+}
+
+Result<MemoryPool> MemoryPool::current(const Device& device) {
+  Scope scope;
+  SAFECU_TRY(scope.enter_relaxed(device.native_handle()));
+  CUmemoryPool native = nullptr;
+  SAFECU_TRY(check(api().DeviceGetMemPool(&native, device.ordinal()), "finding the pool of device ",
+                   device.ordinal()));
+  return MemoryPool(make_ref<PoolState>(context_of(device), native, false));
+}
+
+Result<MemoryPoolStatistics> MemoryPool::statistics() const {
+  Scope scope;
+  const CUmemoryPool pool = SAFECU_TRY(enter(state_, scope));
+  MemoryPoolStatistics statistics;
+  statistics.used_bytes = SAFECU_TRY(read(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT));
+  statistics.reserved_bytes = SAFECU_TRY(read(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT));
+  statistics.peak_used_bytes = SAFECU_TRY(read(pool, CU_MEMPOOL_ATTR_USED_MEM_HIGH));
+  statistics.peak_reserved_bytes = SAFECU_TRY(read(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH));
+  return statistics;
+}
+
+Result<void> MemoryPool::reset_peaks() const {
+  Scope scope;
+  const CUmemoryPool pool = SAFECU_TRY(enter(state_, scope));
+  SAFECU_TRY(write(pool, CU_MEMPOOL_ATTR_USED_MEM_HIGH, 0));
+  return write(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH, 0);
+}
+
+Result<std::size_t> MemoryPool::release_threshold() const {
+  Scope scope;
+  return read(SAFECU_TRY(enter(state_, scope)), CU_MEMPOOL_ATTR_RELEASE_THRESHOLD);
+}
+
+Result<void> MemoryPool::set_release_threshold(std::size_t bytes) const {
+  Scope scope;
+  return write(SAFECU_TRY(enter(state_, scope)), CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, bytes);
+}
+
+Result<void> MemoryPool::trim(std::size_t keep_bytes) const {
+  serve_drops();
+  Scope scope;
+  return check(api().MemPoolTrimTo(SAFECU_TRY(enter(state_, scope)), keep_bytes),
+               "trimming a pool to ", keep_bytes, " bytes");
+}
+
+Result<void> MemoryPool::enable_access_from(const Device& peer) const {
+  Scope scope;
+  const CUmemoryPool pool = SAFECU_TRY(enter(state_, scope));
+  if (peer.ordinal() >= 64) {
+    return fail(Errc::not_supported, "a pool can be opened to devices 0 to 63 only");
+  }
+  SAFECU_TRY(grant_pool_access(pool, peer.ordinal()));
+  state_->open_to |= std::uint64_t{1} << peer.ordinal();
+  return {};
+}
+
+CUmemoryPool MemoryPool::native_handle() const noexcept {
+  return state_ ? state_->native : nullptr;
+}
+
+}  // namespace safecu

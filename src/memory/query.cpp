@@ -1,0 +1,143 @@
+#include <array>
+#include <safecu/memory/query.hpp>
+
+#include "core/table.hpp"
+#include "memory/allocation.hpp"
+
+namespace safecu {
+
+using namespace detail;
+
+namespace {
+
+Failure unknown_address() {
+  return fail(Errc::not_found, "it is ordinary host memory, or has been freed");
+}
+
+Result<AllocationInfo> look_up(CUdeviceptr address) {
+  SAFECU_TRY(open_driver());
+  unsigned type = 0;
+  unsigned managed = 0;
+  int ordinal = -1;
+  CUmemoryPool pool = nullptr;
+  CUcontext owner = nullptr;
+  std::array names{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                   CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE,
+                   CU_POINTER_ATTRIBUTE_CONTEXT};
+  std::array<void*, names.size()> values{&type, &managed, &ordinal, &pool, &owner};
+  if (address != 0) {
+    SAFECU_TRY(
+        check(api().PointerGetAttributes(names.size(), names.data(), values.data(), address)));
+  }
+  if (type == 0) return unknown_address();
+
+  AllocationInfo info;
+  info.device = ordinal;
+  if (pool != nullptr) info.kind = MemoryKind::pool;
+  if (type == CU_MEMORYTYPE_HOST) info.kind = MemoryKind::pinned;
+  if (managed != 0) info.kind = MemoryKind::managed;
+
+  // The range query needs a context, and pool memory has none of its own.
+  Ref<Context> primary;
+  if (owner == nullptr) SAFECU_TRY(check(api().CtxGetCurrent(&owner)));
+  if (owner == nullptr) {
+    primary = SAFECU_TRY(Context::primary(std::max(ordinal, 0)));
+    owner = primary->native();
+  }
+  Scope scope;
+  SAFECU_TRY(scope.enter_relaxed(owner));
+  const CUresult result = api().MemGetAddressRange(&info.base, &info.size, address);
+  if (result == CUDA_ERROR_NOT_FOUND) return unknown_address();
+  SAFECU_TRY(check(result));
+  info.offset = address - info.base;
+  return info;
+}
+
+Result<MemoryPoolStatistics> sum_pools(const Device& device) {
+  std::vector<MemoryPool> pools;
+  pools.push_back(SAFECU_TRY(MemoryPool::current(device)));
+  for (Ref<PoolState>& pool : PoolState::owned_on(device.ordinal())) {
+    if (pool->native == pools.front().native_handle()) continue;
+    pools.push_back(Access::make<MemoryPool>(std::move(pool)));
+  }
+  MemoryPoolStatistics sum;
+  for (const MemoryPool& pool : pools) {
+    const MemoryPoolStatistics one = SAFECU_TRY(pool.statistics());
+    sum.used_bytes += one.used_bytes;
+    sum.reserved_bytes += one.reserved_bytes;
+    sum.peak_used_bytes += one.peak_used_bytes;
+    sum.peak_reserved_bytes += one.peak_reserved_bytes;
+  }
+  return sum;
+}
+
+}  // namespace
+
+Result<AllocationInfo> allocation_info(CUdeviceptr address) {
+  return during(look_up(address), "finding the allocation at ",
+                reinterpret_cast<const void*>(address));
+}
+
+Result<MemoryReport> memory_report(const Device& device) {
+  Scope scope;
+  SAFECU_TRY(scope.enter_relaxed(device.native_handle()));
+  MemoryReport report;
+  const MemoryInfo info = SAFECU_TRY(device.memory_info());
+  report.total_bytes = info.total_bytes;
+  report.used_bytes = info.total_bytes - info.free_bytes;
+
+  const Usage usage = usage_on(device.ordinal());
+  report.buffer_count = usage.count;
+  report.pool_buffer_bytes = usage.pool_bytes;
+  report.plain_buffer_bytes = usage.plain_bytes;
+  report.pools = SAFECU_TRY(sum_pools(device));
+
+  cuuint64_t graph_bytes = 0;
+  SAFECU_TRY(check(api().DeviceGetGraphMemAttribute(
+                       device.ordinal(), CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT, &graph_bytes),
+                   "reading the graph memory of device ", device.ordinal()));
+  report.graph_bytes = graph_bytes;
+
+  report.estimated_local_bytes =
+      SAFECU_TRY(device.limit(Limit::stack_size)) * context_of(device)->limits().resident_threads();
+  report.estimated_heap_bytes = SAFECU_TRY(device.limit(Limit::malloc_heap_size));
+
+  const std::uint64_t explained = report.pools.reserved_bytes + report.plain_buffer_bytes +
+                                  report.graph_bytes + report.estimated_local_bytes +
+                                  report.estimated_heap_bytes;
+  report.other_bytes = report.used_bytes - std::min(report.used_bytes, explained);
+  return report;
+}
+
+std::string to_string(const MemoryReport& report) {
+  return aligned({
+      {"total", bytes_text(report.total_bytes)},
+      {"used", bytes_text(report.used_bytes)},
+      {"  pools, reserved", bytes_text(report.pools.reserved_bytes)},
+      {"    used", bytes_text(report.pools.used_bytes)},
+      {"      by safecu's buffers", bytes_text(report.pool_buffer_bytes)},
+      {"    peak used", bytes_text(report.pools.peak_used_bytes)},
+      {"    peak reserved", bytes_text(report.pools.peak_reserved_bytes)},
+      {"  safecu's plain buffers", bytes_text(report.plain_buffer_bytes)},
+      {"  graph memory", bytes_text(report.graph_bytes)},
+      {"  local memory (estimate)", bytes_text(report.estimated_local_bytes)},
+      {"  device heap (estimate)", bytes_text(report.estimated_heap_bytes)},
+      {"  context and others", bytes_text(report.other_bytes)},
+      {"live buffers", text(report.buffer_count)},
+  });
+}
+
+std::string_view to_string(MemoryKind kind) noexcept {
+  constexpr auto names = std::to_array<std::string_view>({"plain", "pool", "pinned", "managed"});
+  const auto index = static_cast<std::size_t>(kind);
+  return index < names.size() ? names[index] : "unknown";
+}
+
+Result<void> trim_graph_memory(const Device& device) {
+  Scope scope;
+  SAFECU_TRY(scope.enter_relaxed(device.native_handle()));
+  return check(api().DeviceGraphMemTrim(device.ordinal()), "trimming the graph memory of device ",
+               device.ordinal());
+}
+
+}  // namespace safecu
