@@ -1,2 +1,2 @@
-safecu_sources += files()
 safecu_sources += files('mangled_name.cpp', 'mangled_name_parser.cpp', 'mangled_name_printer.cpp')
+safecu_sources += files('arguments.cpp', 'attributes.cpp', 'call.cpp', 'config.cpp', 'kernel_state.cpp')

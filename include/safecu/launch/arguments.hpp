@@ -89,20 +89,20 @@ Arg make_arg(const T& value) noexcept {
   }
 }
 
+/// Whether an address of type `From` suits `To`: untyped on either side, or no more than const
+/// added.
+template <class From, class To>
+concept PointsTo = std::is_null_pointer_v<From> || std::same_as<From, void*> ||
+                   (std::is_convertible_v<From, To> &&
+                    (std::is_void_v<std::remove_pointer_t<To>> ||
+                     SameElement<std::remove_pointer_t<From>, std::remove_pointer_t<To>>));
+
 /// Whether a `From` can stand for a parameter or field of type `To` without narrowing.
 template <class From, class To>
-concept Fits =
-    (std::is_pointer_v<To> && Address<From> &&
-     (std::is_same_v<decltype(detail::pointer_type(std::declval<From>())), void*> ||
-      std::is_null_pointer_v<From> ||
-      std::is_convertible_v<
-          std::remove_pointer_t<decltype(detail::pointer_type(
-              std::declval<From>()))> (*)[],     // NOLINT(modernize-avoid-c-arrays)
-          std::remove_pointer_t<To> (*)[]>)) ||  // NOLINT(modernize-avoid-c-arrays)
-    (std::is_pointer_v<To> && std::is_void_v<std::remove_pointer_t<To>> && Address<From> &&
-     std::is_convertible_v<decltype(detail::pointer_type(std::declval<From>())), To>) ||
-    (PlainValue<To> && PlainValue<From> && std::is_convertible_v<const From&, To> &&
-     (!std::is_arithmetic_v<To> || requires(const From& from) { To{from}; }));
+concept Fits = (std::is_pointer_v<To> && Address<From> &&
+                PointsTo<decltype(detail::pointer_type(std::declval<From>())), To>) ||
+               (PlainValue<To> && PlainValue<From> && std::is_convertible_v<const From&, To> &&
+                (!std::is_arithmetic_v<To> || requires(const From& from) { To{from}; }));
 
 /// `value` as a `To`; an address or an exact match is passed through.
 template <class To, class From>

@@ -10,6 +10,8 @@
 
 namespace safecu {
 
+struct KernelParamInfo;
+
 /// The attributes of a kernel, with the driver's numbers. `KernelAttributes` describes each.
 enum class FunctionAttribute {
   max_threads_per_block,                 ///< Read-only.
@@ -41,6 +43,12 @@ inline constexpr int not_cached = INT_MIN;
 /// One kernel's cached attributes on one device, in one cache line.
 struct alignas(64) AttributeRow {
   std::atomic<int> values[attribute_count];  // NOLINT(modernize-avoid-c-arrays)
+};
+
+/// A kernel's parameters for the inline query. `count` is 0 until they are read, and after expiry.
+struct ParamCache {
+  std::atomic<std::size_t> count{0};
+  const KernelParamInfo* params = nullptr;
 };
 
 }  // namespace detail

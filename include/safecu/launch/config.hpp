@@ -55,7 +55,7 @@ struct LaunchConfig {
   /// Allows grid-wide synchronization; all blocks must fit on the device at once.
   bool cooperative = false;
   /// Overrides the stream's priority. Lower runs first.
-  std::optional<int> priority{};  // NOLINT(readability-redundant-member-init): for -Wextra
+  std::optional<int> priority{};
   /// Programmatic dependent launch: the kernel may start before the kernels that it follows have
   /// ended, and must wait for them itself. As a node, it gets programmatic edges from them.
   bool programmatic_stream_serialization = false;

@@ -1,0 +1,174 @@
+// The attribute half of KernelState.
+#include <array>
+
+#include "device/states.hpp"
+#include "launch/kernel_state.hpp"
+
+namespace safecu {
+namespace {
+
+struct AttributeSpec {
+  std::string_view name;
+  bool settable = false;
+  int least = 0;
+  int most = 0;
+};
+
+constexpr std::array<AttributeSpec, detail::attribute_count> attribute_specs{{
+    {"max_threads_per_block"},
+    {"shared_size_bytes"},
+    {"const_size_bytes"},
+    {"local_size_bytes"},
+    {"num_regs"},
+    {"ptx_version"},
+    {"binary_version"},
+    {"cache_mode_ca"},
+    {"max_dynamic_shared_size_bytes", true, 0, INT_MAX},
+    {"preferred_shared_memory_carveout", true, -1, 100},
+    {"cluster_size_must_be_set"},
+    {"required_cluster_width", true, 0, INT_MAX},
+    {"required_cluster_height", true, 0, INT_MAX},
+    {"required_cluster_depth", true, 0, INT_MAX},
+    {"non_portable_cluster_size_allowed", true, 0, 1},
+    {"cluster_scheduling_policy_preference", true, 0, 2},
+}};
+
+static_assert(static_cast<int>(FunctionAttribute::cluster_scheduling_policy_preference) ==
+              CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE);
+
+Result<const AttributeSpec*> spec_of(FunctionAttribute attribute) {
+  const auto index = static_cast<std::size_t>(attribute);
+  if (index < attribute_specs.size()) return &attribute_specs[index];
+  return detail::fail(Errc::invalid_argument, static_cast<int>(attribute),
+                      " is not a FunctionAttribute");
+}
+
+}  // namespace
+
+std::string_view to_string(FunctionAttribute attribute) noexcept {
+  const auto index = static_cast<std::size_t>(attribute);
+  return index < attribute_specs.size() ? attribute_specs[index].name : "unknown";
+}
+
+namespace detail {
+
+void KernelState::forget_attributes(int ordinal) {
+  ++changes_;
+  for (std::atomic<int>& value : rows_[ordinal].values) value.store(not_cached);
+}
+
+void KernelState::stop_caching_settable() {
+  const std::lock_guard lock(mutex_);
+  cache_settable_ = false;
+  for (int ordinal = 0; ordinal < api().device_count; ++ordinal) forget_attributes(ordinal);
+}
+
+Result<void> KernelState::enter(Scope& scope, const Resource& code, int ordinal) const {
+  SAFECU_TRY(check_ordinal(ordinal));
+  if (kernel_ != nullptr) return scope.relax();
+  if (ordinal != home_ordinal_) {
+    return fail(Errc::not_found, "it is a CUfunction on device ", home_ordinal_);
+  }
+  return scope.enter_relaxed(code.context()->native());
+}
+
+Result<int> KernelState::attribute(FunctionAttribute which, int ordinal) {
+  const AttributeSpec& spec = *SAFECU_TRY(spec_of(which));
+  SAFECU_TRY(check_alive());
+  SAFECU_TRY(check_ordinal(ordinal));
+  std::atomic<int>& cached = rows_[ordinal].values[static_cast<std::size_t>(which)];
+  int value = cached.load(std::memory_order_relaxed);
+  if (value != not_cached) return value;
+
+  const Ref<Resource> code = SAFECU_TRY(pin());
+  std::unique_lock lock(mutex_);
+  const std::uint64_t changes = changes_;
+  lock.unlock();
+  {
+    Scope scope;
+    SAFECU_TRY(enter(scope, *code, ordinal));
+    const auto native = static_cast<CUfunction_attribute>(which);
+    SAFECU_TRY(check(kernel_ != nullptr ? api().KernelGetAttribute(&value, native, kernel_, ordinal)
+                                        : api().FuncGetAttribute(&value, native, function_)));
+  }
+  // Setting the cluster's size changes whether it must be set.
+  const bool fixed = !spec.settable && which != FunctionAttribute::cluster_size_must_be_set;
+  lock.lock();
+  if (changes == changes_ && owner_ != nullptr && (fixed || cache_settable_)) cached.store(value);
+  lock.unlock();
+  return value;
+}
+
+Result<void> KernelState::store_attribute(FunctionAttribute which, int value, int ordinal) {
+  const Ref<Resource> code = SAFECU_TRY(pin());
+  Scope scope;
+  SAFECU_TRY(enter(scope, *code, ordinal));
+  const auto native = static_cast<CUfunction_attribute>(which);
+  const CUresult result = kernel_ != nullptr
+                              ? api().KernelSetAttribute(native, value, kernel_, ordinal)
+                              : api().FuncSetAttribute(function_, native, value);
+  if (result == CUDA_ERROR_NOT_PERMITTED) {
+    return Failure(Status(Errc::invalid_argument, "it was fixed at compile time", result));
+  }
+  SAFECU_TRY(check(result));
+  const std::lock_guard lock(mutex_);
+  forget_attributes(ordinal);
+  return {};
+}
+
+Result<void> KernelState::set_attribute(FunctionAttribute which, std::int64_t value, int ordinal) {
+  const AttributeSpec& spec = *SAFECU_TRY(spec_of(which));
+  const Ref<Resource> code = SAFECU_TRY(pin());  // So that it is not dropped under the lock.
+  SAFECU_TRY(check_ordinal(ordinal));
+  if (!spec.settable) return fail(Errc::invalid_argument, "it is read-only: the compiler fixes it");
+
+  const bool shared_limit = which == FunctionAttribute::max_dynamic_shared_size_bytes;
+  int most = spec.most;
+  if (shared_limit) {
+    SAFECU_TRY(check(api().DeviceGetAttribute(
+        &most, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, ordinal)));
+    most -= SAFECU_TRY(attribute(FunctionAttribute::shared_size_bytes, ordinal));
+  }
+  if (value < spec.least || value > most) {
+    return fail(Errc::out_of_range, "it takes ", spec.least, " to ", most,
+                shared_limit ? ", the device's maximum less the kernel's static share" : "");
+  }
+  const std::lock_guard lock(setting_);
+  SAFECU_TRY(store_attribute(which, static_cast<int>(value), ordinal));
+  if (shared_limit) shared_limit_is_users_[ordinal] = true;
+  return {};
+}
+
+Result<void> KernelState::set_cache_config(FunctionCache config, int ordinal) {
+  const Ref<Resource> code = SAFECU_TRY(pin());
+  SAFECU_TRY(check_cache_config(config));
+  Scope scope;
+  SAFECU_TRY(enter(scope, *code, ordinal));
+  const auto native = static_cast<CUfunc_cache>(config);
+  return check(kernel_ != nullptr ? api().KernelSetCacheConfig(kernel_, native, ordinal)
+                                  : api().FuncSetCacheConfig(function_, native));
+}
+
+Result<void> KernelState::reserve_shared(std::size_t bytes, const Context& context) {
+  constexpr auto which = FunctionAttribute::max_dynamic_shared_size_bytes;
+  const int ordinal = context.ordinal();
+  if (std::cmp_less_equal(bytes, SAFECU_TRY(attribute(which, ordinal)))) return {};
+
+  const int fixed = SAFECU_TRY(attribute(FunctionAttribute::shared_size_bytes, ordinal));
+  const int most = context.limits().max_shared_bytes - fixed;
+  if (std::cmp_greater(bytes, most)) {
+    return fail(Errc::out_of_range, bytes, " bytes of dynamic shared memory were asked for, and ",
+                "device ", ordinal, " allows ", most, " beside the kernel's ", fixed, " static");
+  }
+  const std::lock_guard lock(setting_);
+  const int limit = SAFECU_TRY(attribute(which, ordinal));
+  if (std::cmp_less_equal(bytes, limit)) return {};
+  if (shared_limit_is_users_[ordinal]) {
+    return fail(Errc::out_of_range, bytes, " bytes of dynamic shared memory were asked for, and ",
+                "max_dynamic_shared_size_bytes has been set to ", limit);
+  }
+  return store_attribute(which, static_cast<int>(bytes), ordinal);
+}
+
+}  // namespace detail
+}  // namespace safecu

@@ -1,0 +1,113 @@
+// The one checked call that feeds a direct launch, a new node and a node update.
+#pragma once
+
+#include <array>
+#include <safecu/launch/config.hpp>
+#include <span>
+
+#include "launch/arguments.hpp"
+#include "resource/work.hpp"
+
+namespace safecu::detail {
+
+inline constexpr Dim3 no_cluster{0, 0, 0};
+
+/// A launch that has passed the validator. It refers to the caller's values.
+struct Call {
+  KernelState* kernel;
+  Context* context;
+  CUfunction function;
+  const Layout* layout;
+  const LaunchConfig* config;
+  std::span<const Arg> args;
+};
+
+/// The validator, for work in `context` and `graph`, which is 0 on a stream. The code must be
+/// pinned or owned. It raises the kernel's limit on dynamic shared memory where that is needed.
+[[nodiscard]] Result<Call> check_call(KernelState& kernel, Context& context, std::uint64_t graph,
+                                      const LaunchConfig& config, std::span<const Arg> args);
+
+/// The part of it that concerns the launch's shape.
+[[nodiscard]] Result<void> check_config(KernelState& kernel, const Binding& binding,
+                                        const Context& context, const LaunchConfig& config);
+
+/// The part of that which a new grid can break.
+[[nodiscard]] Result<void> check_grid(const Context& context, CUfunction function,
+                                      const LaunchConfig& config);
+
+/// The grid of a checked config, in blocks.
+inline std::array<unsigned, 3> grid_in_blocks(const LaunchConfig& config) {
+  const Dim3 scale = config.cluster == no_cluster ? Dim3{} : config.cluster;
+  return {static_cast<unsigned>(config.grid.x * scale.x),
+          static_cast<unsigned>(config.grid.y * scale.y),
+          static_cast<unsigned>(config.grid.z * scale.z)};
+}
+
+/// A checked config as the driver takes it. The three kinds of struct share these field names.
+template <class Native>
+void write_shape(const LaunchConfig& config, Native& native) {
+  const auto grid = grid_in_blocks(config);
+  native.gridDimX = grid[0];
+  native.gridDimY = grid[1];
+  native.gridDimZ = grid[2];
+  native.blockDimX = static_cast<unsigned>(config.block.x);
+  native.blockDimY = static_cast<unsigned>(config.block.y);
+  native.blockDimZ = static_cast<unsigned>(config.block.z);
+  native.sharedMemBytes = static_cast<unsigned>(config.shared_bytes);
+}
+
+/// The launch attributes that a config asks for.
+class LaunchAttributes {
+ public:
+  explicit LaunchAttributes(const LaunchConfig& config);
+
+  /// A config that points into this.
+  CUlaunchConfig native(const LaunchConfig& config, CUstream stream);
+
+ private:
+  std::array<CUlaunchAttribute, 4> attributes_{};
+  unsigned count_ = 0;
+};
+
+/// Runs `use(void**)` with the array that the driver takes, where entry `i` is `address(i)`.
+template <class Address, class Use>
+auto with_pointers(std::size_t count, Address address, Use use) {
+  // On the stack, so that no launch allocates. A kernel's parameter space bounds the count.
+  auto** pointers = static_cast<void**>(__builtin_alloca((count + 1) * sizeof(void*)));
+  for (std::size_t i = 0; i < count; ++i) {
+    pointers[i] = const_cast<void*>(static_cast<const void*>(address(i)));
+  }
+  return use(pointers);
+}
+
+/// A call that owns its values and its library, as a kernel node has it.
+struct KernelCall {
+  KernelCall() = default;
+  KernelCall(const Call& call, Ref<CodeOwner> library);
+
+  KernelState* kernel = nullptr;  ///< Null for a node of another kind, or one not read yet.
+  Ref<CodeOwner> owner;
+  Ref<Context> context;
+  CUfunction function = nullptr;
+  const Layout* layout = nullptr;
+  LaunchConfig config;
+  std::vector<std::byte> bytes;  ///< The argument block.
+
+  /// Becomes `call`, in the memory that it has.
+  void assign(const Call& call, Ref<CodeOwner> library);
+};
+
+/// Appends a hold for each of the call's buffers.
+void add_holds(const Call& call, std::vector<Hold>& holds);
+
+/// Checks a launch and queues it.
+[[nodiscard]] Result<void> launch(KernelState& kernel, StreamState& stream,
+                                  const LaunchConfig& config, std::span<const Arg> args);
+
+/// What a kernel's frames take on the device: one for every thread that could be resident.
+std::uint64_t local_reservation(std::size_t frame_bytes, const Context& context);
+
+/// "(4, 6, 1)".
+std::string to_text(const Dim3& dim);
+
+}  // namespace safecu::detail

@@ -1,0 +1,139 @@
+// Checking a launch's shape.
+#include "launch/call.hpp"
+
+namespace safecu::detail {
+namespace {
+
+constexpr std::int64_t portable_cluster_size = 8;
+
+std::array<std::int64_t, 3> extents(const Dim3& dim) { return {dim.x, dim.y, dim.z}; }
+
+/// Only for extents that have passed `check_extents`, which cannot overflow it.
+std::int64_t volume(const Dim3& dim) { return dim.x * dim.y * dim.z; }
+
+[[gnu::cold]] Failure bad_extents(const char* what, const Dim3& dim,
+                                  const std::array<int, 3>& most) {
+  if (dim.x < 1 || dim.y < 1 || dim.z < 1) {
+    return fail(Errc::out_of_range, "the ", what, " is ", to_text(dim),
+                ", and every dimension must be at least 1");
+  }
+  return fail(Errc::out_of_range, "the ", what, " is ", to_text(dim), ", and the limit is ",
+              to_text({most[0], most[1], most[2]}));
+}
+
+Result<void> check_extents(const char* what, const Dim3& dim, const std::array<int, 3>& most) {
+  const auto within = [](std::int64_t extent, int limit) { return extent >= 1 && extent <= limit; };
+  if (within(dim.x, most[0]) && within(dim.y, most[1]) && within(dim.z, most[2])) [[likely]]
+    return {};
+  return bad_extents(what, dim, most);
+}
+
+Result<void> check_cluster(KernelState& kernel, const Context& context, const Dim3& cluster) {
+  const int ordinal = context.ordinal();
+  if (context.limits().clusters == 0) {
+    return fail(Errc::not_supported, "clusters need compute capability 9.0, and device ", ordinal,
+                " has ", context.limits().major, ".", context.limits().minor);
+  }
+  SAFECU_TRY(check_extents("cluster", cluster, {1024, 1024, 1024}));
+  const int width =
+      SAFECU_TRY(kernel.attribute(FunctionAttribute::required_cluster_width, ordinal));
+  if (width != 0) {
+    const Dim3 required{
+        width, SAFECU_TRY(kernel.attribute(FunctionAttribute::required_cluster_height, ordinal)),
+        SAFECU_TRY(kernel.attribute(FunctionAttribute::required_cluster_depth, ordinal))};
+    if (cluster != required) {
+      return fail(Errc::invalid_argument, "the cluster is ", to_text(cluster),
+                  ", and the kernel requires ", to_text(required));
+    }
+  }
+  if (volume(cluster) > portable_cluster_size &&
+      SAFECU_TRY(kernel.attribute(FunctionAttribute::non_portable_cluster_size_allowed, ordinal)) ==
+          0) {
+    return fail(Errc::out_of_range, "the cluster has ", volume(cluster),
+                " blocks, and the limit is ", portable_cluster_size,
+                " unless non_portable_cluster_size_allowed is set");
+  }
+  return {};
+}
+
+Result<void> check_grid_extents(const Context& context, const LaunchConfig& config) {
+  std::array<int, 3> most = context.limits().max_grid;
+  if (config.cluster == no_cluster) [[likely]]
+    return check_extents("grid", config.grid, most);
+  for (std::size_t i = 0; i < 3; ++i) most[i] /= static_cast<int>(extents(config.cluster)[i]);
+  return check_extents("grid, in clusters,", config.grid, most);
+}
+
+Result<void> check_cooperative(const Context& context, CUfunction function,
+                               const LaunchConfig& config) {
+  if (context.limits().cooperative == 0) {
+    return fail(Errc::not_supported, "device ", context.ordinal(), " has no cooperative launch");
+  }
+  Scope scope;
+  SAFECU_TRY(scope.enter_relaxed(context.native()));
+  int resident = 0;
+  SAFECU_TRY(check(api().OccupancyMaxActiveBlocksPerMultiprocessor(
+      &resident, function, static_cast<int>(volume(config.block)), config.shared_bytes)));
+  const auto grid = grid_in_blocks(config);
+  const std::int64_t blocks = volume({grid[0], grid[1], grid[2]});
+  const std::int64_t most = std::int64_t{resident} * context.limits().multiprocessors;
+  if (blocks <= most) return {};
+  return fail(Errc::out_of_range, "the cooperative grid has ", blocks, " blocks, and device ",
+              context.ordinal(), " can hold ", most, " of this size at once");
+}
+
+}  // namespace
+
+std::string to_text(const Dim3& dim) { return text("(", dim.x, ", ", dim.y, ", ", dim.z, ")"); }
+
+Result<void> check_grid(const Context& context, CUfunction function, const LaunchConfig& config) {
+  SAFECU_TRY(check_grid_extents(context, config));
+  if (config.cooperative) [[unlikely]]
+    return check_cooperative(context, function, config);
+  return {};
+}
+
+Result<void> check_config(KernelState& kernel, const Binding& binding, const Context& context,
+                          const LaunchConfig& config) {
+  SAFECU_TRY(check_extents("block", config.block, context.limits().max_block));
+  if (volume(config.block) > binding.max_threads) [[unlikely]] {
+    return fail(Errc::out_of_range, "the block has ", volume(config.block),
+                " threads, and the kernel's limit is ", binding.max_threads);
+  }
+  if (config.cluster != no_cluster) SAFECU_TRY(check_cluster(kernel, context, config.cluster));
+  SAFECU_TRY(check_grid_extents(context, config));
+  if (config.priority) SAFECU_TRY(check_priority(context, *config.priority));
+  // This may raise a limit, so only the check that depends on it comes later.
+  if (config.shared_bytes != 0) SAFECU_TRY(kernel.reserve_shared(config.shared_bytes, context));
+  if (config.cooperative) SAFECU_TRY(check_cooperative(context, binding.function, config));
+  return {};
+}
+
+LaunchAttributes::LaunchAttributes(const LaunchConfig& config) {
+  const auto add = [&](CUlaunchAttributeID id) -> CUlaunchAttributeValue& {
+    attributes_[count_].id = id;
+    return attributes_[count_++].value;
+  };
+  if (config.cluster != no_cluster) {
+    add(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION).clusterDim = {
+        static_cast<unsigned>(config.cluster.x), static_cast<unsigned>(config.cluster.y),
+        static_cast<unsigned>(config.cluster.z)};
+  }
+  if (config.cooperative) add(CU_LAUNCH_ATTRIBUTE_COOPERATIVE).cooperative = 1;
+  if (config.priority) add(CU_LAUNCH_ATTRIBUTE_PRIORITY).priority = *config.priority;
+  if (config.programmatic_stream_serialization) {
+    add(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
+        .programmaticStreamSerializationAllowed = 1;
+  }
+}
+
+CUlaunchConfig LaunchAttributes::native(const LaunchConfig& config, CUstream stream) {
+  CUlaunchConfig native{};
+  write_shape(config, native);
+  native.hStream = stream;
+  native.attrs = attributes_.data();
+  native.numAttrs = count_;
+  return native;
+}
+
+}  // namespace safecu::detail

@@ -1,0 +1,160 @@
+#include "launch/kernel_state.hpp"
+
+#include <algorithm>
+
+#include "launch/arguments.hpp"
+#include "launch/mangled_name.hpp"
+
+namespace safecu::detail {
+namespace {
+
+Failure expired() {
+  return fail(
+      Errc::expired,
+      "its library is gone (keep the Library, or an owning Kernel, for as long as the view)");
+}
+
+/// Code that somebody else loaded, and unloads.
+class BorrowedCode final : public Resource {
+ public:
+  BorrowedCode(Ref<Context> context, KeepAlive keep)
+      : Resource(std::move(context)), keep_(std::move(keep)) {}
+
+ private:
+  KeepAlive keep_;
+};
+
+}  // namespace
+
+KernelState::KernelState(CodeOwner& owner, CUkernel kernel, CUfunction function, std::string symbol)
+    : kernel_(kernel),
+      function_(function),
+      symbol_(std::move(symbol)),
+      label_(short_name(symbol_)),
+      home_ordinal_(owner.home()->ordinal()),
+      home_context_(owner.home()->id()),
+      owner_(&owner),
+      rows_(api().device_count),
+      shared_limit_is_users_(api().device_count) {
+  for (int ordinal = 0; ordinal < api().device_count; ++ordinal) forget_attributes(ordinal);
+}
+
+KernelState::~KernelState() { delete bindings_.load(); }
+
+Result<void> KernelState::check_alive() const {
+  if (expired_.load()) return expired();
+  return {};
+}
+
+Result<Ref<Resource>> KernelState::pin() const {
+  SAFECU_TRY(may_call_driver());
+  const std::lock_guard lock(mutex_);
+  if (owner_ == nullptr) [[unlikely]]
+    return expired();
+  return owner_->code();
+}
+
+Result<Ref<CodeOwner>> KernelState::own() const {
+  SAFECU_TRY(may_call_driver());
+  const std::lock_guard lock(mutex_);
+  if (owner_ == nullptr || !owner_->try_add_ref()) return expired();
+  return Ref<CodeOwner>::adopt(owner_);
+}
+
+void KernelState::expire() {
+  const std::lock_guard lock(mutex_);
+  owner_ = nullptr;
+  expired_.store(true);
+  param_cache_.count.store(0);
+  for (int ordinal = 0; ordinal < api().device_count; ++ordinal) forget_attributes(ordinal);
+}
+
+Result<Layout> KernelState::read_layout(CUfunction function) const {
+  Layout layout;
+  for (;;) {
+    KernelParamInfo param;
+    const std::size_t index = layout.params.size();
+    const CUresult result =
+        kernel_ != nullptr ? api().KernelGetParamInfo(kernel_, index, &param.offset, &param.size)
+                           : api().FuncGetParamInfo(function, index, &param.offset, &param.size);
+    if (result == CUDA_ERROR_INVALID_VALUE) break;  // The driver has no call for the count.
+    SAFECU_TRY(check(result, "reading its parameters"));
+    layout.block_size = std::max(layout.block_size, param.offset + param.size);
+    if (layout.block_size > UINT16_MAX) {
+      return fail(Errc::not_supported, "its parameters take more than ", UINT16_MAX, " bytes");
+    }
+    layout.params.push_back(param);
+  }
+  describe_parameters(symbol_, layout);
+  return layout;
+}
+
+Result<const Binding*> KernelState::add_binding(const Context& context) {
+  Scope scope;
+  SAFECU_TRY(scope.enter_relaxed(context.native()));
+  auto binding = std::make_unique<Binding>();
+  binding->context = context.id();
+  binding->function = function_;
+  if (kernel_ != nullptr) {
+    SAFECU_TRY(check(api().KernelGetFunction(&binding->function, kernel_), "loading it on device ",
+                     context.ordinal()));
+  } else if (context.id() != home_context_) {
+    return fail(Errc::not_found, "it is a CUfunction of another context, on device ",
+                home_ordinal_);
+  }
+  SAFECU_TRY(check(api().FuncGetAttribute(
+      &binding->max_threads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, binding->function)));
+  binding->layout = SAFECU_TRY(read_layout(binding->function));
+
+  const std::lock_guard lock(mutex_);
+  if (context.id() == home_context_ && param_cache_.params == nullptr && owner_ != nullptr) {
+    param_cache_.params = binding->layout.params.data();
+    param_cache_.count.store(binding->layout.params.size());
+  }
+  binding->next.reset(bindings_.load());
+  bindings_.store(binding.get());
+  return binding.release();
+}
+
+Result<Ref<CodeOwner>> CodeOwner::borrow(Ref<Context> context, CUkernel kernel, CUfunction function,
+                                         KeepAlive keep) {
+  if (kernel == nullptr && function == nullptr) return fail(Errc::invalid_argument, "it is null");
+  Scope scope;
+  SAFECU_TRY(scope.enter_relaxed(context->native()));
+  const char* symbol = nullptr;
+  SAFECU_TRY(check(kernel != nullptr ? api().KernelGetName(&symbol, kernel)
+                                     : api().FuncGetName(&symbol, function),
+                   "reading its name"));
+  auto owner = make_ref<CodeOwner>(
+      make_ref<BorrowedCode>(std::move(context), std::move(keep)).as<Resource>());
+  owner->exposed_ = true;
+  SAFECU_TRY(owner->add_kernel(kernel, function, symbol).bind(*owner->home()));
+  return owner;
+}
+
+CodeOwner::~CodeOwner() {
+  for (const Ref<KernelState>& kernel : kernels_) kernel->expire();
+}
+
+KernelState& CodeOwner::add_kernel(CUkernel kernel, CUfunction function, std::string symbol) {
+  KernelState& added =
+      *kernels_.emplace_back(make_ref<KernelState>(*this, kernel, function, std::move(symbol)));
+  if (exposed_) added.stop_caching_settable();
+  return added;
+}
+
+void CodeOwner::expose() {
+  if (process() == Process::forked) return;
+  const std::lock_guard lock(mutex);
+  if (std::exchange(exposed_, true)) return;
+  for (const Ref<KernelState>& kernel : kernels_) kernel->stop_caching_settable();
+}
+
+void CodeOwner::keep_context(const Ref<Context>& context) {
+  const std::lock_guard lock(mutex);
+  if (std::ranges::find(contexts_, context.get(), &Ref<Context>::get) == contexts_.end()) {
+    contexts_.push_back(context);
+  }
+}
+
+}  // namespace safecu::detail

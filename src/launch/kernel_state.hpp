@@ -1,0 +1,150 @@
+// What all views of one kernel share.
+#pragma once
+
+#include <safecu/launch/arguments.hpp>
+#include <safecu/launch/attribute.hpp>
+#include <string>
+
+#include "resource/context.hpp"
+
+namespace safecu::detail {
+
+class CodeOwner;
+
+/// A parameter as the validator needs it.
+struct ParamSpec {
+  std::uint16_t offset = 0;
+  std::uint16_t size = 0;
+  std::uint32_t accepts = 0;  ///< The `type_bit`s that it takes.
+
+  bool takes(const Arg& arg) const { return arg.size == size && (arg.type & accepts) != 0; }
+};
+
+/// A kernel's parameters. An over-aligned one has different offsets on different architectures.
+struct Layout {
+  std::vector<KernelParamInfo> params;
+  std::vector<ParamSpec> specs;
+  std::vector<ArgType> types;  ///< What the name proves, for messages.
+  std::size_t block_size = 0;
+};
+
+/// A kernel in one context.
+struct Binding {
+  std::uint64_t context = 0;
+  CUfunction function = nullptr;
+  int max_threads = 0;
+  Layout layout;
+  std::unique_ptr<Binding> next;
+};
+
+/// The memory of a kernel's views: it outlives the library, so that they can tell that it is gone.
+/// Whatever calls the driver needs the code pinned or owned. The lock is never held across a driver
+/// call, since expiry takes it and a drop must not wait.
+class KernelState final : public Shared {
+ public:
+  /// Either handle may be null. With only a function, the kernel runs in the owner's context alone.
+  KernelState(CodeOwner& owner, CUkernel kernel, CUfunction function, std::string symbol);
+
+  const std::string& symbol() const { return symbol_; }
+  /// The name for messages.
+  const std::string& label() const { return label_; }
+  CUkernel native() const { return kernel_; }
+
+  /// The code, kept loaded for the length of a call. Fails with `expired`.
+  [[nodiscard]] Result<Ref<Resource>> pin() const;
+  /// A new share in the library. Fails with `expired`.
+  [[nodiscard]] Result<Ref<CodeOwner>> own() const;
+  [[nodiscard]] Result<void> check_alive() const;
+  /// Only while the library is owned.
+  CodeOwner& owner() const { return *owner_; }
+  void expire();
+
+  /// Loads the kernel in `context`, and reads the layout, on first use.
+  [[nodiscard]] Result<const Binding*> bind(const Context& context) {
+    for (const Binding* each = bindings_.load(std::memory_order_acquire); each != nullptr;
+         each = each->next.get()) {
+      if (each->context == context.id()) [[likely]]
+        return each;
+    }
+    return add_binding(context);
+  }
+  /// The parameters in the context that the library was loaded through.
+  const ParamCache& param_cache() const { return param_cache_; }
+
+  const AttributeRow* rows() const { return rows_.data(); }
+  /// The device that `choice` means for this kernel.
+  [[nodiscard]] Result<int> ordinal_for(DeviceChoice choice) const {
+    return choice.is_default() ? default_ordinal(home_ordinal_) : choice.ordinal();
+  }
+  [[nodiscard]] Result<int> attribute(FunctionAttribute which, int ordinal);
+  [[nodiscard]] Result<void> set_attribute(FunctionAttribute which, std::int64_t value,
+                                           int ordinal);
+  [[nodiscard]] Result<void> set_cache_config(FunctionCache config, int ordinal);
+  /// Makes room for that much dynamic shared memory, or says why there is none.
+  [[nodiscard]] Result<void> reserve_shared(std::size_t bytes, const Context& context);
+  /// Raw calls may set attributes from now on.
+  void stop_caching_settable();
+
+ private:
+  ~KernelState() override;
+  Result<const Binding*> add_binding(const Context& context);
+  Result<Layout> read_layout(CUfunction function) const;
+  Result<void> enter(Scope& scope, const Resource& code, int ordinal) const;
+  Result<void> store_attribute(FunctionAttribute which, int value, int ordinal);
+  void forget_attributes(int ordinal);
+
+  const CUkernel kernel_;
+  const CUfunction function_;
+  const std::string symbol_;
+  const std::string label_;
+  const int home_ordinal_;
+  const std::uint64_t home_context_;
+
+  mutable std::mutex mutex_;
+  CodeOwner* owner_;  // Null once expired.
+  std::atomic<bool> expired_{false};
+  std::vector<AttributeRow> rows_;
+  std::uint64_t changes_ = 0;  // A value fetched across a change is not cached.
+  bool cache_settable_ = true;
+  std::atomic<Binding*> bindings_{nullptr};  // Newest first; it only grows.
+  ParamCache param_cache_;
+
+  std::mutex setting_;                       // Orders the driver calls that set attributes.
+  std::vector<bool> shared_limit_is_users_;  // For each device.
+};
+
+/// What owners of a library share. When the last goes, the kernels expire and the code is dropped.
+class CodeOwner : public Shared {
+ public:
+  explicit CodeOwner(Ref<Resource> code) : code_(std::move(code)) {}
+
+  /// An owner of just one kernel that somebody else loaded.
+  [[nodiscard]] static Result<Ref<CodeOwner>> borrow(Ref<Context> context, CUkernel kernel,
+                                                     CUfunction function, KeepAlive keep);
+
+  const Ref<Resource>& code() const { return code_; }
+  /// The context that the code was loaded through.
+  const Ref<Context>& home() const { return code_->context(); }
+  /// For `borrow`'s result.
+  KernelState& only_kernel() const { return *kernels_.front(); }
+
+  /// Raw calls may set attributes of any of the kernels from now on.
+  void expose();
+  /// Keeps `context` alive, since a `CUfunction` in it has been handed out.
+  void keep_context(const Ref<Context>& context);
+
+ protected:
+  ~CodeOwner() override;
+  /// The caller holds `mutex`.
+  KernelState& add_kernel(CUkernel kernel, CUfunction function, std::string symbol);
+
+  std::mutex mutex;
+
+ private:
+  std::vector<Ref<Context>> contexts_;
+  const Ref<Resource> code_;
+  std::vector<Ref<KernelState>> kernels_;
+  bool exposed_ = false;
+};
+
+}  // namespace safecu::detail
