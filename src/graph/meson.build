@@ -1,1 +1,18 @@
-safecu_sources += files()
+safecu_sources += files(
+  'build.cpp',
+  'capture.cpp',
+  'content.cpp',
+  'edit.cpp',
+  'executable.cpp',
+  'graph_state.cpp',
+  'instantiate.cpp',
+  'memory.cpp',
+  'native_graph.cpp',
+  'order.cpp',
+  'patch_kernel.cpp',
+  'patcher.cpp',
+  'read_back.cpp',
+  'sending.cpp',
+  'staging.cpp',
+  'updatable.cpp',
+)

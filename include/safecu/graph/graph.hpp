@@ -141,7 +141,8 @@ class SAFECU_API Graph : public UpdatableGraph {
   /// Lets the user's kernels patch a kernel node, for good. The node cannot be removed, and the
   /// graph can be instantiated once and takes no part in `update`. `set_arg`, `set_grid` and
   /// `set_enabled` on that executable are never skipped for this node, and leave what kernels
-  /// have written to its other values.
+  /// have written to its other values. After `set_graph_node_params`, call `upload` before a
+  /// kernel patches the node again.
   [[nodiscard]] Result<DeviceNode> make_device_updatable(GraphNode node);
 
   /// An executable of the graph as it is now.

@@ -37,7 +37,7 @@ class SAFECU_API UpdatableGraph {
 
   /// Sets one field of a struct argument: `set_arg(node, 0, &Params::step, 7)`. The argument must
   /// be as large as the struct. A buffer given for a pointer field is kept alive until that field
-  /// or the whole argument is set again.
+  /// gets another value.
   template <class Struct, class Field, detail::Fits<Field> T>
   [[nodiscard]] Result<void> set_arg(GraphNode node, std::size_t index, Field Struct::* field,
                                      const T& value) {

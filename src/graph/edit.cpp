@@ -1,0 +1,284 @@
+// Inspecting and editing a Graph.
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <array>
+
+#include "graph/graph_state.hpp"
+#include "launch/mangled_name.hpp"
+
+namespace safecu {
+
+using namespace detail;
+
+namespace {
+
+EdgeKind edge_kind(const CUgraphEdgeData& data) {
+  if (data.from_port == CU_GRAPH_KERNEL_NODE_PORT_LAUNCH_ORDER) return EdgeKind::launch_completion;
+  return data.type == CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC ? EdgeKind::programmatic
+                                                            : EdgeKind::full;
+}
+
+Result<CUgraphEdgeData> edge_data(EdgeKind kind) {
+  CUgraphEdgeData data{};
+  if (kind == EdgeKind::programmatic) {
+    data.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
+    data.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
+  } else if (kind == EdgeKind::launch_completion) {
+    data.from_port = CU_GRAPH_KERNEL_NODE_PORT_LAUNCH_ORDER;
+  } else if (kind != EdgeKind::full) {
+    return fail(Errc::invalid_argument, static_cast<int>(kind), " is not an EdgeKind");
+  }
+  return data;
+}
+
+Result<NativeGraph::Node*> node_of(OpenGraph open, GraphNode node) {
+  return &open.graph().nodes[SAFECU_TRY(open.graph().index_of(Access::state(node)))];
+}
+
+struct Ends {
+  const NativeGraph::Node* from;
+  const NativeGraph::Node* to;
+  CUgraph graph;
+};
+
+Result<Ends> ends_of(OpenGraph open, GraphNode from, GraphNode to) {
+  const NativeGraph::Node* first = SAFECU_TRY(node_of(open, from));
+  const NativeGraph::Node* second = SAFECU_TRY(node_of(open, to));
+  if (first == second) return fail(Errc::invalid_argument, "both ends are the same node");
+  if (first->body != second->body) {
+    return fail(Errc::invalid_argument, "an edge cannot cross the boundary of a conditional body");
+  }
+  return Ends{first, second, open.graph().bodies[first->body].native};
+}
+
+/// Explains the refusal that the driver gives as "not supported" or "invalid value".
+Result<void> check_removal(CUresult result, const NativeGraph& graph) {
+  if (result != CUDA_SUCCESS && graph.has(NodeKind::allocate)) {
+    return Failure(Status(Errc::not_supported,
+                          "the driver removes nothing from a graph with allocate nodes", result));
+  }
+  return check(result);
+}
+
+/// The driver writes DOT only to a path, so it gets that of a file in memory.
+Result<std::string> print_dot(CUgraph graph, unsigned flags) {
+  struct File {
+    int descriptor = memfd_create("safecu-dot", MFD_CLOEXEC);
+    File() = default;
+    File(const File&) = delete;
+    File& operator=(const File&) = delete;
+    ~File() {
+      if (descriptor >= 0) close(descriptor);
+    }
+  };
+  const File file;
+  if (file.descriptor < 0) return fail(Errc::io_error, "no file descriptor is left");
+  SAFECU_TRY(check(
+      api().GraphDebugDotPrint(graph, text("/proc/self/fd/", file.descriptor).c_str(), flags)));
+  std::string dot;
+  std::array<char, 4096> chunk{};
+  for (;;) {
+    const ssize_t got = read(file.descriptor, chunk.data(), chunk.size());
+    if (got < 0) return fail(Errc::io_error, "the driver's output could not be read back");
+    if (got == 0) return dot;
+    dot.append(chunk.data(), got);
+  }
+}
+
+Result<Graph> clone_of(const Graph& handle) {
+  serve_drops();
+  Scope scope;
+  GraphState& source = *SAFECU_TRY(open_outermost(handle, scope));
+  SAFECU_TRY(source.read_all());
+  SAFECU_TRY(source.check_clonable());
+  CUgraph native = nullptr;
+  SAFECU_TRY(check(api().GraphClone(&native, source.graph().handle())));
+  const auto copy =
+      make_ref<GraphState>(make_ref<NativeGraph>(source.graph().context(), native, true));
+  copy->graph().nodes = source.graph().nodes;
+  for (NativeGraph::Node& node : copy->graph().nodes) {
+    if (node.generation == 0) continue;
+    SAFECU_TRY(check(api().GraphNodeFindInClone(&node.native, node.native, native)));
+  }
+  copy->contents = source.contents;
+  copy->kept = source.kept;
+  copy->cloned_from = source.graph().id;
+  return graph_handle(*copy);
+}
+
+}  // namespace
+
+Result<void> detail::read_argument(const std::vector<std::vector<std::byte>>& arguments,
+                                   std::size_t index, std::span<std::byte> value) {
+  if (index >= arguments.size()) {
+    return fail(Errc::out_of_range, "reading argument ", index, ": the node has ",
+                arguments.size());
+  }
+  if (arguments[index].size() != value.size()) {
+    return fail(Errc::argument_mismatch, "reading argument ", index, " as ", value.size(),
+                " bytes: it has ", arguments[index].size());
+  }
+  std::ranges::copy(arguments[index], value.begin());
+  return {};
+}
+
+Result<std::vector<GraphNode>> Graph::nodes() const {
+  return on_graph(*this, "listing nodes", [](OpenGraph open) -> Result<std::vector<GraphNode>> {
+    std::vector<GraphNode> found;
+    for (const NodeIndex index : SAFECU_TRY(open.state->list(open.body))) {
+      found.push_back(open.graph().handle_of(index));
+    }
+    return found;
+  });
+}
+
+Result<std::vector<GraphEdge>> Graph::edges() const {
+  return on_graph(*this, "listing edges", [](OpenGraph open) -> Result<std::vector<GraphEdge>> {
+    SAFECU_TRY(open.state->list(open.body));
+    const NativeEdges native = SAFECU_TRY(native_edges(open.native()));
+    NativeGraph& graph = open.graph();
+    std::vector<GraphEdge> found;
+    found.reserve(native.from.size());
+    for (std::size_t i = 0; i < native.from.size(); ++i) {
+      found.push_back({graph.handle_of(graph.find(native.from[i])),
+                       graph.handle_of(graph.find(native.to[i])), edge_kind(native.data[i])});
+    }
+    return found;
+  });
+}
+
+Result<NodeKind> Graph::kind(GraphNode node) const {
+  return on_graph(*this, "reading a node's kind", [&](OpenGraph open) -> Result<NodeKind> {
+    return SAFECU_TRY(node_of(open, node))->kind;
+  });
+}
+
+Result<KernelNodeInfo> Graph::kernel_node(GraphNode node) const {
+  return on_graph(*this, "reading a kernel node", [&](OpenGraph open) -> Result<KernelNodeInfo> {
+    const NodeIndex index =
+        SAFECU_TRY(open.state->index_of_kind(Access::state(node), NodeKind::kernel));
+    SAFECU_TRY(open.state->read_kernel(index));
+    const KernelCall& call = open.state->contents[index].call;
+    KernelNodeInfo info{call.kernel->symbol(), call.config, {}};
+    for (const ParamSpec& param : call.layout->specs) {
+      const std::byte* first = call.bytes.data() + param.offset;
+      info.arguments.emplace_back(first, first + param.size);
+    }
+    return info;
+  });
+}
+
+Result<std::vector<GraphNode>> Graph::find_kernel_nodes(std::string_view text) const {
+  using Nodes = std::vector<GraphNode>;
+  return on_graph(*this, "finding kernel nodes", [&](OpenGraph open) -> Result<Nodes> {
+    Nodes found;
+    std::unordered_map<const KernelState*, bool> matches;
+    for (const NodeIndex index : SAFECU_TRY(open.state->list(open.body))) {
+      if (open.graph().nodes[index].kind != NodeKind::kernel) continue;
+      SAFECU_TRY(open.state->read_kernel(index));
+      const KernelState* kernel = open.state->contents[index].call.kernel;
+      const auto [match, is_new] = matches.try_emplace(kernel);
+      if (is_new) {
+        match->second = kernel->symbol().find(text) != std::string::npos ||
+                        demangle(kernel->symbol()).find(text) != std::string::npos;
+      }
+      if (match->second) found.push_back(open.graph().handle_of(index));
+    }
+    return found;
+  });
+}
+
+Result<std::string> Graph::to_dot(bool verbose) const {
+  return on_graph(*this, "printing a graph", [&](OpenGraph open) {
+    return print_dot(open.native(), verbose ? CU_GRAPH_DEBUG_DOT_FLAGS_VERBOSE : 0);
+  });
+}
+
+Result<void> Graph::add_edge(GraphNode from, GraphNode to, EdgeKind kind) {
+  return on_graph(*this, "adding an edge", [&](OpenGraph open) -> Result<void> {
+    const Ends ends = SAFECU_TRY(ends_of(open, from, to));
+    const CUgraphEdgeData data = SAFECU_TRY(edge_data(kind));
+    if (kind != EdgeKind::full &&
+        (ends.from->kind != NodeKind::kernel || ends.to->kind != NodeKind::kernel)) {
+      return fail(Errc::invalid_argument, "only two kernel nodes can have an edge of that kind");
+    }
+    const CUresult result =
+        api().GraphAddDependencies(ends.graph, &ends.from->native, &ends.to->native, &data, 1);
+    SAFECU_TRY(check(result, result == CUDA_ERROR_INVALID_VALUE ? "is it there already?" : ""));
+    ++open.graph().structure;
+    return {};
+  });
+}
+
+Result<void> Graph::remove_edge(GraphNode from, GraphNode to) {
+  return on_graph(*this, "removing an edge", [&](OpenGraph open) -> Result<void> {
+    const Ends ends = SAFECU_TRY(ends_of(open, from, to));
+    const NativeEdges edges = SAFECU_TRY(native_edges(ends.graph));
+    for (std::size_t i = 0; i < edges.from.size(); ++i) {
+      if (edges.from[i] != ends.from->native || edges.to[i] != ends.to->native) continue;
+      SAFECU_TRY(check_removal(api().GraphRemoveDependencies(ends.graph, &edges.from[i],
+                                                             &edges.to[i], &edges.data[i], 1),
+                               open.graph()));
+      ++open.graph().structure;
+      return {};
+    }
+    return fail(Errc::not_found, "there is none from the one node to the other");
+  });
+}
+
+Result<void> Graph::remove_node(GraphNode node) {
+  return on_graph(*this, "removing a node", [&](OpenGraph open) -> Result<void> {
+    const NativeGraph::Node& entry = *SAFECU_TRY(node_of(open, node));
+    if (entry.device_node != nullptr) {
+      return fail(Errc::not_supported, "the driver cannot remove a device-updatable node");
+    }
+    SAFECU_TRY(open.graph().settle_executables());
+    SAFECU_TRY(check_removal(api().GraphDestroyNode(entry.native), open.graph()));
+    open.state->forget(Access::state(node).index);
+    return {};
+  });
+}
+
+Result<Graph> Graph::clone() const { return during(clone_of(*this), "cloning a graph"); }
+
+Result<GraphNode> Graph::find_in_clone(GraphNode original) const {
+  return on_graph(*this, "finding a node in a clone", [&](OpenGraph open) -> Result<GraphNode> {
+    NodeId id = Access::state(original);
+    if (id.graph == 0 || id.graph != open.state->cloned_from) {
+      return fail(Errc::invalid_argument, "this is not a clone of the node's graph");
+    }
+    id.graph = open.graph().id;
+    if (open.graph().index_of(id)) return Access::make<GraphNode>(id);
+    return fail(Errc::not_found, "the node was added after the cloning, or its copy was removed");
+  });
+}
+
+Result<DeviceNode> Graph::make_device_updatable(GraphNode node) {
+  return on_graph(
+      *this, "making a node device-updatable", [&](OpenGraph open) -> Result<DeviceNode> {
+        const NodeIndex index =
+            SAFECU_TRY(open.state->index_of_kind(Access::state(node), NodeKind::kernel));
+        NativeGraph::Node& entry = open.graph().nodes[index];
+        if (entry.device_node == nullptr)
+          entry.device_node = SAFECU_TRY(mark_updatable(entry.native));
+        return DeviceNode{entry.device_node};
+      });
+}
+
+CUgraph Graph::native_handle() const noexcept {
+  auto* state = static_cast<GraphState*>(Access::state(*this).get());
+  if (state == nullptr || state->graph().state() == NativeGraph::State::destroyed) return nullptr;
+  state->exposed = true;
+  return state->graph().bodies[body_].native;
+}
+
+Result<CUgraphNode> Graph::native_node(GraphNode node) const {
+  return on_graph(*this, "finding a native node", [&](OpenGraph open) -> Result<CUgraphNode> {
+    const CUgraphNode native = SAFECU_TRY(node_of(open, node))->native;
+    open.state->exposed = true;
+    return native;
+  });
+}
+
+}  // namespace safecu

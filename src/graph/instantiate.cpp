@@ -1,0 +1,237 @@
+// Making an executable, and updating it from a whole graph.
+#include <safecu/resource/drop.hpp>
+
+#include "graph/executable_state.hpp"
+#include "graph/graph_state.hpp"
+
+namespace safecu::detail {
+namespace {
+
+/// Whether the driver declined, as opposed to failing.
+bool declined(const Status& error) {
+  return error.code() == Errc::not_supported || error.code() == Errc::invalid_argument ||
+         error.code() == Errc::invalid_image;
+}
+
+const char* refusal(CUgraphExecUpdateResult result) {
+  switch (result) {
+    case CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED:
+      return "the topology differs";
+    case CU_GRAPH_EXEC_UPDATE_ERROR_NODE_TYPE_CHANGED:
+      return "the kind of node differs";
+    case CU_GRAPH_EXEC_UPDATE_ERROR_FUNCTION_CHANGED:
+    case CU_GRAPH_EXEC_UPDATE_ERROR_UNSUPPORTED_FUNCTION_CHANGE:
+      return "the kernel changes in a way that the driver cannot apply";
+    case CU_GRAPH_EXEC_UPDATE_ERROR_PARAMETERS_CHANGED:
+      return "the parameters change in a way that the driver cannot apply";
+    case CU_GRAPH_EXEC_UPDATE_ERROR_ATTRIBUTES_CHANGED:
+      return "the launch attributes differ";
+    default:
+      return "the driver cannot update such a node";
+  }
+}
+
+Result<FixedAttributes> read_and_check(GraphState& graph) {
+  SAFECU_TRY(graph.read_all());
+  SAFECU_TRY(graph.check_memory());
+  return graph.fixed_attributes();
+}
+
+}  // namespace
+
+CUresult NativeExecutable::release() noexcept {
+  for (; launched && !left_allocated.empty(); left_allocated.pop_back()) {
+    // It is invalid if a node that other code captured has freed it.
+    const CUresult result = api().MemFree(left_allocated.back());
+    if (result != CUDA_SUCCESS && result != CUDA_ERROR_INVALID_VALUE) return result;
+  }
+  return handle != nullptr ? api().GraphExecDestroy(handle) : CUDA_SUCCESS;
+}
+
+ExecutableState::ExecutableState(Ref<NativeGraph> source, const InstantiateOptions& options)
+    : Updatable(source),
+      quick_graph_(source->id),
+      options_(options),
+      native_(make_ref<NativeExecutable>(std::move(source))) {}
+
+ExecutableState::~ExecutableState() {
+  graph().detach(*this);
+  for (const Content& content : contents) let_go(content);
+  for (const Content& content : unpaired_) let_go(content);
+  for (const Hold& each : kept_) let_go(*each.resource);
+}
+
+Result<void> ExecutableState::create_native(CUgraph from, GraphState& source) {
+  CUDA_GRAPH_INSTANTIATE_PARAMS params{};
+  if (fixed_.has_priorities()) params.flags |= CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY;
+  if (!native_->left_allocated.empty()) {
+    params.flags |= CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH;
+  }
+  CUgraphExec handle = nullptr;
+  CUresult result = api().GraphInstantiateWithParams(&handle, from, &params);
+  const bool refused = result == CUDA_ERROR_NOT_SUPPORTED || result == CUDA_ERROR_INVALID_VALUE;
+  const bool one_at_a_time = refused && from == graph().handle() && !source.check_clonable();
+  // The executable that stands in the way, or the memory that is missing, may be in the queue.
+  if (result == CUDA_ERROR_OUT_OF_MEMORY || (one_at_a_time && graph().executables().empty())) {
+    static_cast<void>(collect());
+    result = api().GraphInstantiateWithParams(&handle, from, &params);
+  }
+  if (result == CUDA_SUCCESS) {
+    native_->handle = handle;
+    return {};
+  }
+  if (one_at_a_time && !graph().executables().empty()) {
+    return Failure(Status(Errc::not_supported,
+                          "a graph with allocate, conditional or device-updatable nodes cannot "
+                          "have a second executable",
+                          result));
+  }
+  if (params.result_out == CUDA_GRAPH_INSTANTIATE_INVALID_STRUCTURE) {
+    return check(result, "the graph has a cycle, or a structure that the driver cannot run");
+  }
+  if (!source.unused_conditions.empty()) return check(result, "a condition has no node");
+  return check(result, params.hErrNode_out != nullptr && from == graph().handle()
+                           ? source.describe(params.hErrNode_out)
+                           : "");
+}
+
+/// The mark for patching cannot be taken off, so a private clone gets it.
+Result<void> ExecutableState::create_batched(GraphState& source) {
+  SAFECU_TRY(source.check_clonable());
+  CUgraph copy = nullptr;
+  SAFECU_TRY(check(api().GraphClone(&copy, graph().handle()), "cloning the graph"));
+  auto clone = make_ref<NativeGraph>(graph().context(), copy, true);
+  std::vector<Slot> slots = slots_;
+  std::size_t marked = 0;
+  for (NodeIndex index = 0; index < slots.size(); ++index) {
+    Slot& slot = slots[index];
+    if (slot.generation == 0) continue;
+    SAFECU_TRY(check(api().GraphNodeFindInClone(&slot.native, slot.native, copy)));
+    if (source.contents[index].call.context.get() != graph().context().get()) continue;
+    Result<CUgraphDeviceNode> device_node = mark_updatable(slot.native);
+    if (!device_node && declined(device_node.error())) continue;
+    slot.device_node = SAFECU_TRY(std::move(device_node));
+    ++marked;
+  }
+  if (marked == 0) return fail(Errc::not_supported, "the graph has no kernel node to patch");
+  auto patcher = SAFECU_TRY(Patcher::create(graph().context(), marked));
+  SAFECU_TRY(create_native(copy, source));
+
+  slots_ = std::move(slots);
+  patcher_ = std::move(patcher);
+  native_->clone = std::move(clone);
+  batching_.active = true;
+  batching_.reason = text(marked, " kernel nodes can be patched on the GPU");
+  return {};
+}
+
+Result<Ref<ExecutableState>> ExecutableState::instantiate(GraphState& source,
+                                                          const InstantiateOptions& options) {
+  NativeGraph& graph = source.graph();
+  auto made = make_ref<ExecutableState>(Ref<NativeGraph>::share(&graph), options);
+  ExecutableState& self = *made;
+  NativeExecutable& native = *self.native_;
+  self.fixed_ = SAFECU_TRY(read_and_check(source));
+  native.left_allocated = left_allocated(graph);
+
+  self.slots_.resize(graph.nodes.size());
+  self.changed_.resize(graph.nodes.size());
+  std::size_t users_nodes = 0;
+  for (NodeIndex index = 0; index < graph.nodes.size(); ++index) {
+    const NativeGraph::Node& node = graph.nodes[index];
+    Slot& slot = self.slots_[index];
+    slot.generation = node.generation;
+    slot.native = node.native;
+    slot.device_node = node.device_node;
+    slot.users_patch = node.device_node != nullptr;
+    users_nodes += slot.users_patch ? 1 : 0;
+  }
+  self.has_users_nodes_ = users_nodes != 0;
+
+  self.batching_.reason = "batch_updates was not asked for";
+  if (options.batch_updates) {
+    Result<void> batched = self.create_batched(source);
+    if (!batched && !declined(batched.error())) return Failure(std::move(batched.error()));
+    if (!batched) self.batching_.reason = batched.error().message();
+  }
+  if (self.has_users_nodes_)
+    self.patcher_ = SAFECU_TRY(Patcher::create(graph.context(), users_nodes));
+  if (native.handle == nullptr) SAFECU_TRY(self.create_native(graph.handle(), source));
+  native.heavy = native.clone || !source.check_clonable();
+  add_code(source.contents, native.code);
+  // A patch before the first upload is silently lost, and the user's kernels may come at any time.
+  if (self.has_users_nodes_) {
+    SAFECU_TRY(
+        on_private_stream([&](CUstream on) { return api().GraphUpload(native.handle, on); }));
+  }
+
+  self.first_structure_ = graph.structure;
+  self.take_contents(source, true);
+  graph.attach(self);
+  return made;
+}
+
+/// If not `paired`, nobody knows which of `source`'s nodes each of ours has taken its values from.
+void ExecutableState::take_contents(const GraphState& source, bool paired) {
+  std::vector<Content> old = std::exchange(unpaired_, {});
+  old.reserve(old.size() + contents.size());
+  for (Content& content : contents) {
+    Content blank;
+    blank.call.context = content.call.context;
+    blank.call.config = content.call.config;  // For the attributes, which no update changes.
+    if (content.nested) blank.nested = std::make_shared<Nested>(Nested{{}, content.nested->fixed});
+    old.push_back(std::exchange(content, std::move(blank)));
+  }
+  (paired ? contents : unpaired_) = source.contents;
+  unpaired_.emplace_back().holds = source.kept;
+  paired_ = paired;
+
+  for (const Content& content : contents) acquire(content);
+  for (const Content& content : unpaired_) acquire(content);
+  for (NodeIndex index = 0; index < slots_.size(); ++index) refresh_slot(index);
+  for (const Content& content : old) let_go(content);
+}
+
+Result<void> ExecutableState::check_update(const GraphState& other) const {
+  const char* reason = nullptr;
+  if (options_.batch_updates) {
+    reason = "an executable made with batch_updates takes only changes to single nodes";
+  } else if (has_users_nodes_ || other.graph().has_device_updatable()) {
+    reason = "the driver cannot update with device-updatable nodes on either side";
+  } else if (other.graph().context().get() != graph().context().get()) {
+    reason = "the graph is of another context";
+  } else if (!native_->left_allocated.empty() || !left_allocated(other.graph()).empty()) {
+    reason = "one of the graphs allocates memory that it does not free";
+  }
+  if (reason == nullptr) return {};
+  return fail(Errc::update_refused, reason);
+}
+
+Result<void> ExecutableState::update(GraphState& other) {
+  SAFECU_TRY(check_update(other));
+  SAFECU_TRY(fixed_.check_update(SAFECU_TRY(read_and_check(other))));
+  SAFECU_TRY(settle());
+
+  CUgraphExecUpdateResultInfo info{};
+  const CUresult result = api().GraphExecUpdate(native_->handle, other.graph().handle(), &info);
+  if (result == CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE) {
+    const std::string where =
+        info.errorNode != nullptr
+            ? text(" at ", other.describe(info.errorNode))
+            : text(" in the number of nodes, which goes from ",
+                   slots_.size() - std::ranges::count(slots_, nullptr, &Slot::native), " to ",
+                   std::ranges::count_if(other.graph().nodes, &NativeGraph::Node::generation));
+    return Failure(Status(Errc::update_refused, text(refusal(info.result), where), result));
+  }
+  SAFECU_TRY(check(result));
+  take_contents(other, &other.graph() == &graph() && graph().structure == first_structure_);
+  return {};
+}
+
+Result<Ref<ExecutableState>> ExecutableState::reinstantiate(GraphState& other) const {
+  auto fresh = SAFECU_TRY(instantiate(other, options_));
+  SAFECU_TRY(fresh->keep(kept_));
+  return fresh;
+}
+
+}  // namespace safecu::detail

@@ -1,0 +1,32 @@
+// Memory that a graph allocates while it runs.
+#pragma once
+
+#include "graph/order.hpp"
+#include "memory/allocation.hpp"
+
+namespace safecu::detail {
+
+/// The bytes of an allocate node, which cannot be none.
+[[nodiscard]] Result<std::size_t> graph_memory_size(std::size_t count, std::size_t element);
+
+/// Takes note of what an allocate node allocates.
+Bytes add_graph_memory(NativeGraph& graph, NodeIndex node, CUdeviceptr address, std::size_t size);
+
+/// The lifetime of `memory`, which must be `graph`'s and have no free node yet.
+[[nodiscard]] Result<NativeGraph::Lifetime*> unfreed_memory(NativeGraph& graph,
+                                                            const Bytes& memory);
+
+/// The addresses that a run of `graph` leaves allocated.
+std::vector<CUdeviceptr> left_allocated(const NativeGraph& graph);
+
+/// A node that names some graph memory.
+struct MemoryUse {
+  const Resource* memory;
+  NodeIndex node;
+};
+
+/// Fails unless each use comes after its memory's allocation and before its free. It needs a scope.
+[[nodiscard]] Result<void> check_memory_order(const NativeGraph& graph,
+                                              const std::vector<MemoryUse>& uses);
+
+}  // namespace safecu::detail

@@ -1,0 +1,222 @@
+#include "graph/native_graph.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "graph/executable_state.hpp"
+
+namespace safecu {
+namespace {
+
+struct KindSpec {
+  std::string_view name;
+  CUgraphNodeType type;
+};
+
+/// In the order of NodeKind, without `other`.
+constexpr auto kinds = std::to_array<KindSpec>({
+    {"kernel", CU_GRAPH_NODE_TYPE_KERNEL},
+    {"copy", CU_GRAPH_NODE_TYPE_MEMCPY},
+    {"fill", CU_GRAPH_NODE_TYPE_MEMSET},
+    {"host_callback", CU_GRAPH_NODE_TYPE_HOST},
+    {"child_graph", CU_GRAPH_NODE_TYPE_GRAPH},
+    {"empty", CU_GRAPH_NODE_TYPE_EMPTY},
+    {"event_wait", CU_GRAPH_NODE_TYPE_WAIT_EVENT},
+    {"event_record", CU_GRAPH_NODE_TYPE_EVENT_RECORD},
+    {"allocate", CU_GRAPH_NODE_TYPE_MEM_ALLOC},
+    {"free", CU_GRAPH_NODE_TYPE_MEM_FREE},
+    {"conditional", CU_GRAPH_NODE_TYPE_CONDITIONAL},
+});
+static_assert(kinds.size() == static_cast<std::size_t>(NodeKind::other));
+
+constinit std::atomic<std::uint64_t> last_graph_id{0};
+// One count for all graphs, so that a clone can tell the nodes that it got from those added later.
+constinit std::atomic<std::uint32_t> last_generation{0};
+
+}  // namespace
+
+std::string_view to_string(NodeKind kind) noexcept {
+  const auto index = static_cast<std::size_t>(kind);
+  return index < kinds.size() ? kinds[index].name : "other";
+}
+
+namespace detail {
+
+NodeKind kind_of(CUgraphNodeType type) {
+  return static_cast<NodeKind>(std::ranges::find(kinds, type, &KindSpec::type) - kinds.begin());
+}
+
+Result<CUgraphDeviceNode> mark_updatable(CUgraphNode node) {
+  constexpr auto attribute = CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE;
+  CUlaunchAttributeValue value{};
+  value.deviceUpdatableKernelNode.deviceUpdatable = 1;
+  SAFECU_TRY(check(api().GraphKernelNodeSetAttribute(node, attribute, &value)));
+  if (value.deviceUpdatableKernelNode.devNode == nullptr) {
+    SAFECU_TRY(check(api().GraphKernelNodeGetAttribute(node, attribute, &value)));
+  }
+  return value.deviceUpdatableKernelNode.devNode;
+}
+
+Result<std::vector<CUgraphNode>> native_nodes(CUgraph graph) {
+  constexpr const char* action = "listing a graph's nodes";
+  std::size_t count = 0;
+  SAFECU_TRY(check(api().GraphGetNodes(graph, nullptr, &count), action));
+  std::vector<CUgraphNode> nodes(count);
+  if (count != 0) SAFECU_TRY(check(api().GraphGetNodes(graph, nodes.data(), &count), action));
+  return nodes;
+}
+
+Result<NativeEdges> native_edges(CUgraph graph) {
+  constexpr const char* action = "listing a graph's edges";
+  std::size_t count = 0;
+  SAFECU_TRY(check(api().GraphGetEdges(graph, nullptr, nullptr, nullptr, &count), action));
+  NativeEdges edges;
+  if (count == 0) return edges;
+  edges.from.resize(count);
+  edges.to.resize(count);
+  edges.data.resize(count);
+  SAFECU_TRY(check(
+      api().GraphGetEdges(graph, edges.from.data(), edges.to.data(), edges.data.data(), &count),
+      action));
+  return edges;
+}
+
+NativeGraph::NativeGraph(Ref<Context> context, CUgraph graph, bool owned, KeepAlive keep)
+    : Resource(std::move(context)),
+      id(++last_graph_id),
+      bodies{{graph}},
+      owned_(owned),
+      keep_(std::move(keep)) {}
+
+CUresult NativeGraph::release() noexcept {
+  return owned_ && state_ != State::destroyed ? api().GraphDestroy(handle()) : CUDA_SUCCESS;
+}
+
+void NativeGraph::set_state(State state) {
+  for (const auto& executable : executables()) executable->allow_updates(state == State::usable);
+  state_ = state;
+}
+
+Result<void> NativeGraph::check_usable() const {
+  SAFECU_TRY(may_call_driver());
+  switch (state_) {
+    case State::usable:
+      return {};
+    case State::capturing:
+      return fail(Errc::invalid_state, "the graph is being captured into; end that capture first");
+    case State::damaged:
+      return fail(Errc::invalid_state,
+                  "the graph is unusable: the driver would not take back a change that failed");
+    case State::destroyed:
+      break;
+  }
+  return fail(Errc::capture_invalidated,
+              "the driver destroyed the graph when a capture into it failed");
+}
+
+Result<NodeIndex> NativeGraph::index_of(const NodeId& node) const {
+  if (node.graph != id) {
+    return fail(Errc::invalid_argument,
+                node.graph == 0 ? "the node is of no graph" : "the node is of another graph");
+  }
+  if (node.index >= nodes.size() || nodes[node.index].generation != node.generation) {
+    return fail(Errc::not_found, "the node has been removed from its graph");
+  }
+  return node.index;
+}
+
+GraphNode NativeGraph::handle_of(NodeIndex index) const {
+  return Access::make<GraphNode>(NodeId{id, index, nodes[index].generation});
+}
+
+NodeIndex NativeGraph::add(CUgraphNode native, NodeKind kind, BodyIndex body) {
+  auto index = static_cast<NodeIndex>(nodes.size());
+  if (free_indices_.empty()) {
+    nodes.emplace_back();
+  } else {
+    index = free_indices_.back();
+    free_indices_.pop_back();
+  }
+  std::uint32_t generation = 0;
+  while (generation == 0) generation = ++last_generation;
+  nodes[index] = {native, generation, body, kind};
+  if (indexed_) by_native_[native] = index;
+  ++structure;
+  return index;
+}
+
+NodeIndex NativeGraph::find(CUgraphNode native) {
+  if (!std::exchange(indexed_, true)) {
+    for (NodeIndex index = 0; index < nodes.size(); ++index) {
+      if (nodes[index].generation != 0) by_native_[nodes[index].native] = index;
+    }
+  }
+  const auto found = by_native_.find(native);
+  return found != by_native_.end() ? found->second : no_node;
+}
+
+Result<NodeIndex> NativeGraph::find_or_add(CUgraphNode native, BodyIndex body) {
+  if (const NodeIndex known = find(native); known != no_node) return known;
+  CUgraphNodeType type = CU_GRAPH_NODE_TYPE_EMPTY;
+  SAFECU_TRY(check(api().GraphNodeGetType(native, &type), "reading a node's kind"));
+  return add(native, kind_of(type), body);
+}
+
+void NativeGraph::erase(NodeIndex index, std::vector<NodeIndex>& erased) {
+  std::size_t next = erased.size();
+  erased.push_back(index);
+  const auto dependents = executables();
+  for (; next < erased.size(); ++next) {
+    const NodeIndex gone = erased[next];
+    for (BodyIndex body = 1; nodes[gone].kind == NodeKind::conditional && body < bodies.size();
+         ++body) {
+      if (bodies[body].parent != gone) continue;
+      bodies[body] = {};
+      for (NodeIndex inner = 0; inner < nodes.size(); ++inner) {
+        if (nodes[inner].generation != 0 && nodes[inner].body == body) erased.push_back(inner);
+      }
+    }
+    if (find(nodes[gone].native) == gone) by_native_.erase(nodes[gone].native);
+    nodes[gone] = {};
+    free_indices_.push_back(gone);
+    for (const auto& executable : dependents) executable->node_removed(gone);
+  }
+  ++structure;
+}
+
+bool NativeGraph::has(NodeKind kind) const {
+  return std::ranges::any_of(
+      nodes, [&](const Node& node) { return node.generation != 0 && node.kind == kind; });
+}
+
+bool NativeGraph::has_device_updatable() const {
+  return std::ranges::any_of(nodes, [](const Node& node) { return node.device_node != nullptr; });
+}
+
+void NativeGraph::attach(ExecutableState& executable) {
+  const std::lock_guard lock(executables_mutex_);
+  executables_.push_back(&executable);
+}
+
+void NativeGraph::detach(ExecutableState& executable) {
+  const std::lock_guard lock(executables_mutex_);
+  std::erase(executables_, &executable);
+}
+
+std::vector<Ref<ExecutableState>> NativeGraph::executables() {
+  std::vector<Ref<ExecutableState>> found;
+  const std::lock_guard lock(executables_mutex_);
+  found.reserve(executables_.size());
+  for (ExecutableState* executable : executables_) {
+    if (auto alive = try_share(*executable)) found.push_back(std::move(alive));
+  }
+  return found;
+}
+
+Result<void> NativeGraph::settle_executables() {
+  for (const auto& executable : executables()) SAFECU_TRY(executable->settle());
+  return {};
+}
+
+}  // namespace detail
+}  // namespace safecu

@@ -1,0 +1,116 @@
+// A CUgraph and the names of its nodes, shared by a Graph and its executables.
+#pragma once
+
+#include <safecu/graph/node.hpp>
+#include <unordered_map>
+
+#include "resource/context.hpp"
+
+namespace safecu::detail {
+
+class ExecutableState;
+
+using NodeIndex = std::uint32_t;
+using BodyIndex = std::uint32_t;
+inline constexpr NodeIndex no_node = UINT32_MAX;
+
+struct NativeEdges {
+  std::vector<CUgraphNode> from;
+  std::vector<CUgraphNode> to;
+  std::vector<CUgraphEdgeData> data;
+};
+
+NodeKind kind_of(CUgraphNodeType type);
+
+// These three need a scope.
+/// Makes a kernel node device-updatable, for good.
+[[nodiscard]] Result<CUgraphDeviceNode> mark_updatable(CUgraphNode node);
+[[nodiscard]] Result<std::vector<CUgraphNode>> native_nodes(CUgraph graph);
+[[nodiscard]] Result<NativeEdges> native_edges(CUgraph graph);
+
+/// The driver updates an executable's node through the graph's node, so the native graph lives as
+/// long as any executable made from it. What the nodes name is held elsewhere.
+class NativeGraph final : public Resource {
+ public:
+  struct Node {
+    CUgraphNode native = nullptr;
+    std::uint32_t generation = 0;  ///< 0 while the index is free.
+    BodyIndex body = 0;
+    NodeKind kind = NodeKind::other;
+    CUgraphDeviceNode device_node = nullptr;  ///< Set if the user made it device-updatable.
+  };
+
+  /// The outermost graph, which is body 0, or the body of a conditional node.
+  struct Body {
+    CUgraph native = nullptr;  ///< Null once its node has been removed.
+    NodeIndex parent = no_node;
+  };
+
+  /// The nodes that bound the life of some graph memory.
+  struct Lifetime {
+    Ref<Resource> allocation;
+    NodeIndex allocate = no_node;
+    NodeIndex free = no_node;
+  };
+
+  enum class State {
+    usable,
+    capturing,
+    damaged,    ///< A change could not be taken back.
+    destroyed,  ///< The driver destroyed it, or one of its bodies, with a failed capture.
+  };
+
+  NativeGraph(Ref<Context> context, CUgraph graph, bool owned, KeepAlive keep = {});
+
+  CUgraph handle() const { return bodies.front().native; }
+  bool owned() const { return owned_; }
+
+  State state() const { return state_; }
+  void set_state(State state);
+  /// Fails unless the driver may be called and the graph may be used.
+  [[nodiscard]] Result<void> check_usable() const;
+
+  [[nodiscard]] Result<NodeIndex> index_of(const NodeId& node) const;
+  GraphNode handle_of(NodeIndex index) const;
+
+  NodeIndex add(CUgraphNode native, NodeKind kind, BodyIndex body);
+  /// The index of a node that may have been added by others. It needs a scope.
+  [[nodiscard]] Result<NodeIndex> find_or_add(CUgraphNode native, BodyIndex body);
+  /// `no_node` if there is none.
+  NodeIndex find(CUgraphNode native);
+  /// Forgets a node and all in its bodies, and appends their indices to `erased`.
+  void erase(NodeIndex index, std::vector<NodeIndex>& erased);
+  bool has(NodeKind kind) const;
+  bool has_device_updatable() const;
+
+  void attach(ExecutableState& executable);
+  void detach(ExecutableState& executable);
+  std::vector<Ref<ExecutableState>> executables();
+  /// Sends the executables' staged changes, while their nodes are still there.
+  [[nodiscard]] Result<void> settle_executables();
+
+  const std::uint64_t id;
+  std::vector<Node> nodes;
+  std::vector<Body> bodies;
+  /// By allocation: the driver gives an address out again after its free node.
+  std::unordered_map<const Resource*, Lifetime> memory;
+  std::uint64_t structure = 0;  ///< Counts changes to the nodes and edges.
+  /// The code of the nodes once their `Graph` is gone: the driver may still look at it.
+  std::vector<Ref<Resource>> code;
+  /// The driver's graphs are not thread-safe, and two executables may send their changes at once.
+  std::mutex mutex;
+
+ private:
+  CUresult release() noexcept override;
+
+  const bool owned_;
+  const KeepAlive keep_;
+  std::atomic<State> state_{State::usable};
+  std::vector<NodeIndex> free_indices_;
+  bool indexed_ = false;  // by_native_ is built on first need, which plain building never has.
+  std::unordered_map<CUgraphNode, NodeIndex> by_native_;
+  std::mutex executables_mutex_;
+  std::vector<ExecutableState*> executables_;
+};
+
+}  // namespace safecu::detail

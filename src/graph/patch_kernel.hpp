@@ -1,0 +1,70 @@
+// The kernel that applies a step's changes on the GPU.
+#pragma once
+
+#include <array>
+#include <span>
+#include <string>
+
+#include "resource/context.hpp"
+
+namespace safecu::detail {
+
+/// One change to one node, as the kernel reads it. A node's changes must be adjacent: one thread
+/// applies them, in order.
+struct Patch {
+  static constexpr std::uint32_t set_grid = 9;      ///< `value` is x | y << 32 | z << 48.
+  static constexpr std::uint32_t set_enabled = 10;  ///< `value` is 0 or 1.
+
+  CUgraphDeviceNode node;
+  std::uint64_t value;
+  std::uint32_t offset;
+  std::uint32_t kind;  ///< 1 to 8 sets that many bytes at `offset` in the argument block.
+};
+static_assert(sizeof(Patch) == 24);
+
+/// How many patches each entry point takes in its own parameters. A launch costs more the larger
+/// they are; the third fills the 4 KB that every GPU has, the last the 32 KB of sm_70 and later.
+inline constexpr std::array<std::size_t, 4> patch_capacities{1, 48, 168, 1364};
+
+/// The kernel as PTX, which the driver compiles for whatever GPU it finds.
+std::string patch_kernel_ptx(bool large_parameters);
+
+/// The kernel, loaded in one context.
+class PatchKernel final : public Attachment {
+ public:
+  /// Loads it on first use, which waits for running kernels. It needs a relaxed scope.
+  [[nodiscard]] static Result<PatchKernel*> of(Context& context);
+
+  /// The most patches that one launch can carry in its parameters.
+  std::size_t capacity() const { return patch_capacities[entry_count_ - 1]; }
+
+  /// Queues patches that are copied now. `capacity()` of them must be readable at `patches.data()`.
+  [[nodiscard]] CUresult launch_inline(std::span<const Patch> patches, std::uint32_t token,
+                                       CUstream stream) const;
+  /// Queues patches that the GPU reads from pinned memory when the kernel runs.
+  [[nodiscard]] CUresult launch_pinned(std::span<const Patch> patches, std::uint32_t token,
+                                       CUstream stream) const;
+
+  /// The last failure of any launch, as its token << 32 | a cudaError_t, or 0.
+  std::uint64_t last_failure() const {
+    return std::atomic_ref(*status_).load(std::memory_order_relaxed);
+  }
+  static Status describe_failure(std::uint64_t failure);
+
+  CUresult release() noexcept override;
+  std::optional<Status> take_failure() override;
+
+ private:
+  static Result<std::unique_ptr<Attachment>> load(const Context& context);
+  Result<void> set_up(const Context& context);
+  CUresult launch(std::size_t entry, const Patch* pinned, const Patch* carried, std::size_t count,
+                  std::uint32_t token, CUstream stream) const;
+
+  CUlibrary library_ = nullptr;
+  std::array<CUfunction, patch_capacities.size()> entries_{};
+  std::size_t entry_count_ = 0;
+  std::uint64_t* status_ = nullptr;  // Pinned.
+  std::uint64_t reported_ = 0;
+};
+
+}  // namespace safecu::detail
