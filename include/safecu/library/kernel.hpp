@@ -3,7 +3,6 @@
 #pragma once
 
 #include <array>
-#include <atomic>
 #include <safecu/graph/graph.hpp>
 #include <safecu/library/attributes.hpp>
 #include <safecu/library/kernel_info.hpp>
@@ -13,16 +12,6 @@ namespace safecu {
 
 template <class Signature = void>
 class Kernel;
-
-namespace detail {
-
-/// A kernel's parameters for the inline query. `count` is 0 until they are read, and after expiry.
-struct ParamCache {
-  std::atomic<std::size_t> count{0};
-  const KernelParamInfo* params = nullptr;
-};
-
-}  // namespace detail
 
 /// What `LibraryKernel` and `Kernel` share. Through a `LibraryKernel` whose library is gone, every
 /// call fails with `expired`.
@@ -49,8 +38,8 @@ class SAFECU_API KernelBase {
   /// Sets the kernel's cache preference on one device.
   [[nodiscard]] Result<void> set_cache_config(FunctionCache config, DeviceChoice device = {}) const;
 
-  /// The offset and size of parameter `index` in the kernel's argument block.
-  /// Fails with `out_of_range` past the last parameter.
+  /// The offset and size of parameter `index` in the kernel's argument block, on the device that
+  /// the library was loaded through. Fails with `out_of_range` past the last parameter.
   [[nodiscard]] Result<KernelParamInfo> param_info(std::size_t index) const {
     if (index < params_->count.load(std::memory_order_acquire)) [[likely]]
       return params_->params[index];

@@ -22,8 +22,6 @@ struct SymbolMapping {
   std::string symbol;  ///< Its name in the binary.
 };
 
-// NOLINTBEGIN(readability-redundant-member-init): -Wextra wants them for designated initializers.
-
 /// Options for loading a library. All but `symbol_mapping` are for the driver's PTX compiler.
 struct LibraryOptions {
   std::optional<int> max_register_count{};      ///< The most registers for a thread.
@@ -33,8 +31,6 @@ struct LibraryOptions {
   bool verbose = false;                         ///< Puts each kernel's use in `Library::jit_log`.
   std::vector<SymbolMapping> symbol_mapping{};  ///< Names that lookups try first.
 };
-
-// NOLINTEND(readability-redundant-member-init)
 
 /// Loaded GPU code, which runs on any device that it was built for. It is unloaded once its last
 /// owner (a `Library`, `Kernel`, `Graph` or `ExecutableGraph`) and its queued work are gone.
