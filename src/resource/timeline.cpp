@@ -211,7 +211,9 @@ bool Timeline::free_in_order(CUdeviceptr address) noexcept {
   std::unique_lock lock(mutex_);
   // If a capture begins after the check, the driver refuses the free and the capture survives.
   if (!takes_frees_ || !can_use_stream() || is_capturing(stream_).value_or(true)) return false;
-  if (api().MemFreeAsync(address, stream_) != CUDA_SUCCESS) return false;
+  // In a lost context the free may or may not have happened, so it must not be tried again.
+  const CUresult result = api().MemFreeAsync(address, stream_);
+  if (result != CUDA_SUCCESS && !is_fatal(result)) return false;
   last_free_.store(++last_, std::memory_order_relaxed);
   lock.unlock();
   if (is_per_thread()) mark_or_report();
