@@ -263,6 +263,12 @@ CUresult api::DriverGetVersion(int* version) {
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 extern "C" {
 
+// NVRTC asks the driver for its disk cache, and crashes if this symbol is missing.
+[[gnu::visibility("default")]] CUresult cuGetExportTable(const void** /*table*/,
+                                                         const CUuuid* /*id*/) {
+  return CUDA_ERROR_NOT_SUPPORTED;
+}
+
 [[gnu::visibility("default")]] CUresult cuInit(unsigned flags) {
   using namespace test_driver;
   return Thunk<index_of_Init, &api::Init>::call(flags);
