@@ -57,7 +57,9 @@ Result<void> CaptureState::begin(Dependencies dependencies) {
     return fail(Errc::not_supported, "the legacy default stream cannot be captured");
   }
   if (graph->graph().context().get() != context().get()) {
-    return fail(Errc::invalid_argument, "the stream is of another context than the graph");
+    return fail(Errc::invalid_argument, "the stream is of another context (device ",
+                context()->ordinal(), ") than the graph (device ",
+                graph->graph().context()->ordinal(), ")");
   }
   Scope scope;
   SAFECU_TRY(scope.enter(context()->native()));

@@ -128,6 +128,18 @@ NEXT:
 }
 )";
 
+constexpr std::size_t max_channels = 1 << 16;
+
+std::uint64_t read_status(std::uint64_t& word) {
+  return std::atomic_ref(word).load(std::memory_order_relaxed);
+}
+
+Status describe_failure(std::uint64_t failure) {
+  return {Errc::driver_error,
+          text("the GPU could not apply a batched update (cudaError ", failure & UINT32_MAX,
+               "), so launches since then may have run with old values")};
+}
+
 std::size_t entry_count(bool large_parameters) {
   return patch_capacities.size() - (large_parameters ? 0 : 1);
 }
@@ -160,8 +172,9 @@ Result<void> PatchKernel::set_up(const Context& context) {
     SAFECU_TRY(check(api().KernelGetFunction(&entries_[entry], kernel)));
   }
   void* status = nullptr;
-  SAFECU_TRY(check(api().MemHostAlloc(&status, sizeof *status_, CU_MEMHOSTALLOC_DEVICEMAP)));
-  status_ = new (status) std::uint64_t{0};
+  SAFECU_TRY(check(
+      api().MemHostAlloc(&status, max_channels * sizeof *status_, CU_MEMHOSTALLOC_DEVICEMAP)));
+  status_ = static_cast<std::uint64_t*>(status);
   return {};
 }
 
@@ -192,37 +205,60 @@ CUresult PatchKernel::release() noexcept {
 }
 
 CUresult PatchKernel::launch(std::size_t entry, const Patch* pinned, const Patch* carried,
-                             std::size_t count, std::uint32_t token, CUstream stream) const {
+                             std::size_t count, Channel channel, CUstream stream) const {
   constexpr unsigned block = 128;
   auto threads = static_cast<unsigned>(count);
-  std::uint64_t* status = status_;
-  std::array<void*, 5> params{&pinned, &status, &threads, &token, const_cast<Patch*>(carried)};
+  std::array<void*, 5> params{&pinned, &channel.status, &threads, &channel.token,
+                              const_cast<Patch*>(carried)};
   return api().LaunchKernel(entries_[entry], (threads + block - 1) / block, 1, 1, block, 1, 1, 0,
                             stream, params.data(), nullptr);
 }
 
-CUresult PatchKernel::launch_inline(std::span<const Patch> patches, std::uint32_t token,
+CUresult PatchKernel::launch_inline(std::span<const Patch> patches, Channel channel,
                                     CUstream stream) const {
   std::size_t entry = 0;
   while (patch_capacities[entry] < patches.size()) ++entry;
-  return launch(entry, nullptr, patches.data(), patches.size(), token, stream);
+  return launch(entry, nullptr, patches.data(), patches.size(), channel, stream);
 }
 
-CUresult PatchKernel::launch_pinned(std::span<const Patch> patches, std::uint32_t token,
+CUresult PatchKernel::launch_pinned(std::span<const Patch> patches, Channel channel,
                                     CUstream stream) const {
-  return launch(0, patches.data(), patches.data(), patches.size(), token, stream);
+  return launch(0, patches.data(), patches.data(), patches.size(), channel, stream);
 }
 
-Status PatchKernel::describe_failure(std::uint64_t failure) {
-  return {Errc::driver_error,
-          text("the GPU could not apply a batched update (cudaError ", failure & UINT32_MAX,
-               "), so launches since then may have run with old values")};
+Result<PatchKernel::Channel> PatchKernel::open_channel() {
+  const std::lock_guard lock(mutex_);
+  if (free_words_.empty()) {
+    if (reported_.size() == max_channels) {
+      return fail(Errc::not_supported, max_channels, " executables use the patch kernel already");
+    }
+    free_words_.push_back(new (status_ + reported_.size()) std::uint64_t{0});
+    reported_.push_back(0);
+  }
+  const Channel channel{free_words_.back(), ++last_token_};
+  free_words_.pop_back();
+  return channel;
+}
+
+void PatchKernel::close_channel(const Channel& channel) {
+  const std::lock_guard lock(mutex_);
+  free_words_.push_back(channel.status);
+}
+
+std::optional<Status> PatchKernel::Channel::failure() const {
+  const std::uint64_t word = read_status(*status);
+  if (word == 0 || word >> 32 != token) return std::nullopt;
+  return describe_failure(word);
 }
 
 std::optional<Status> PatchKernel::take_failure() {
-  const std::uint64_t failure = last_failure();
-  if (std::exchange(reported_, failure) == failure) return std::nullopt;
-  return describe_failure(failure);
+  const std::lock_guard lock(mutex_);
+  std::optional<Status> failure;
+  for (std::size_t i = 0; i < reported_.size(); ++i) {
+    const std::uint64_t word = read_status(status_[i]);
+    if (std::exchange(reported_[i], word) != word) failure = describe_failure(word);
+  }
+  return failure;
 }
 
 }  // namespace safecu::detail

@@ -6,18 +6,15 @@
 namespace safecu::detail {
 namespace {
 
-constinit std::atomic<std::uint32_t> last_token{0};
-
 /// Up to this many patches, the kernel's parameters are the cheaper way.
 constexpr std::size_t few_patches = patch_capacities[2];
 
 }  // namespace
 
-Patcher::Patcher(const PatchKernel& kernel)
-    : kernel_(kernel), token_(++last_token), seen_(kernel.last_failure()) {}
-
 Result<std::unique_ptr<Patcher>> Patcher::create(const Ref<Context>& context, std::size_t nodes) {
-  std::unique_ptr<Patcher> patcher(new Patcher(*SAFECU_TRY(PatchKernel::of(*context))));
+  PatchKernel& kernel = *SAFECU_TRY(PatchKernel::of(*context));
+  const PatchKernel::Channel channel = SAFECU_TRY(kernel.open_channel());
+  std::unique_ptr<Patcher> patcher(new Patcher(kernel, channel));
   // Room for three changes to every node. A larger step takes more than one launch.
   const std::size_t expected = 3 * nodes;
   while (patcher->room_ < expected) patcher->grow();
@@ -56,13 +53,13 @@ Result<void> Patcher::send(Work& work, std::uint64_t& launches) {
     const std::size_t count =
         std::min(rest.size(), slot != nullptr ? slot_capacity_ : kernel_.capacity());
     if (slot == nullptr) {
-      SAFECU_TRY(check(kernel_.launch_inline(rest.first(count), token_, work.native()), action));
+      SAFECU_TRY(check(kernel_.launch_inline(rest.first(count), channel_, work.native()), action));
       work.queued();
     } else {
       std::memcpy(slot->patches, rest.data(), count * sizeof(Patch));
       SAFECU_TRY(work.retain(*pinned_));
       SAFECU_TRY(
-          check(kernel_.launch_pinned({slot->patches, count}, token_, work.native()), action));
+          check(kernel_.launch_pinned({slot->patches, count}, channel_, work.native()), action));
       work.queued();
       slot->busy_until = {Ref<Timeline>::share(&work.timeline()), work.timeline().fence()};
       SAFECU_TRY(work.timeline().mark());
@@ -70,11 +67,6 @@ Result<void> Patcher::send(Work& work, std::uint64_t& launches) {
     rest = rest.subspan(count);
   }
   return {};
-}
-
-std::optional<Status> Patcher::own_failure() const {
-  if (seen_ >> 32 != token_) return std::nullopt;
-  return PatchKernel::describe_failure(seen_);
 }
 
 }  // namespace safecu::detail

@@ -12,6 +12,10 @@ class Patcher {
   [[nodiscard]] static Result<std::unique_ptr<Patcher>> create(const Ref<Context>& context,
                                                                std::size_t nodes);
 
+  Patcher(const Patcher&) = delete;
+  Patcher& operator=(const Patcher&) = delete;
+  ~Patcher() { kernel_.close_channel(channel_); }
+
   void clear() { count_ = 0; }
   void add(const Patch& patch) {
     if (count_ == room_) [[unlikely]]
@@ -22,14 +26,8 @@ class Patcher {
   /// Queues what was added, and counts its kernels in `launches`.
   [[nodiscard]] Result<void> send(Work& work, std::uint64_t& launches);
 
-  /// Whether a patch of any executable in the context has failed since the last call. Only the
-  /// last failure is kept, so one of this executable may hide behind another's.
-  bool any_failed() {
-    const std::uint64_t failure = kernel_.last_failure();
-    return std::exchange(seen_, failure) != failure;
-  }
-  /// That failure, if it was this executable's.
-  std::optional<Status> own_failure() const;
+  /// The failure of one of this executable's patches, if there has been one.
+  std::optional<Status> failure() const { return channel_.failure(); }
 
  private:
   /// Pinned memory that the kernel reads in place, which beats its parameters for many patches.
@@ -38,13 +36,12 @@ class Patcher {
     Fence busy_until;
   };
 
-  explicit Patcher(const PatchKernel& kernel);
+  Patcher(PatchKernel& kernel, PatchKernel::Channel channel) : kernel_(kernel), channel_(channel) {}
   void grow();
   Result<Slot*> free_slot();
 
-  const PatchKernel& kernel_;
-  const std::uint32_t token_;
-  std::uint64_t seen_;
+  PatchKernel& kernel_;
+  const PatchKernel::Channel channel_;
 
   std::vector<Patch> patches_;  // A launch reads up to a full parameter block past the last.
   std::size_t count_ = 0;

@@ -164,11 +164,10 @@ void ExecutableState::stop_patching(std::string reason) {
 }
 
 Result<void> ExecutableState::check_patches() {
-  if (!patcher_ || !patcher_->any_failed()) [[likely]]
+  const std::optional<Status> failure = patcher_ ? patcher_->failure() : std::nullopt;
+  if (!failure) [[likely]]
     return {};
-  const std::optional<Status> failure = patcher_->own_failure();
   stop_patching("a patch failed on the GPU");
-  if (!failure) return {};
   return fail(failure->code(), failure->message(), "; from now on the host sends the changes");
 }
 
