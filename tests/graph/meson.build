@@ -1,1 +1,11 @@
-test_sources += files()
+test_sources += files(
+  'capture_test.cpp',
+  'config_test.cpp',
+  'control_test.cpp',
+  'editing_test.cpp',
+  'lifetime_test.cpp',
+  'model_test.cpp',
+  'nodes_test.cpp',
+  'rig.cpp',
+  'updates_test.cpp',
+)
