@@ -85,3 +85,4 @@ endforeach
 test('other', test_program, args: '--test-suite-exclude=' + ','.join(test_layers),
      depends: test_depends, timeout: 300)
 subdir('headers')
+subdir('interop')

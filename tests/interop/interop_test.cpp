@@ -1,0 +1,199 @@
+// safecu beside the CUDA runtime, cuBLAS and NCCL, none of which runs on the test driver.
+#include <bit>
+#include <memory>
+#include <safecu/library/runtime.hpp>
+#include <thread>
+
+#include "graph/rig.hpp"
+#include "interop/kernels.hpp"
+
+#ifdef SAFECU_TEST_CUBLAS
+#include <cublas_v2.h>
+#endif
+#ifdef SAFECU_TEST_NCCL
+#include <nccl.h>
+#endif
+
+namespace graph_test {
+namespace {
+
+template <class T>
+T* address(const BufferSlice<T>& slice) {
+  return reinterpret_cast<T*>(slice.native_handle());
+}
+
+struct InteropRig : Rig {
+  Buffer<float> floats(float value) const {
+    auto buffer = must(Buffer<float>::allocate(stream, 256));
+    must(buffer.fill(stream, value));
+    return buffer;
+  }
+
+  /// Ends the capture with a copy of one float to `state`.
+  void end_with(GraphCapture& capture, const Buffer<float>& result) {
+    must(state.copy_from(stream, must(must(result.slice(255, 1)).as<unsigned>())));
+    graph = must(capture.end());
+  }
+
+  /// Gives the kernel node of that name `to` wherever its arguments, whose types only their own
+  /// library knows, hold the address of `from`.
+  void check_redirect(std::string_view name, const Buffer<float>& from, const Buffer<float>& to,
+                      float before, float after) {
+    INFO(must(graph.to_dot()));
+    const Nodes found = must(graph.find_kernel_nodes(name));
+    REQUIRE(found.size() == 1);
+    const KernelNodeInfo info = must(graph.kernel_node(found[0]));
+    const CUdeviceptr old = from.native_handle();
+    const auto redirect = [&](UpdatableGraph& in) -> Result<void> {
+      for (std::size_t index = 0; index < info.arguments.size(); ++index) {
+        const auto& bytes = info.arguments[index];
+        for (std::size_t offset = 0; offset + sizeof old <= bytes.size(); offset += sizeof old) {
+          if (std::memcmp(&bytes[offset], &old, sizeof old) != 0) continue;
+          SAFECU_TRY(in.set_arg_at(found[0], index, offset, to));
+        }
+      }
+      return {};
+    };
+    check_update(redirect, std::bit_cast<unsigned>(before), std::bit_cast<unsigned>(after));
+  }
+
+  test::RawContext context;
+};
+
+void not_a_kernel(unsigned* /*state*/) {}
+
+}  // namespace
+
+TEST_SUITE_BEGIN("interop");
+
+TEST_CASE_FIXTURE(InteropRig, "<<<>>> launches in our capture are found by name and updated") {
+  const auto eight = word(8);
+  for (const auto mode : {CaptureMode::global, CaptureMode::this_thread, CaptureMode::relaxed}) {
+    auto capture = must(GraphCapture::begin(stream, mode));
+    must(step.launch(stream, one, state, 1U));
+    for (int i = 0; i < 40; ++i) {  // Enough for a patch.
+      REQUIRE(interop::launch_compiled_step(stream.native_handle(), address(state), 0) == 0);
+    }
+    const auto last = must(capture.last_node());
+    graph = must(capture.end());
+
+    const Nodes nodes = must(graph.find_kernel_nodes("interop::compiled_step"));
+    REQUIRE(nodes.size() == 40);
+    CHECK(must(must(graph.kernel_node(last)).argument<CUdeviceptr>(0)) == state.native_handle());
+    CHECK(fails_with(graph.set_arg(last, 1, 2.0F), Errc::argument_mismatch));
+    Words before(41, 0);
+    Words after(41, 2);
+    before[0] = after[0] = 1;
+    check_update(
+        [&](UpdatableGraph& in) -> Result<void> {
+          for (const GraphNode node : nodes) SAFECU_TRY(in.set_arg(node, 1, 2U));
+          return {};
+        },
+        steps(before), steps(after));
+    before = after;
+    after.back() = 8;
+    check_update(
+        [&](UpdatableGraph& in) {
+          return step_buffer.set_graph_node_params(in, last, one, state, eight);
+        },
+        steps(before), steps(after));
+  }
+}
+
+TEST_CASE_FIXTURE(InteropRig, "our launches outlive their handles in a capture of the runtime's") {
+  cudaStream_t theirs = nullptr;
+  REQUIRE(cudaStreamCreateWithFlags(&theirs, cudaStreamNonBlocking) == cudaSuccess);
+  const std::size_t before = buffers();
+  auto input = word(2);
+  REQUIRE(cudaStreamBeginCapture(theirs, cudaStreamCaptureModeGlobal) == cudaSuccess);
+  CHECK(interop::launch_compiled_step(theirs, address(state), 1) == cudaSuccess);
+  must(step_buffer.launch(must(unsafe::borrow_stream(device, theirs)), one, state, input));
+  drop(input);
+  drop(library);
+  must(collect());
+  cudaGraph_t captured = nullptr;
+  REQUIRE(cudaStreamEndCapture(theirs, &captured) == cudaSuccess);
+
+  cudaGraphExec_t executable = nullptr;
+  REQUIRE(cudaGraphInstantiateWithFlags(&executable, captured, 0) == cudaSuccess);
+  CHECK(cudaGraphDestroy(captured) == cudaSuccess);
+  CHECK(buffers() == before + 1);
+  for (int i = 0; i < 2; ++i) CHECK(cudaGraphLaunch(executable, theirs) == cudaSuccess);
+  CHECK(cudaStreamSynchronize(theirs) == cudaSuccess);
+  CHECK(take() == steps({1, 2, 1, 2}));
+  CHECK(cudaGraphExecDestroy(executable) == cudaSuccess);
+  CHECK(eventually([&] { return buffers() == before; }));
+  CHECK(cudaStreamDestroy(theirs) == cudaSuccess);
+}
+
+TEST_CASE_FIXTURE(Rig,
+                  "a __global__ function becomes a typed kernel, on a thread with no context") {
+  std::thread([&] {
+    const Kernel<void(unsigned*, unsigned)> kernel =
+        must(unsafe::runtime_kernel(device, interop::compiled_step));
+    CHECK(test::current_context() == nullptr);
+    CHECK(test::contains(must(kernel.name()), {"compiled_step"}));
+    CHECK(must(kernel.param_info(1)) == KernelParamInfo{8, 4});
+    must(kernel.launch(stream, one, state, 1U));
+    CHECK(take() == 1);
+    const auto node = must(kernel.add_to_graph(graph, {}, one, state, 2U));
+    check_update([&](UpdatableGraph& in) { return in.set_arg(node, 1, 3U); }, 2, 3);
+
+    const test::RawContext context;
+    cudaFuncAttributes theirs{};
+    CHECK(cudaFuncGetAttributes(&theirs, reinterpret_cast<const void*>(interop::compiled_step)) ==
+          cudaSuccess);
+    CHECK(must(kernel.attributes().num_regs()) == theirs.numRegs);
+    CHECK(fails_with(unsafe::runtime_kernel(device, not_a_kernel), Errc::not_found));
+    CHECK(cudaGetLastError() == cudaSuccess);
+  }).join();
+}
+
+#ifdef SAFECU_TEST_CUBLAS
+TEST_CASE_FIXTURE(InteropRig, "a cuBLAS call in our capture is found by name and updated") {
+  cublasHandle_t handle = nullptr;
+  REQUIRE(cublasCreate(&handle) == CUBLAS_STATUS_SUCCESS);
+  const std::shared_ptr<cublasContext> blas(handle, cublasDestroy);
+  REQUIRE(cublasSetStream(handle, stream.native_handle()) == CUBLAS_STATUS_SUCCESS);
+  const auto x = floats(2);
+  const auto y = floats(0);
+  const auto replacement = floats(5);
+
+  const float alpha = 3;
+  auto capture = must(GraphCapture::begin(stream));
+  must(y.fill(stream, 1));
+  CHECK(cublasSaxpy(handle, 256, &alpha, address(x), 1, address(y), 1) == CUBLAS_STATUS_SUCCESS);
+  end_with(capture, y);
+  check_redirect("axpy", x, replacement, 7, 16);
+}
+#endif
+
+#ifdef SAFECU_TEST_NCCL
+TEST_CASE_FIXTURE(InteropRig, "an NCCL collective in our capture is found by name and updated") {
+  ncclComm_t ranks = nullptr;
+  const int ordinal = device.ordinal();
+  REQUIRE(ncclCommInitAll(&ranks, 1, &ordinal) == ncclSuccess);
+  // A plain sum over one rank would be a copy node.
+  float factor = 3;
+  ncclRedOp_t scaled_sum{};
+  REQUIRE(ncclRedOpCreatePreMulSum(&scaled_sum, &factor, ncclFloat, ncclScalarHostImmediate,
+                                   ranks) == ncclSuccess);
+  const auto sent = floats(2);
+  const auto received = floats(0);
+  const auto replacement = floats(5);
+
+  auto capture = must(GraphCapture::begin(stream));
+  CHECK(ncclAllReduce(address(sent), address(received), 256, ncclFloat, scaled_sum, ranks,
+                      stream.native_handle()) == ncclSuccess);
+  end_with(capture, received);
+  check_redirect("Reduce", sent, replacement, 6, 15);
+
+  drop(graph);  // NCCL waits for the graphs that it was captured into.
+  must(collect());
+  CHECK(ncclRedOpDestroy(scaled_sum, ranks) == ncclSuccess);
+  CHECK(ncclCommDestroy(ranks) == ncclSuccess);
+}
+#endif
+
+TEST_SUITE_END();
+}  // namespace graph_test
