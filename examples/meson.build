@@ -9,6 +9,9 @@
 # Each example is a test, on the test driver or, with `meson test --setup gpu`, on the GPU. It
 # checks its own result and exits with 0 if that is right, or with 77 to be skipped.
 examples = {
+  'decode_loop': ['kernels'],
+  'jacobi': ['kernels'],
+  'mixed_capture': ['kernels', 'runtime', 'libcublas'],
   'quick_start': ['kernels'],
 }
 

@@ -32,3 +32,4 @@ foreach name, forms : kernel_files
 endforeach
 twin_sources += files('twins/quick_start.cpp')
 twin_sources += files('twins/benchmarks.cpp')
+twin_sources += files('twins/graph_examples.cpp')

@@ -1,0 +1,8 @@
+#include "test_driver/twin.hpp"
+// After the definitions that stand in for nvcc's.
+#include "../../../examples/decode_loop_kernels.cu"
+#include "../../../examples/jacobi_kernels.cu"
+
+TWIN(decode_op);
+TWIN(jacobi_sweep);
+TWIN(jacobi_decide);
