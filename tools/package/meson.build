@@ -4,8 +4,13 @@
 # a folder of our own where it replaces nobody's.
 bundle_expected = expected_include_dir not in ['', '/usr/include', '/usr/local/include']
 if bundle_expected
-  install_data(expected_include_dir / 'tl/expected.hpp', install_tag: 'devel',
-               install_dir: get_option('includedir') / 'safecu/bundled/tl')
+  # install_data() takes only this project's own files.
+  configure_file(
+    output: 'expected.hpp',
+    command: ['cp', expected_include_dir / 'tl/expected.hpp', '@OUTPUT@'],
+    install_dir: get_option('includedir') / 'safecu/bundled/tl',
+    install_tag: 'devel',
+  )
 endif
 
 is_shared = get_option('default_library') != 'static'
