@@ -2,6 +2,9 @@
 /// All of safecu, except `library/runtime.hpp`, which needs the CUDA runtime.
 #pragma once
 
+#include <safecu/compile/linker.hpp>
+#include <safecu/compile/object_code.hpp>
+#include <safecu/compile/program.hpp>
 #include <safecu/core/result.hpp>
 #include <safecu/core/status.hpp>
 #include <safecu/device/device.hpp>

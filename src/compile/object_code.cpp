@@ -1,0 +1,120 @@
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <cstdio>
+#include <safecu/compile/object_code.hpp>
+
+#include "compile/flags.hpp"
+#include "compile/object_code_state.hpp"
+#include "core/fail.hpp"
+#include "library/image.hpp"
+#include "library/image_formats.hpp"
+
+namespace safecu {
+
+using namespace detail;
+namespace fs = std::filesystem;
+
+namespace {
+
+/// Like `check_image`, but LTO-IR is welcome.
+Result<ObjectCodeState> classify(ByteView bytes) {
+  ObjectCodeState state;
+  const std::string_view raw = as_text(bytes);
+  const bool fits = bytes.size() <= max_image_bytes;
+  if (fits && raw.starts_with(ltoir_magic)) {
+    state.type = CodeType::ltoir;
+    state.code = raw;
+  } else if (fits && raw.starts_with(fatbin_magic)) {
+    const FatbinContents contents = SAFECU_TRY(check_fatbin(bytes));
+    state.has_ltoir = contents.has_ltoir;
+    state.only_ltoir = contents.only_ltoir;
+    state.type = CodeType::fatbin;
+    state.code = raw;
+  } else {
+    const Image image = SAFECU_TRY(check_image(bytes));
+    state.type = image.kind == ImageKind::ptx ? CodeType::ptx : CodeType::cubin;
+    state.code = as_text(image.bytes);
+  }
+  return state;
+}
+
+Result<ObjectCode> read_object(ByteView bytes, const std::string& name,
+                               std::vector<SymbolMapping> symbol_mapping) {
+  ObjectCodeState state = SAFECU_TRY(during(classify(bytes), "reading ", name));
+  state.name = name;
+  state.symbol_mapping = std::move(symbol_mapping);
+  return std::move(state).into_object();
+}
+
+Result<void> replace_file(const fs::path& path, std::string_view contents) {
+  SAFECU_TRY(check_no_nul(path.native(), "the path"));
+  std::error_code error;
+  const fs::file_status status = fs::status(path, error);
+  if (fs::exists(status) && !fs::is_regular_file(status)) {
+    return fail(Errc::io_error, "it is a folder, pipe or device, not a file");
+  }
+  // Through a link, it is the file that is replaced.
+  const fs::path target = fs::exists(status) ? fs::canonical(path, error) : path;
+
+  static constinit std::atomic<unsigned> serial{0};
+  fs::path temporary;
+  std::FILE* file = nullptr;
+  do {
+    temporary = target.parent_path() / text(".safecu-", getpid(), "-", serial++);
+    file = std::fopen(temporary.c_str(), "wbxe");
+  } while (file == nullptr && errno == EEXIST);
+  if (file == nullptr) return fail(Errc::io_error, std::generic_category().message(errno));
+
+  const bool written = std::fwrite(contents.data(), 1, contents.size(), file) == contents.size();
+  if (std::fclose(file) == 0 && written && std::rename(temporary.c_str(), target.c_str()) == 0) {
+    return {};
+  }
+  const int cause = errno;
+  fs::remove(temporary, error);
+  return fail(Errc::io_error, std::generic_category().message(cause));
+}
+
+}  // namespace
+
+ObjectCode ObjectCodeState::into_object() && {
+  if (type == CodeType::ptx) code.resize(code.find_last_not_of('\0') + 1);
+  return ObjectCode(std::make_shared<const ObjectCodeState>(std::move(*this)));
+}
+
+Result<ObjectCode> ObjectCode::from_data(std::span<const std::byte> code,
+                                         std::vector<SymbolMapping> symbol_mapping) {
+  return read_object(code, "code in memory", std::move(symbol_mapping));
+}
+
+Result<ObjectCode> ObjectCode::from_file(const fs::path& path,
+                                         std::vector<SymbolMapping> symbol_mapping) {
+  const auto bytes = SAFECU_TRY(during(read_image_file(path), "reading ", path.native()));
+  return read_object(bytes, path.native(), std::move(symbol_mapping));
+}
+
+std::span<const std::byte> ObjectCode::code() const noexcept {
+  return std::as_bytes(std::span(state_->code));
+}
+
+CodeType ObjectCode::code_type() const noexcept { return state_->type; }
+const std::string& ObjectCode::name() const noexcept { return state_->name; }
+const std::string& ObjectCode::log() const noexcept { return state_->log; }
+
+const std::vector<SymbolMapping>& ObjectCode::symbol_mapping() const noexcept {
+  return state_->symbol_mapping;
+}
+
+Result<void> ObjectCode::save(const fs::path& path) const {
+  return during(replace_file(path, state_->code), "saving ", name(), " to ", path.native());
+}
+
+Result<Library> ObjectCode::load(const Device& device, const LibraryOptions& options) const {
+  LibraryOptions merged = options;
+  merged.symbol_mapping.insert(merged.symbol_mapping.end(), symbol_mapping().begin(),
+                               symbol_mapping().end());
+  return during(Library::load_data(device, code(), merged), name());
+}
+
+}  // namespace safecu

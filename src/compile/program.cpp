@@ -1,0 +1,165 @@
+#include <safecu/compile/program.hpp>
+
+#include "compile/compilers.hpp"
+#include "compile/flags.hpp"
+#include "compile/object_code_state.hpp"
+#include "core/fail.hpp"
+
+namespace safecu {
+
+using namespace detail;
+
+struct detail::ProgramState {
+  const Nvrtc* nvrtc = nullptr;
+  std::string name;
+  std::string source;
+  std::vector<Header> headers;
+  std::string architecture;
+  Flags flags;
+};
+
+namespace {
+
+Flags flags_for(const ProgramOptions& options, const ProgramState& state) {
+  Flags flags;
+  flags.add_value("--gpu-architecture=", state.architecture);
+  flags.add("--relocatable-device-code=true", options.relocatable_device_code);
+  flags.add("--device-debug", options.debug);
+  flags.add("--generate-line-info", options.lineinfo);
+  flags.add("--ptxas-options=", options.ptxas_options);
+  flags.add("--maxrregcount=", options.max_register_count);
+  flags.add("--use_fast_math", options.use_fast_math);
+  flags.add("--ftz=", options.ftz, "true", "false");
+  flags.add("--prec-sqrt=", options.prec_sqrt, "true", "false");
+  flags.add("--prec-div=", options.prec_div, "true", "false");
+  flags.add("--fmad=", options.fma, "true", "false");
+  for (const Macro& macro : options.define_macro) {
+    flags.add_value("--define-macro=", text(macro.name, "=", macro.value));
+  }
+  flags.add("--undefine-macro=", options.undefine_macro);
+  for (const auto* folders : {&options.include_path, &state.nvrtc->include_folders}) {
+    for (const auto& folder : *folders) flags.add_value("--include-path=", folder.native());
+  }
+  flags.add("--pre-include=", options.pre_include);
+  flags.add_value("--std=c++", text(static_cast<int>(options.std)));
+  flags.add("--disable-warnings", options.disable_warnings);
+  const bool has_cache = std::pair(state.nvrtc->major, state.nvrtc->minor) >= std::pair(12, 9);
+  flags.add("--no-cache", options.no_cache && has_cache);
+  flags.add("", options.extra_flags);
+  return flags;
+}
+
+/// The bytes of an embedded file often end in a NUL, and one saved on Windows may start with a BOM.
+Result<std::string> source_text(std::string_view source, std::string_view what) {
+  source = source.substr(0, source.find_last_not_of('\0') + 1);
+  SAFECU_TRY(check_no_nul(source, what));
+  return std::string(source.substr(source.starts_with("\xef\xbb\xbf") ? 3 : 0));
+}
+
+Result<ProgramState> prepare(std::string_view source, const ProgramOptions& options) {
+  ProgramState state;
+  SAFECU_TRY(check_no_nul(options.name, "the name"));
+  state.name = options.name;
+  state.source = SAFECU_TRY(source_text(source, "the source"));
+  for (const Header& header : options.headers) {
+    SAFECU_TRY(check_no_nul(header.name, "a header's name"));
+    std::string contents = SAFECU_TRY(source_text(header.source, header.name));
+    state.headers.push_back({header.name, std::move(contents)});
+  }
+  state.nvrtc = SAFECU_TRY(open_nvrtc());
+  state.architecture = SAFECU_TRY(architecture_name(options.arch));
+  state.flags = flags_for(options, state);
+  SAFECU_TRY(state.flags.check());
+  return state;
+}
+
+Result<const Output*> output_for(const ProgramState& state, CodeType target) {
+  if (target == CodeType::ptx) return &state.nvrtc->ptx;
+  if (target == CodeType::ltoir) return &state.nvrtc->ltoir;
+  if (target != CodeType::cubin) {
+    return fail(Errc::invalid_argument, "the target must be ptx, cubin or ltoir");
+  }
+  SAFECU_TRY(check_real_architecture(state.architecture));
+  return &state.nvrtc->cubin;
+}
+
+/// One run of NVRTC, which can compile a program only once.
+class Compilation {
+ public:
+  explicit Compilation(const ProgramState& state)
+      : state_(state), nvrtc_(*state.nvrtc), program_(nvrtc_.destroy) {}
+
+  Result<ObjectCode> run(CodeType target, const std::vector<std::string>& expressions) {
+    const Output* output = SAFECU_TRY(output_for(state_, target));
+    SAFECU_TRY(create());
+    for (const std::string& expression : expressions) {
+      SAFECU_TRY(check_no_nul(expression, "a name expression"));
+      SAFECU_TRY(check(nvrtc_.add_name_expression(program_.get(), expression.c_str())));
+    }
+    std::vector<const char*> flags = state_.flags.pointers();
+    if (target == CodeType::ltoir) flags.push_back("--dlink-time-opt");
+    SAFECU_TRY(check(nvrtc_.compile(program_.get(), static_cast<int>(flags.size()), flags.data())));
+
+    ObjectCodeState object;
+    object.name = state_.name;
+    object.type = target;
+    object.code = output->bytes(program_.get());
+    if (object.code.size() <= 1) {
+      return fail(Errc::invalid_argument, "NVRTC made no code of this type; see extra_flags");
+    }
+    object.symbol_mapping = SAFECU_TRY(symbols(expressions));
+    object.log = nvrtc_.log.log(program_.get());
+    return std::move(object).into_object();
+  }
+
+ private:
+  Result<void> check(int result) const {
+    if (result == 0) return {};
+    const std::string log = program_.get() != nullptr ? nvrtc_.log.log(program_.get()) : "";
+    return fail(result == Nvrtc::invalid_option ? Errc::invalid_argument : Errc::compile_failed,
+                nvrtc_.error_string(result), " from NVRTC ", nvrtc_.major, ".", nvrtc_.minor,
+                log.empty() ? "" : ":\n", log);
+  }
+
+  Result<void> create() {
+    std::vector<const char*> names;
+    std::vector<const char*> sources;
+    for (const Header& header : state_.headers) {
+      names.push_back(header.name.c_str());
+      sources.push_back(header.source.c_str());
+    }
+    return check(nvrtc_.create(program_.out(), state_.source.c_str(), state_.name.c_str(),
+                               static_cast<int>(names.size()), sources.data(), names.data()));
+  }
+
+  Result<std::vector<SymbolMapping>> symbols(const std::vector<std::string>& expressions) const {
+    std::vector<SymbolMapping> mapping;
+    for (const std::string& expression : expressions) {
+      const char* symbol = nullptr;
+      SAFECU_TRY(check(nvrtc_.lowered_name(program_.get(), expression.c_str(), &symbol)));
+      mapping.push_back({expression, symbol});
+      // NVRTC wants a variable's address, and a lookup is for the variable.
+      if (expression.starts_with('&')) mapping.push_back({expression.substr(1), symbol});
+    }
+    return mapping;
+  }
+
+  const ProgramState& state_;
+  const Nvrtc& nvrtc_;
+  CompilerHandle program_;
+};
+
+}  // namespace
+
+Result<Program> Program::create(std::string_view source, const ProgramOptions& options) {
+  ProgramState state = SAFECU_TRY(during(prepare(source, options), "creating ", options.name));
+  return Program(std::make_shared<const ProgramState>(std::move(state)));
+}
+
+Result<ObjectCode> Program::compile(CodeType target,
+                                    const std::vector<std::string>& name_expressions) const {
+  return during(Compilation(*state_).run(target, name_expressions), "compiling ", state_->name,
+                " for ", state_->architecture);
+}
+
+}  // namespace safecu
