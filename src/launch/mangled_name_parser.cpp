@@ -38,7 +38,9 @@ class Parser {
 
   char peek() const { return rest_.empty() ? '\0' : rest_[0]; }
   bool at_digit() const { return is_digit(peek()); }
-  bool at_any(std::string_view letters) const { return letters.find(peek()) != letters.npos; }
+  bool at_any(std::string_view letters) const {
+    return letters.find(peek()) != std::string_view::npos;
+  }
 
   bool eat(std::string_view code) {
     if (!rest_.starts_with(code)) return false;

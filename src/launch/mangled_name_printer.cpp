@@ -133,7 +133,10 @@ class Printer {
   }
 
   void entity(const NameNode& node) {
-    if (node.parts.size() == 1) return print(*node.parts[0]);
+    if (node.parts.size() == 1) {
+      print(*node.parts[0]);
+      return;
+    }
     const Parts types = node.parts[1]->parts;
     const NameNode* outer = std::exchange(arguments_, node.arguments);
     const std::optional<std::size_t> outer_element = std::exchange(element_, std::nullopt);
@@ -166,29 +169,35 @@ class Printer {
   }
 
   void left(const NameNode& node) {
+    if (is_declarator(node)) step(*node.parts[0], Side::left);
     switch (node.kind) {
       case Kind::pattern:
-        return pattern(node);
+        pattern(node);
+        break;
       case Kind::templated:
         print(*node.parts[0]);
         put("<");
         list(Parts(node.parts).subspan(1));
-        return put(out_.ends_with('>') ? " >" : ">");
+        put(out_.ends_with('>') ? " >" : ">");
+        break;
       case Kind::pack:
-        return list(node.parts);
+        list(node.parts);
+        break;
       case Kind::expansion:
-        return expansion(*node.parts[0]);
+        expansion(*node.parts[0]);
+        break;
       case Kind::entity:
-        return entity(node);
-      case Kind::qualified:
-      case Kind::array:
+        entity(node);
+        break;
       case Kind::function:
-        step(*node.parts[0], Side::left);
-        if (node.kind == Kind::function) return put(" ");
+        put(" ");
+        break;
+      case Kind::qualified:
         // `const T`, where T is const already.
-        return put(out_.ends_with(node.text) ? "" : node.text);
+        if (!out_.ends_with(node.text)) put(node.text);
+        break;
       default:
-        return put(node.text);
+        put(node.text);
     }
   }
 

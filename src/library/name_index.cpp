@@ -133,6 +133,7 @@ struct NameIndex::Tables {
 
   Positions nearest(const NameKey& key) const {
     std::vector<std::tuple<std::size_t, std::size_t, std::size_t>> ranked;
+    ranked.reserve(keys.size());
     const std::string_view identifier = key.identifier();
     for (std::size_t index = 0; index < keys.size(); ++index) {
       ranked.emplace_back(edit_distance(identifier, keys[index].identifier()),

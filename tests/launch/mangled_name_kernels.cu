@@ -1,7 +1,12 @@
-// Kernels whose mangled names are hard to read. nvcc makes their symbols, and the test includes
+// Kernels whose mangled names are hard to read. nvcc makes their symbols, and tests include
 // this file to learn their true parameter types from the host compiler.
 #include <cstddef>
 #include <type_traits>
+
+#ifndef __CUDACC__
+#undef __global__
+#define __global__ inline  // NOLINT(bugprone-reserved-identifier)
+#endif
 
 namespace signatures {
 
@@ -19,7 +24,7 @@ template <class T>
 using ReadOnly = const T;
 using Row = float[4];  // NOLINT(modernize-avoid-c-arrays)
 
-// NOLINTBEGIN(readability-named-parameter,misc-definitions-in-headers): only the types matter.
+// NOLINTBEGIN(readability-named-parameter): only the types matter.
 __global__ void nothing() {}
 __global__ void integers(char, unsigned char, short, unsigned, long, unsigned long long, wchar_t) {}
 __global__ void others(bool, float, double, Pair, Mode, Tile<float, 2>, char16_t) {}
@@ -61,6 +66,6 @@ template __global__ void literals<3, true, Mode::exact, 'a', 7>(Tile<int, 3>, fl
 template __global__ void guarded(float*, float, int);
 template __global__ void deduced(int, short*, double);
 #endif
-// NOLINTEND(readability-named-parameter,misc-definitions-in-headers)
+// NOLINTEND(readability-named-parameter)
 
 }  // namespace signatures

@@ -2,9 +2,7 @@
 
 #include "library/name_index.hpp"
 #include "support/test.hpp"
-
-#undef __global__
-#define __global__  // NOLINT(bugprone-reserved-identifier)
+// After the others, as it defines __global__.
 #include "launch/mangled_name_kernels.cu"
 
 namespace {
