@@ -1,1 +1,1 @@
-test_sources += files()
+test_sources += files('device_test.cpp', 'stream_test.cpp')

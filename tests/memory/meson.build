@@ -1,1 +1,1 @@
-test_sources += files()
+test_sources += files('buffer_test.cpp', 'pool_test.cpp')

@@ -1,1 +1,1 @@
-test_sources += files()
+test_sources += files('drop_test.cpp', 'process_test.cpp')
