@@ -1,0 +1,187 @@
+#!/usr/bin/env python3
+"""Tests of safecu-info, on whichever driver the loader finds.
+
+Usage: test_info.py PROGRAM NVCC KERNEL_SOURCES BUILT_KERNELS VERSION [CLASS]
+"""
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+
+PROGRAM, NVCC, SOURCES, BUILT, VERSION = sys.argv[1:6]
+
+
+def run(*arguments, **environment):
+    return subprocess.run([PROGRAM, *map(str, arguments)], env={**os.environ, **environment},
+                          capture_output=True, text=True, errors="replace", check=False)
+
+
+class Case(unittest.TestCase):
+    def setUp(self):
+        self.folder = Path(tempfile.mkdtemp())
+        self.addCleanup(shutil.rmtree, self.folder)
+
+    def text(self, *arguments):
+        result = run(*arguments)
+        self.assertEqual((result.returncode, result.stderr), (0, ""))
+        return result.stdout
+
+    def json(self, *arguments):
+        return json.loads(self.text("--json", *arguments))
+
+
+class CommandLine(Case):
+    def assert_one_line(self, result, exit_code, phrase):
+        self.assertEqual((result.returncode, result.stdout), (exit_code, ""), result.stderr)
+        self.assertRegex(result.stderr, r"\Asafecu-info: .+\n\Z")
+        self.assertIn(phrase, result.stderr)
+
+    def test_lists_the_devices_and_their_memory(self):
+        machine, text = self.json(), self.text()
+        self.assertIn("CUDA " + machine["driver_version"], text)
+        self.assertNotIn("warp_size", text)
+        for ordinal, device in enumerate(machine["devices"]):
+            self.assertEqual(device["ordinal"], ordinal)
+            self.assertTrue(0 < device["free_bytes"] <= device["total_bytes"])
+            self.assertNotIn("attributes", device)
+            [line] = [line for line in text.splitlines() if device["uuid"] in line]
+            for part in (device["name"], device["compute_capability"], device["pci_bus_id"],
+                         f"{(device['total_bytes'] + 2**19) // 2**20} MiB"):
+                self.assertIn(part, line)
+
+    def test_lists_every_attribute_of_the_chosen_device(self):
+        last = self.json()["devices"][-1]
+        [device] = self.json("--attributes", "--device", last["ordinal"])["devices"]
+        self.assertEqual(device["uuid"], last["uuid"])
+        self.assertGreater(len(device["attributes"]), 100)
+        self.assertEqual(device["attributes"]["multiprocessor_count"], last["multiprocessor_count"])
+        listed = re.findall(r"^(\w+) +-?\d+$", self.text("-a", "-d", last["ordinal"]), re.M)
+        self.assertEqual(listed, list(device["attributes"]))
+
+    def test_the_table_is_aligned_and_agrees_with_the_json(self):
+        for name in ("basic.fatbin", "frames.fatbin", "variables.ptx", "names.fatbin"):
+            kernels = self.json(Path(BUILT, name))["kernels"]
+            header, *rows = self.text(Path(BUILT, name)).split("\n\n")[1].splitlines()
+            self.assertEqual(len(rows), len(kernels))
+            start = header.index("Kernel")
+            for row, kernel in zip(rows, kernels):
+                reserved, best = kernel["estimated_local_reservation_bytes"], kernel["best_launch"]
+                self.assertEqual(row[start:], kernel["demangled_name"])
+                self.assertEqual(re.split(" {2,}", row[:start].strip()), [
+                    str(kernel["num_regs"]), str(kernel["shared_size_bytes"]),
+                    str(kernel["const_size_bytes"]), str(kernel["local_size_bytes"]),
+                    f"{(reserved + 2**19) // 2**20} MiB" if reserved else "0",
+                    str(best["block_size"]), f"{int(best['occupancy'] * 100 + 0.5)}%"])
+
+    def test_block_size_occupancy_and_reservation_suit_each_device(self):
+        for device in self.json("--attributes")["devices"]:
+            threads = device["attributes"]["max_threads_per_multiprocessor"]
+            kernels = {}
+            for name in ("basic.fatbin", "frames.fatbin"):
+                image = self.json(Path(BUILT, name), "--device", device["ordinal"])
+                self.assertEqual(image["device"]["uuid"], device["uuid"])
+                kernels.update((kernel["name"], kernel) for kernel in image["kernels"])
+            self.assertEqual(kernels["bounded"]["best_launch"], {
+                "block_size": 128, "blocks_per_multiprocessor": threads // 128, "occupancy": 1})
+            self.assertAlmostEqual(
+                kernels["frame_100000"]["estimated_local_reservation_bytes"]
+                / (100000 * threads * device["multiprocessor_count"]), 1, places=2)
+
+    def test_demangles_names_and_lists_parameters_on_request(self):
+        path = Path(BUILT, "names.ptx")
+        [scale] = [kernel for kernel in self.json(path)["kernels"]
+                   if kernel["name"] == "_ZN2ns5scaleIfEEvPT_S1_i"]
+        self.assertIn("ns::scale<float>(float*, float, int)", scale["demangled_name"])
+        self.assertEqual([(each["offset"], each["size"]) for each in scale["params"]],
+                         [(0, 8), (8, 4), (12, 4)])
+        self.assertNotIn("Offset", self.text(path))
+        self.assertRegex(self.text(path, "--params"), re.escape(scale["demangled_name"])
+                         + r"\nParameter +Offset +Size\n +0 +0 +8\n +1 +8 +4\n +2 +12 +4\n")
+        self.assertIn("no_parameters\nNo parameters.", self.text("-p", Path(BUILT, "basic.ptx")))
+
+    def test_takes_any_file_name_and_a_file_without_kernels(self):
+        path = self.folder / os.fsdecode(b"caf\xe9 noir.txt")
+        path.write_text(".version 8.0\n.target sm_80\n.address_size 64\n"
+                        ".visible .global .align 4 .u32 alone;\n")
+        self.assertEqual(self.json(path)["kernels"], [])
+        self.assertIn("No kernels.", self.text(path))
+
+    def test_a_bad_file_or_device_gives_one_line(self):
+        cubin = Path(BUILT, "basic.cubin").read_bytes()
+        future = b".version 99.9\n.target sm_80\n.address_size 64\n.visible .entry k() { ret; }\n"
+        for name, content in (("empty", b""), ("cut", cubin[:len(cubin) // 2]), ("future", future),
+                              ("source", Path(SOURCES, "basic.cu").read_bytes())):
+            (self.folder / name).write_bytes(content)
+            self.assert_one_line(run(self.folder / name), 1, name)
+        self.assert_one_line(run("--json", self.folder / "absent"), 1, "absent")
+        self.assert_one_line(run(self.folder), 1, self.folder.name)
+        self.assert_one_line(run("--device", 99), 1, "99")
+
+    def test_no_driver_or_no_device_gives_one_line(self):
+        (self.folder / "libcuda.so.1").write_text("not a library")
+        self.assert_one_line(run(LD_LIBRARY_PATH=str(self.folder)), 1, "driver")
+        self.assert_one_line(run(CUDA_VISIBLE_DEVICES="", SAFECU_TEST_DRIVER_DEVICES="0"), 1, "GPU")
+
+    def test_help_and_version_need_no_driver(self):
+        (self.folder / "libcuda.so.1").write_text("not a library")
+        for option, phrase in (("--help", "--json"), ("--version", f"safecu-info {VERSION}\n")):
+            result = run(option, LD_LIBRARY_PATH=str(self.folder))
+            self.assertEqual(result.returncode, 0)
+            self.assertIn(phrase, result.stdout)
+
+    def test_wrong_usage_gives_one_line(self):
+        for arguments in (["--verbose"], ["--device", "x"], ["--params"], ["-a", "a"], ["a", "b"]):
+            self.assert_one_line(run(*arguments), 2, "--help")
+
+    def test_output_that_cannot_be_written_is_an_error(self):
+        with open("/dev/full", "w", encoding="utf-8") as full:
+            result = subprocess.run([PROGRAM], stdout=full, stderr=subprocess.PIPE, check=False)
+        self.assertEqual(result.returncode, 1)
+
+
+def figure(pattern, text):
+    """ptxas leaves out most figures that are zero."""
+    found = re.search(pattern, text)
+    return int(found[1]) if found else 0
+
+
+def constant_bytes(log, cubin):
+    """The user's constants are bank 3. For sm_90 and later ptxas does not print its size."""
+    sections = subprocess.check_output(["readelf", "-SW", cubin], text=True,
+                                       stderr=subprocess.DEVNULL)
+    found = re.search(r"\.nv\.constant3 +\S+ +\w+ \w+ (\w+)", sections)
+    return figure(r"(\d+) bytes cmem\[3\]", log) or (int(found[1], 16) if found else 0)
+
+
+class Ptxas(Case):
+    def test_the_figures_equal_those_of_ptxas(self):
+        architecture = "sm_" + self.json()["devices"][0]["compute_capability"].replace(".", "")
+        keys = ("num_regs", "shared_size_bytes", "const_size_bytes", "local_size_bytes")
+        compared = []
+        for name in ("basic", "frames", "names", "variables"):
+            cubin = self.folder / f"{name}.cubin"
+            log = subprocess.check_output(
+                [NVCC, "-std=c++17", "-cubin", "-arch", architecture, "-Xptxas", "-v",
+                 Path(SOURCES, f"{name}.cu"), "-o", cubin], text=True, stderr=subprocess.STDOUT)
+            constants = constant_bytes(log, cubin)
+            expected = {
+                entry.split("'")[0]: (figure(r"Used (\d+) registers", entry),
+                                      figure(r"(\d+) bytes smem", entry), constants,
+                                      figure(r"(\d+) bytes stack frame", entry))
+                for entry in log.split("Compiling entry function '")[1:]}
+            actual = {kernel["name"]: tuple(kernel[key] for key in keys)
+                      for kernel in self.json(cubin)["kernels"]}
+            self.assertEqual(actual, expected)
+            compared += expected.values()
+        for column, key in enumerate(keys):
+            self.assertGreater(len({figures[column] for figures in compared}), 1, key)
+        print(f"{len(compared)} kernels equal ptxas -v for {architecture}")
+
+
+if __name__ == "__main__":
+    unittest.main(argv=sys.argv[:1] + sys.argv[6:])
