@@ -12,6 +12,13 @@ examples = {
   'decode_loop': ['kernels'],
   'jacobi': ['kernels'],
   'mixed_capture': ['kernels', 'runtime', 'libcublas'],
+  'compile_and_run': [],
+  'device_state': [],
+  'kernel_usage': ['kernels'],
+  'local_memory': ['kernels'],
+  'memory_report': [],
+  'occupancy': ['kernels'],
+  'pointer_info': [],
   'quick_start': ['kernels'],
 }
 

@@ -33,3 +33,4 @@ endforeach
 twin_sources += files('twins/quick_start.cpp')
 twin_sources += files('twins/benchmarks.cpp')
 twin_sources += files('twins/graph_examples.cpp')
+twin_sources += files('twins/introspection_examples.cpp')
