@@ -239,7 +239,7 @@ TEST_CASE_FIXTURE(Rig, "a library's kernels run in the graphs of a second device
 
 TEST_CASE_FIXTURE(Rig, "nodes name another device's buffer only with peer access") {
   NEEDS_TWO_DEVICES();
-  Rig second(1);
+  const Rig second(1);
   SKIP_UNLESS(must(device.can_access_peer(second.device)), "needs peer access");
   const auto far = must(Buffer<unsigned>::allocate_plain(second.device, 1));
   must(far.fill(second.stream, 7));

@@ -59,6 +59,24 @@ struct SlowJob {
   ExecutableGraph executable;
 };
 
+void long_chain_on_a_small_stack() {
+  const auto work = [](void* argument) -> void* {
+    const Rig& rig = *static_cast<const Rig*>(argument);
+    const Words values(100'000, 1);
+    CHECK(rig.run(rig.chain(values)) == steps(values));
+    CHECK(succeeds(collect()));
+    return nullptr;
+  };
+  Rig rig;
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setstacksize(&attributes, test::mib);  // Ten bytes a node.
+  pthread_t thread{};
+  REQUIRE(pthread_create(&thread, &attributes, work, &rig) == 0);
+  pthread_join(thread, nullptr);
+  pthread_attr_destroy(&attributes);
+}
+
 }  // namespace
 
 TEST_SUITE_BEGIN("graph");
@@ -260,15 +278,14 @@ TEST_CASE_FIXTURE(Rig, "a host node's last reference is freed, but not on the dr
 }
 
 TEST_CASE_FIXTURE(Rig, "a host node can drop its own executable from the driver's thread") {
-  const auto holder = std::make_shared<std::optional<ExecutableGraph>>();
-  const auto host = must(graph.add_host_callback({}, [holder] { holder->reset(); }));
+  const auto holder = std::make_shared<ExecutableGraph>(must(graph.instantiate()));
+  const auto host = must(graph.add_host_callback({}, [holder] { drop(*holder); }));
   must(step_buffer.add_to_graph(graph, {host}, one, state, word(1)));
   *holder = must(graph.instantiate());
   drop(graph);
-  {
-    const test::Latch latch(stream.native_handle());
-    must(holder->value().launch(stream));
-  }
+  Busy busy(*this, stream);
+  must(holder->launch(stream));
+  busy.end();
   CHECK(take() == 1);
   CHECK(eventually([&] { return holder.use_count() == 1; }));
 }
@@ -370,21 +387,13 @@ TEST_CASE("graphs and executables can be dropped after a fault") {
   CHECK(test::run_child(scenario).passed());
 }
 
-TEST_CASE_FIXTURE(Rig, "100,000 nodes are built, run and dropped on a thread with a small stack") {
-  const auto work = [](void* argument) -> void* {
-    const Rig& rig = *static_cast<const Rig*>(argument);
-    const Words values(100'000, 1);
-    CHECK(rig.run(rig.chain(values)) == steps(values));
-    CHECK(succeeds(collect()));
-    return nullptr;
-  };
-  pthread_attr_t attributes;
-  pthread_attr_init(&attributes);
-  pthread_attr_setstacksize(&attributes, std::size_t{1} << 20);  // Ten bytes a node.
-  pthread_t thread{};
-  REQUIRE(pthread_create(&thread, &attributes, work, static_cast<Rig*>(this)) == 0);
-  pthread_join(thread, nullptr);
-  pthread_attr_destroy(&attributes);
+TEST_CASE("100,000 nodes are built, run and dropped on a thread with a small stack") {
+  // The test driver's checks for leaks need this process, and a real driver might overflow.
+  if (test::simulated()) {
+    long_chain_on_a_small_stack();
+  } else {
+    CHECK(test::run_child(long_chain_on_a_small_stack).passed());
+  }
 }
 
 TEST_CASE_FIXTURE(Rig, "executables of one graph launch from several threads at once") {

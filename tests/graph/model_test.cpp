@@ -51,7 +51,8 @@ class Session : Rig {
     must(stream.sync());
     for (ModelNode& model : models_) {
       const std::size_t dice = below(16);
-      model.kind = dice == 0 ? NodeKind::copy : dice == 1 ? NodeKind::fill : NodeKind::kernel;
+      if (dice == 0) model.kind = NodeKind::copy;
+      if (dice == 1) model.kind = NodeKind::fill;
     }
     seed % 2 == 0 ? add_nodes() : capture_nodes();
   }
@@ -185,29 +186,37 @@ class Session : Rig {
     if (model.kind != NodeKind::kernel && change < enable) change = whole;
     switch (change) {
       case scalar:
-        return must(executable.set_arg(model.node, index(1), model.value = any_value()));
+        must(executable.set_arg(model.node, index(1), model.value = any_value()));
+        break;
       case there_and_back:
         must(executable.set_arg(model.node, index(1), model.value + 1));
         must(executable.set_enabled(model.node, !model.enabled));
         must(executable.set_arg(model.node, index(1), model.value));
-        return must(executable.set_enabled(model.node, model.enabled));
+        must(executable.set_enabled(model.node, model.enabled));
+        break;
       case buffer: {
         const bool is_target = below(2) == 0;
         const Slot& slot = is_target ? any_sum() : any_input();
         (is_target ? model.target : model.source) = slot.cell;
-        return must(executable.set_arg(model.node, index(is_target ? 0 : 2), slot.buffer));
+        must(executable.set_arg(model.node, index(is_target ? 0 : 2), slot.buffer));
+        break;
       }
       case field:
-        return set_field(executable, model, index(3));
+        set_field(executable, model, index(3));
+        break;
       case grid:
-        return must(executable.set_grid(model.node, model.config.grid = any_grid()));
+        must(executable.set_grid(model.node, model.config.grid = any_grid()));
+        break;
       case enable:
-        return must(executable.set_enabled(model.node, model.enabled = below(3) != 0));
+        must(executable.set_enabled(model.node, model.enabled = below(3) != 0));
+        break;
       case whole:
-        return set_whole(executable, model);
+        set_whole(executable, model);
+        break;
       default: {
         ModelNode unseen = model;
-        return set_whole(graph, unseen);
+        set_whole(graph, unseen);
+        break;
       }
     }
   }

@@ -163,7 +163,6 @@ TEST_CASE_FIXTURE(Rig, "copy nodes read and write pinned memory when they run") 
   const auto upload = must(graph.add_copy({}, state, in));
   must(graph.add_copy({add_step(graph, {upload}, 1)}, out, state));
   auto executable = must(graph.instantiate());
-  CHECK(fails_with(executable.set_copy(upload, state, word(1)), Errc::update_refused));
 
   for (const unsigned value : {4U, 5U}) {
     must(in.wait_idle());
@@ -174,6 +173,7 @@ TEST_CASE_FIXTURE(Rig, "copy nodes read and write pinned memory when they run") 
     must(out.wait_idle());
     CHECK(out.span()[0] == steps({value, 1}));
   }
+  CHECK(fails_with(executable.set_copy(upload, state, word(1)), Errc::update_refused));
 }
 
 TEST_CASE_FIXTURE(Rig, "a host node runs any movable callable in its place, and takes a new one") {

@@ -249,7 +249,9 @@ TEST_CASE_FIXTURE(ChainRig, "an executable says whether it batches, and why not"
     CHECK(batching.host_updates == 64);
     CHECK(test::contains(batching.reason, {reason}));
   };
-  check_falls_back([&] { must(graph.add_if({}, must(graph.create_condition()))); }, "conditional");
+  check_falls_back(
+      [&] { add_step(must(graph.add_if({}, must(graph.create_condition()))).bodies[0], {}, 1); },
+      "conditional");
   check_falls_back([&] { must(graph.add_allocate<int>({}, 1)); }, "allocat");
   check_falls_back([&] { must(graph.make_device_updatable(nodes.back())); }, "device-updatable");
 }
