@@ -3,6 +3,7 @@
 #include <elf.h>
 
 #include <algorithm>
+#include <charconv>
 #include <unordered_map>
 
 #include "core/fail.hpp"
@@ -72,6 +73,25 @@ Symbols ptx_definitions(std::string_view ptx) {
   return symbols;
 }
 
+/// 90 for any text that ends in "sm_90" or "sm_90a".
+int architecture_number(std::string_view name) {
+  int number = 0;
+  std::from_chars(name.data() + name.rfind('_') + 1, name.data() + name.size(), number);
+  return number;
+}
+
+Result<void> check_linkable(ByteView cubin, std::string_view architecture) {
+  if (read_at<Elf64_Ehdr>(cubin, 0).e_type != ET_REL) {
+    return fail(
+        Errc::invalid_argument,
+        "it is a finished cubin; compile it with relocatable_device_code, or nvcc -rdc=true");
+  }
+  const int own = architecture_number(SAFECU_TRY(check_cubin(cubin)));
+  const int target = architecture_number(architecture);
+  if (own / 10 == target / 10 && own <= target) return {};
+  return fail(Errc::invalid_argument, "it cannot run on ", architecture);
+}
+
 }  // namespace
 
 std::string describe_input(std::span<const ObjectCode> inputs, std::size_t index) {
@@ -80,17 +100,15 @@ std::string describe_input(std::span<const ObjectCode> inputs, std::size_t index
               image ? image->description : "LTO-IR", ")");
 }
 
-Result<void> check_link_inputs(std::span<const ObjectCode> inputs) {
+Result<void> check_link_inputs(std::span<const ObjectCode> inputs, std::string_view architecture) {
   std::unordered_map<std::string_view, std::size_t> defined_in;
   for (std::size_t index = 0; index < inputs.size(); ++index) {
     const ByteView code = inputs[index].code();
     Symbols symbols;
     if (inputs[index].code_type() == CodeType::ptx) symbols = ptx_definitions(as_text(code));
     if (inputs[index].code_type() == CodeType::cubin) {
-      if (read_at<Elf64_Ehdr>(code, 0).e_type != ET_REL) {
-        return fail(Errc::invalid_argument, describe_input(inputs, index),
-                    " is a finished cubin; compile it with ",
-                    "relocatable_device_code, or nvcc -rdc=true");
+      if (const Result<void> linkable = check_linkable(code, architecture); !linkable) {
+        return fail_in(linkable.error(), describe_input(inputs, index));
       }
       symbols = cubin_definitions(code);
     }

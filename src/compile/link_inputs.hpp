@@ -12,6 +12,8 @@ std::string describe_input(std::span<const ObjectCode> inputs, std::size_t index
 /// nvJitLink 13.0 leaves out a cubin that is not relocatable. Given two definitions of a symbol in
 /// PTX or cubins, it prints a line to stderr and keeps the first. It reports success for both, so
 /// this fails instead: with `invalid_argument` for the first and `compile_failed` for the second.
-[[nodiscard]] Result<void> check_link_inputs(std::span<const ObjectCode> inputs);
+/// A cubin for the wrong GPU is `invalid_argument` too; link_thread.hpp says what that avoids.
+[[nodiscard]] Result<void> check_link_inputs(std::span<const ObjectCode> inputs,
+                                             std::string_view architecture);
 
 }  // namespace safecu::detail

@@ -55,11 +55,14 @@ class Worker {
   }
 
   void serve() {
-    for (std::unique_lock lock(mutex_);; posted_ = false) {
-      changed_.wait(lock, [&] { return posted_; });
-      if (!next_.valid()) return;
-      next_();
-    }
+    for (Task task = take(); task.valid(); task = take()) task();
+  }
+
+  Task take() {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return posted_; });
+    posted_ = false;
+    return std::move(next_);
   }
 
   const pid_t process_ = getpid();

@@ -140,7 +140,7 @@ Result<ObjectCode> run(const LinkerState& state, CodeType target, int& last_resu
 
 Result<ObjectCode> check_and_run(const LinkerState& state, CodeType target) {
   SAFECU_TRY(check_target(state, target));
-  SAFECU_TRY(check_link_inputs(state.inputs));
+  SAFECU_TRY(check_link_inputs(state.inputs, state.architecture));
   std::optional<Result<ObjectCode>> linked;
   SAFECU_TRY(run_on_link_thread([&] {
     int last_result = 0;

@@ -101,6 +101,9 @@ TEST_SUITE("compile") {
     CHECK(fails_with(link({caller(CodeType::ltoir)}), Errc::compile_failed, multiply_symbol));
     CHECK(fails_with(link({first, must(compile(callee_source, CodeType::cubin))}),
                      Errc::invalid_argument, "input 1", "relocatable_device_code"));
+    CHECK(fails_with(link({first, second}, {.arch = "sm_80"}), Errc::invalid_argument,
+                     "caller.cu, a relocatable cubin for sm_90", "cannot run on sm_80"));
+    CHECK(succeeds(link({callee(CodeType::cubin, "sm_80")}, {.arch = "sm_86"})));
     CHECK(fails_with(link({first}, {.arch = "sm_7"}), Errc::invalid_argument, "sm_7"));
     CHECK(fails_with(link({first}, {.extra_flags = {"-bogus"}}), Errc::invalid_argument, "-bogus"));
     CHECK(fails_with(link({first}, {.arch = "compute_90"}), Errc::invalid_argument, "sm_90"));
@@ -142,12 +145,13 @@ TEST_SUITE("compile") {
         link({caller(CodeType::ptx), callee(CodeType::ptx)}, {.link_time_optimization = true})));
   }
 
-  TEST_CASE("any thread can link after a cubin was rejected") {
+  TEST_CASE("any thread can link after nvJitLink rejected a cubin") {
     NEEDS_COMPILERS();
+    SKIP_UNLESS(CUDA_VERSION >= 12090, "needs sm_103");
     const auto scenario = [] {
+      CHECK(fails_with(link({callee(CodeType::cubin, "sm_100")}, {.arch = "sm_103"}),
+                       Errc::compile_failed, "callee.cu, a relocatable cubin for sm_100"));
       const std::vector inputs{caller(CodeType::cubin), callee(CodeType::cubin)};
-      CHECK(fails_with(link(inputs, {.arch = "sm_80"}), Errc::compile_failed, "for sm_80",
-                       "caller.cu, a relocatable cubin for sm_90"));
       std::thread([&] { CHECK(succeeds(link(inputs))); }).join();
       CHECK(succeeds(link(inputs)));
     };

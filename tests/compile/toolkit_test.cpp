@@ -92,10 +92,12 @@ TEST_SUITE("compile") {
   }
 }
 
-// nvJitLink leaks a few kilobytes in each optimizing link, and more in a failed one.
-// NOLINTBEGIN(bugprone-reserved-identifier): LeakSanitizer looks for these names.
+// nvJitLink leaks a few kilobytes in each optimizing link, and more in a failed one. After
+// rejecting a cubin, it destroys a locked mutex at exit.
+// NOLINTBEGIN(bugprone-reserved-identifier): the sanitizers look for these names.
 extern "C" const char* __lsan_default_suppressions() {
   return "leak:libnvJitLink.so\nleak:libnvrtc.so\n";
 }
 extern "C" const char* __lsan_default_options() { return "print_suppressions=0"; }
+extern "C" const char* __tsan_default_suppressions() { return "mutex:libnvJitLink.so\n"; }
 // NOLINTEND(bugprone-reserved-identifier)
