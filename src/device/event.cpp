@@ -26,8 +26,9 @@ Result<CUevent> queryable(const Event& event, Scope& scope) {
 
 Result<Event> wrap_event(const Device& device, CUevent event, bool owned, KeepAlive keep) {
   if (event == nullptr) return fail(Errc::invalid_argument, "wrapping an event: it is null");
-  return Access::make<Event>(
-      make_ref<EventState>(context_of(device), event, owned, std::move(keep)));
+  auto state = make_ref<EventState>(context_of(device), event, owned, std::move(keep));
+  state->open_to_others = true;
+  return Access::make<Event>(std::move(state));
 }
 
 }  // namespace
@@ -41,7 +42,7 @@ Result<Event> Event::create(const Device& device, const EventOptions& options) {
   CUevent event = nullptr;
   SAFECU_TRY(
       check(api().EventCreate(&event, flags), "creating an event on device ", device.ordinal()));
-  return wrap_event(device, event, true, {});
+  return Event(make_ref<EventState>(context_of(device), event, true));
 }
 
 Result<void> Event::sync() const {
@@ -75,7 +76,11 @@ Result<float> Event::elapsed_ms_since(const Event& start) const {
   return milliseconds;
 }
 
-CUevent Event::native_handle() const noexcept { return state_ ? state_->native : nullptr; }
+CUevent Event::native_handle() const noexcept {
+  if (!state_) return nullptr;
+  state_->open_to_others = true;
+  return state_->native;
+}
 
 Result<Event> unsafe::borrow_event(const Device& device, CUevent event, KeepAlive keep) {
   return wrap_event(device, event, false, std::move(keep));

@@ -14,8 +14,11 @@ class EventState final : public Resource {
       : Resource(std::move(context)), native(event), owned_(owned), keep_(std::move(keep)) {}
 
   const CUevent native;
+  std::atomic<bool> recorded{false};
   /// The capture that it was last recorded in, or 0.
   std::atomic<std::uint64_t> capture{0};
+  /// Other code has the handle, and may record it in a capture.
+  std::atomic<bool> open_to_others{false};
 
  private:
   CUresult release() noexcept override {

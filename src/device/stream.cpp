@@ -43,6 +43,7 @@ Result<void> record_event(const Stream& stream, const Event& handle) {
   SAFECU_TRY(work.begin());
   SAFECU_TRY(check(api().EventRecord(event.native, work.native())));
   event.capture = work.capture().id;
+  event.recorded = true;
   return {};
 }
 
@@ -50,8 +51,12 @@ Result<void> wait_for_event(const Stream& stream, const Event& handle) {
   const EventState& event = *SAFECU_TRY(state_of(handle));
   Work work(*SAFECU_TRY(state_of(stream)));
   SAFECU_TRY(work.begin());
+  if (event.recorded && event.capture == 0 && !event.open_to_others) {
+    SAFECU_TRY(work.refuse_capture("waiting for work outside its capture would invalidate it"));
+  }
   // The stream may be about to join a capture, in which its earlier work could not be marked.
   if (event.capture != 0 && !work.capturing()) SAFECU_TRY(work.timeline().mark());
+  if (event.capture != 0 || event.open_to_others) work.timeline().open_to_others();
   return check(api().StreamWaitEvent(work.native(), event.native, 0));
 }
 
@@ -101,8 +106,9 @@ Result<Stream> wrap_stream(const Device& device, CUstream stream, bool owned, Ke
     return fail(Errc::invalid_argument, "the stream is not of the context of this Device (device ",
                 device.ordinal(), ")");
   }
-  return Access::make<Stream>(
-      make_ref<StreamState>(context_of(device), stream, owned, std::move(keep)));
+  auto state = make_ref<StreamState>(context_of(device), stream, owned, std::move(keep));
+  state->open_to_others();
+  return Access::make<Stream>(std::move(state));
 }
 
 }  // namespace
@@ -178,7 +184,11 @@ Result<void> Stream::keep_all(std::initializer_list<Ref<Resource>> resources) co
   return check_kept(resources);
 }
 
-CUstream Stream::native_handle() const noexcept { return state_ ? state_->native() : nullptr; }
+CUstream Stream::native_handle() const noexcept {
+  if (!state_) return nullptr;
+  state_->open_to_others();
+  return state_->native();
+}
 
 Result<Stream> unsafe::borrow_stream(const Device& device, CUstream stream, KeepAlive keep) {
   return during(wrap_stream(device, stream, false, std::move(keep)), "borrowing a stream");

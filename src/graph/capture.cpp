@@ -74,6 +74,7 @@ Result<void> CaptureState::begin(Dependencies dependencies) {
   }
   // What is dropped during the capture can then still be released after the work before it.
   SAFECU_TRY(stream->timeline().mark());
+  stream->timeline().set_in_our_capture(true);
   SAFECU_TRY(check(api().StreamBeginCaptureToGraph(stream->native(), native(), after.data(),
                                                    nullptr, after.size(),
                                                    static_cast<CUstreamCaptureMode>(mode_))));
@@ -159,6 +160,7 @@ Result<void> CaptureState::finish(bool keep) {
     return check(result);  // Nothing has happened, and it can be tried again.
   }
   running_ = false;
+  stream->timeline().set_in_our_capture(false);
   if (log_) log_->close();
   if (result != CUDA_SUCCESS) {
     graph->graph().set_state(NativeGraph::State::destroyed);
@@ -227,7 +229,7 @@ Result<GraphCapture> begin_capture(const Stream& stream, Graph* existing, Depend
   return Access::make<GraphCapture>(std::move(capture));
 }
 
-Result<CaptureState*> state_of(const GraphCapture& capture) {
+Result<CaptureState*> running(const GraphCapture& capture) {
   CaptureState* state = SAFECU_TRY(live(Access::state(capture), "GraphCapture"));
   if (!state->running()) return fail(Errc::invalid_state, "the capture has ended");
   return state;
@@ -244,7 +246,7 @@ Result<GraphNode> only_last_node(CaptureState& capture, StreamState& stream) {
 template <class Queue>
 Result<NodeIndex> capture_memory_node(CaptureState& capture, const Stream& stream, Resource* memory,
                                       Queue queue) {
-  StreamState& on = *SAFECU_TRY(detail::state_of(stream));
+  StreamState& on = *SAFECU_TRY(state_of(stream));
   Scope scope;
   SAFECU_TRY(capture.info(on, scope));
   if (!capture.logs() || capture.body != 0 || on.context().get() != capture.context().get()) {
@@ -276,18 +278,18 @@ Result<GraphCapture> GraphCapture::begin(const Stream& stream, Graph& graph,
 }
 
 Result<GraphNode> GraphCapture::last_node() const {
-  CaptureState& capture = *SAFECU_TRY(state_of(*this));
+  CaptureState& capture = *SAFECU_TRY(running(*this));
   return during(only_last_node(capture, *capture.stream), "last_node");
 }
 
 Result<GraphNode> GraphCapture::last_node(const Stream& stream) const {
-  CaptureState& capture = *SAFECU_TRY(state_of(*this));
-  return during(only_last_node(capture, *SAFECU_TRY(detail::state_of(stream))), "last_node");
+  CaptureState& capture = *SAFECU_TRY(running(*this));
+  return during(only_last_node(capture, *SAFECU_TRY(state_of(stream))), "last_node");
 }
 
 Result<std::vector<GraphNode>> GraphCapture::last_nodes(const Stream& stream) const {
-  CaptureState& capture = *SAFECU_TRY(state_of(*this));
-  StreamState& on = *SAFECU_TRY(detail::state_of(stream));
+  CaptureState& capture = *SAFECU_TRY(running(*this));
+  StreamState& on = *SAFECU_TRY(state_of(stream));
   std::vector<GraphNode> nodes;
   for (const NodeIndex index : SAFECU_TRY(during(capture.last_nodes(on), "last_nodes"))) {
     nodes.push_back(capture.graph->graph().handle_of(index));
@@ -298,7 +300,7 @@ Result<std::vector<GraphNode>> GraphCapture::last_nodes(const Stream& stream) co
 Result<Bytes> GraphCapture::allocate_bytes(const Stream& stream, std::size_t count,
                                            std::size_t element) {
   const auto run = [&]() -> Result<Bytes> {
-    CaptureState& capture = *SAFECU_TRY(state_of(*this));
+    CaptureState& capture = *SAFECU_TRY(running(*this));
     const std::size_t size = SAFECU_TRY(graph_memory_size(count, element));
     CUdeviceptr address = 0;
     const NodeIndex node =
@@ -312,7 +314,7 @@ Result<Bytes> GraphCapture::allocate_bytes(const Stream& stream, std::size_t cou
 
 Result<void> GraphCapture::free_bytes(const Stream& stream, const Bytes& memory) {
   const auto run = [&]() -> Result<void> {
-    CaptureState& capture = *SAFECU_TRY(state_of(*this));
+    CaptureState& capture = *SAFECU_TRY(running(*this));
     NativeGraph::Lifetime& lifetime = *SAFECU_TRY(unfreed_memory(capture.graph->graph(), memory));
     lifetime.free =
         SAFECU_TRY(capture_memory_node(capture, stream, memory.allocation.get(), [&](CUstream on) {
@@ -324,7 +326,7 @@ Result<void> GraphCapture::free_bytes(const Stream& stream, const Bytes& memory)
 }
 
 Result<Graph> GraphCapture::end() {
-  CaptureState& capture = *SAFECU_TRY(state_of(*this));
+  CaptureState& capture = *SAFECU_TRY(running(*this));
   const Result<void> ended = during(capture.end(), "ending a capture");
   if (capture.running()) return Failure(ended.error());
   // A finished capture must not go on owning the stream and the graph's libraries.

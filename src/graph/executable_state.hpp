@@ -16,7 +16,8 @@ class NativeExecutable final : public Resource {
       : Resource(graph->context()), graph_(std::move(graph)) {}
 
   CUgraphExec handle = nullptr;
-  /// The private copy that it was made from, with its kernel nodes marked for patching, or null.
+  /// For batching, a second one, from a private clone whose kernel nodes are marked for patching.
+  CUgraphExec marked_handle = nullptr;
   Ref<NativeGraph> clone;
   /// The code that it was made with, which the driver may look at in an update.
   std::vector<Ref<Resource>> code;
@@ -28,13 +29,17 @@ class NativeExecutable final : public Resource {
 
  private:
   CUresult release() noexcept override;
-  bool release_blocks() const noexcept override { return heavy && handle != nullptr; }
+  bool release_blocks() const noexcept override { return heavy; }
 
   const Ref<NativeGraph> graph_;
 };
 
 /// `contents` are the values that the next launch must run with. Changes to kernel nodes are staged
 /// there, and sent just before that launch: by one driver call for each node, or by one patch.
+///
+/// A host update of a node that is marked for patching costs eight times the usual, and a marked
+/// graph runs longer. So batching keeps two native executables, launches the one that suits the
+/// step, and notes what the other has missed.
 class ExecutableState final : public Updatable {
  public:
   ExecutableState(Ref<NativeGraph> graph, const InstantiateOptions& options);
@@ -66,45 +71,33 @@ class ExecutableState final : public Updatable {
   const Ref<NativeExecutable>& native() const { return native_; }
 
  private:
-  /// A run of staged argument bytes; a node's runs form a list through `ranges_`.
-  struct Range {
-    std::uint16_t offset = 0;
-    std::uint16_t size = 0;
-    std::uint32_t next = no_node;
-  };
+  /// One native executable, and what it has been told.
+  struct Copy {
+    struct Node {
+      std::uint8_t missed = 0;  // The bits of `staged` that went to the other copy only.
+      bool enabled = true;      // What the driver's host copy says.
+      // A patch has changed these, so the host copy, which any host update sends whole, is stale.
+      bool patched_params = false;
+      bool patched_enabled = false;
+    };
 
-  // The bits of Slot::staged.
-  static constexpr std::uint8_t listed = 1;  // It is in changed_.
-  static constexpr std::uint8_t new_args = 2;
-  static constexpr std::uint8_t new_grid = 4;
-  static constexpr std::uint8_t new_enabled = 8;
-  static constexpr std::uint8_t host_only = 16;  // The change is not for the patch kernel.
+    void miss(NodeIndex index, std::uint8_t what) {
+      if (told[index].missed == 0) behind.push_back(index);
+      told[index].missed |= what | listed;
+    }
 
-  /// All that setting a scalar and building its patch touch, in one cache line.
-  struct alignas(64) Slot {
-    std::uint32_t generation = 0;    // 0 if the node cannot be updated.
-    std::uint16_t quick_params = 0;  // The parameter count, or 0 to rule out the quick way.
-    std::uint8_t staged = 0;
-    const ParamSpec* specs = nullptr;
-    std::byte* bytes = nullptr;
-    std::uint64_t held_params = 0;  // A bit for each argument with a hold; 63 for all later ones.
-    Range range;
-    CUgraphDeviceNode device_node = nullptr;
-    CUgraphNode native = nullptr;  // In the graph that the executable was made from.
-    bool enabled = true;
-    bool host_enabled = true;  // What the driver's host copy says.
-    // A patch has changed these, so the host copy, which any host update sends whole, is stale.
-    bool patched_params = false;
-    bool patched_enabled = false;
-    bool users_patch = false;  // The user's kernels may have changed anything.
+    CUgraphExec handle = nullptr;
+    std::vector<CUgraphNode> nodes;  // In the graph that it was made from; null once removed.
+    std::vector<Node> told;
+    std::vector<NodeIndex> behind;  // The nodes with something missed.
+    bool needs_upload = true;       // It has had host updates since the last.
   };
-  static_assert(sizeof(Slot) == 64);
 
   ~ExecutableState() override;
 
   // instantiate.cpp
-  Result<void> create_native(CUgraph graph, GraphState& source);
-  Result<void> create_batched(GraphState& source);
+  Result<CUgraphExec> create_native(CUgraph from, GraphState& source);
+  Result<void> create_marked(GraphState& source);
   Result<void> check_update(const GraphState& other) const;
   void take_contents(const GraphState& source, bool paired);
 
@@ -117,13 +110,8 @@ class ExecutableState final : public Updatable {
   Result<void> write_node(NodeIndex index, NodeSpec spec) override;
   Result<void> replace_kernel(NodeIndex index) override;
   Result<NodeIndex> switchable(const NodeId& node) const;
-  Result<void> set_address(const NodeId& node, std::size_t index, const Arg& arg);
-  template <class Word>
-  Result<void> set_word(NodeIndex index, ParamSpec spec, const void* value);
-  void stage(NodeIndex index, std::uint8_t what);
-  void stage_for_host(NodeIndex index);
-  void stage_range(NodeIndex index, Range range);
-  void add_range(Slot& slot, Range range);
+  bool try_swap_address(const NodeId& node, std::size_t index, const Arg& arg);
+  void stage_change(NodeIndex index, std::uint8_t what);
   void refresh_slot(NodeIndex index);
   void acquire(Resource& resource);
   void acquire(const Content& content);
@@ -135,21 +123,22 @@ class ExecutableState final : public Updatable {
   Result<void> check_patches();
   void stop_patching(std::string reason);
   void switch_to(Timeline& timeline);
-  Result<void> send_changes(Work& work);
+  Copy& choose_copy();
+  void aim_at(Copy& copy);
+  Result<void> send_changes(Copy& copy, Work& work);
   template <class Wanted>
-  Result<void> send_by_host(Wanted wanted);
-  Result<void> send_node(NodeIndex index, bool with_params);
-  Result<void> send_enabled(Slot& slot, bool enabled);
-  Result<void> send_by_patch(Work& work);
-  void add_patches(NodeIndex index);
-  Result<void> upload(Work& work);
+  Result<void> send_by_host(Copy& copy, Wanted wanted);
+  Result<void> send_node(Copy& copy, NodeIndex index, bool with_params);
+  Result<void> send_enabled(Copy& copy, NodeIndex index, bool enabled);
+  Result<void> send_by_patch(Copy& copy, Work& work);
+  void add_patches(Copy& copy, NodeIndex index);
+  Result<void> upload(Copy& copy, Work& work);
 
-  // The graph's id while changes may be staged, else one that no node has.
-  std::uint64_t quick_graph_;
-  std::vector<Slot> slots_;
-  std::vector<NodeIndex> changed_;  // The first changed_count_; it has room for every node.
-  std::size_t changed_count_ = 0;
-  std::vector<Range> ranges_;
+  Copy plain_;                    // From the source graph, in which the user may have marked nodes.
+  Copy marked_;                   // In use while batching is active.
+  Copy* last_copy_ = &plain_;     // The one last launched or uploaded.
+  std::size_t host_changes_ = 0;  // How many of the staged changes no patch can make.
+  std::size_t regret_ = 0;        // What the plain copy would have saved lately, in host updates.
 
   const InstantiateOptions options_;
   const Ref<NativeExecutable> native_;
@@ -166,10 +155,11 @@ class ExecutableState final : public Updatable {
   std::vector<Fence> waits_;  // What the next launch must follow.
   bool has_host_visible_ = false;
   bool has_users_nodes_ = false;
+  bool allocates_ = false;
+  bool several_contexts_ = false;  // A capture has forked to another device.
   bool exposed_ = false;
   bool unfollowed_patch_ = false;  // A patch was queued, and the launch after it failed.
-  bool host_updated_ = true;       // Since the last upload.
-  bool switched_stream_ = false;   // Likewise.
+  bool stream_follows_ = true;     // The stream is known to follow all earlier launches.
 };
 
 }  // namespace safecu::detail

@@ -45,12 +45,17 @@ CUresult NativeExecutable::release() noexcept {
     const CUresult result = api().MemFree(left_allocated.back());
     if (result != CUDA_SUCCESS && result != CUDA_ERROR_INVALID_VALUE) return result;
   }
-  return handle != nullptr ? api().GraphExecDestroy(handle) : CUDA_SUCCESS;
+  for (CUgraphExec* each : {&marked_handle, &handle}) {
+    const CUresult result = *each != nullptr ? api().GraphExecDestroy(*each) : CUDA_SUCCESS;
+    if (result != CUDA_SUCCESS) return result;
+    *each = nullptr;
+  }
+  return CUDA_SUCCESS;
 }
 
 ExecutableState::ExecutableState(Ref<NativeGraph> source, const InstantiateOptions& options)
     : Updatable(source),
-      quick_graph_(source->id),
+
       options_(options),
       native_(make_ref<NativeExecutable>(std::move(source))) {}
 
@@ -61,7 +66,7 @@ ExecutableState::~ExecutableState() {
   for (const Hold& each : kept_) let_go(*each.resource);
 }
 
-Result<void> ExecutableState::create_native(CUgraph from, GraphState& source) {
+Result<CUgraphExec> ExecutableState::create_native(CUgraph from, GraphState& source) {
   CUDA_GRAPH_INSTANTIATE_PARAMS params{};
   if (fixed_.has_priorities()) params.flags |= CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY;
   if (!native_->left_allocated.empty()) {
@@ -76,10 +81,7 @@ Result<void> ExecutableState::create_native(CUgraph from, GraphState& source) {
     static_cast<void>(collect());
     result = api().GraphInstantiateWithParams(&handle, from, &params);
   }
-  if (result == CUDA_SUCCESS) {
-    native_->handle = handle;
-    return {};
-  }
+  if (result == CUDA_SUCCESS) return handle;
   if (one_at_a_time && !graph().executables().empty()) {
     return Failure(Status(Errc::not_supported,
                           "a graph with allocate, conditional or device-updatable nodes cannot "
@@ -87,41 +89,48 @@ Result<void> ExecutableState::create_native(CUgraph from, GraphState& source) {
                           result));
   }
   if (params.result_out == CUDA_GRAPH_INSTANTIATE_INVALID_STRUCTURE) {
-    return check(result, "the graph has a cycle, or a structure that the driver cannot run");
+    return driver_failure(result,
+                          {"the graph has a cycle, or a structure that the driver cannot run"});
   }
-  if (!source.unused_conditions.empty()) return check(result, "a condition has no node");
-  return check(result, params.hErrNode_out != nullptr && from == graph().handle()
-                           ? source.describe(params.hErrNode_out)
-                           : "");
+  if (!source.unused_conditions.empty()) return driver_failure(result, {"a condition has no node"});
+  const bool located = params.hErrNode_out != nullptr && from == graph().handle();
+  return driver_failure(result, {located ? source.describe(params.hErrNode_out) : ""});
 }
 
 /// The mark for patching cannot be taken off, so a private clone gets it.
-Result<void> ExecutableState::create_batched(GraphState& source) {
+Result<void> ExecutableState::create_marked(GraphState& source) {
   SAFECU_TRY(source.check_clonable());
   CUgraph copy = nullptr;
   SAFECU_TRY(check(api().GraphClone(&copy, graph().handle()), "cloning the graph"));
   auto clone = make_ref<NativeGraph>(graph().context(), copy, true);
-  std::vector<Slot> slots = slots_;
-  std::size_t marked = 0;
-  for (NodeIndex index = 0; index < slots.size(); ++index) {
-    Slot& slot = slots[index];
-    if (slot.generation == 0) continue;
-    SAFECU_TRY(check(api().GraphNodeFindInClone(&slot.native, slot.native, copy)));
+  Copy marked = plain_;
+  std::vector<CUgraphDeviceNode> device_nodes(slots_.size());
+  std::size_t patchable = 0;
+  for (NodeIndex index = 0; index < slots_.size(); ++index) {
+    CUgraphNode& node = marked.nodes[index];
+    if (node == nullptr) continue;
+    SAFECU_TRY(check(api().GraphNodeFindInClone(&node, node, copy)));
     if (source.contents[index].call.context.get() != graph().context().get()) continue;
-    Result<CUgraphDeviceNode> device_node = mark_updatable(slot.native);
+    Result<CUgraphDeviceNode> device_node = mark_updatable(node);
     if (!device_node && declined(device_node.error())) continue;
-    slot.device_node = SAFECU_TRY(std::move(device_node));
-    ++marked;
+    device_nodes[index] = SAFECU_TRY(std::move(device_node));
+    ++patchable;
   }
-  if (marked == 0) return fail(Errc::not_supported, "the graph has no kernel node to patch");
-  auto patcher = SAFECU_TRY(Patcher::create(graph().context(), marked));
-  SAFECU_TRY(create_native(copy, source));
+  if (patchable == 0) return fail(Errc::not_supported, "the graph has no kernel node to patch");
+  auto patcher = SAFECU_TRY(Patcher::create(graph().context(), patchable));
+  marked.handle = SAFECU_TRY(create_native(copy, source));
 
-  slots_ = std::move(slots);
-  patcher_ = std::move(patcher);
+  native_->marked_handle = marked.handle;
   native_->clone = std::move(clone);
+  native_->heavy = true;
+  marked_ = std::move(marked);
+  for (Copy* each : {&plain_, &marked_}) each->behind.reserve(slots_.size());
+  for (NodeIndex index = 0; index < slots_.size(); ++index) {
+    slots_[index].device_node = device_nodes[index];
+  }
+  patcher_ = std::move(patcher);
   batching_.active = true;
-  batching_.reason = text(marked, " kernel nodes can be patched on the GPU");
+  batching_.reason = text(patchable, " kernel nodes can be patched on the GPU");
   return {};
 }
 
@@ -135,29 +144,33 @@ Result<Ref<ExecutableState>> ExecutableState::instantiate(GraphState& source,
   native.left_allocated = left_allocated(graph);
 
   self.slots_.resize(graph.nodes.size());
+  self.slot_count_ = graph.nodes.size();
   self.changed_.resize(graph.nodes.size());
+  self.plain_.told.resize(graph.nodes.size());
+  self.plain_.nodes.resize(graph.nodes.size());
   std::size_t users_nodes = 0;
   for (NodeIndex index = 0; index < graph.nodes.size(); ++index) {
     const NativeGraph::Node& node = graph.nodes[index];
     Slot& slot = self.slots_[index];
     slot.generation = node.generation;
-    slot.native = node.native;
+    self.plain_.nodes[index] = node.native;
     slot.device_node = node.device_node;
     slot.users_patch = node.device_node != nullptr;
     users_nodes += slot.users_patch ? 1 : 0;
   }
   self.has_users_nodes_ = users_nodes != 0;
+  self.allocates_ = graph.has(NodeKind::allocate);
 
+  self.plain_.handle = native.handle = SAFECU_TRY(self.create_native(graph.handle(), source));
+  native.heavy = !source.check_clonable();
   self.batching_.reason = "batch_updates was not asked for";
   if (options.batch_updates) {
-    Result<void> batched = self.create_batched(source);
+    Result<void> batched = self.create_marked(source);
     if (!batched && !declined(batched.error())) return Failure(std::move(batched.error()));
     if (!batched) self.batching_.reason = batched.error().message();
   }
   if (self.has_users_nodes_)
     self.patcher_ = SAFECU_TRY(Patcher::create(graph.context(), users_nodes));
-  if (native.handle == nullptr) SAFECU_TRY(self.create_native(graph.handle(), source));
-  native.heavy = native.clone || !source.check_clonable();
   add_code(source.contents, native.code);
   // A patch before the first upload is silently lost, and the user's kernels may come at any time.
   if (self.has_users_nodes_) {
@@ -167,6 +180,7 @@ Result<Ref<ExecutableState>> ExecutableState::instantiate(GraphState& source,
 
   self.first_structure_ = graph.structure;
   self.take_contents(source, true);
+  self.allow_updates(true);
   graph.attach(self);
   return made;
 }
@@ -208,6 +222,7 @@ Result<void> ExecutableState::check_update(const GraphState& other) const {
 }
 
 Result<void> ExecutableState::update(GraphState& other) {
+  if (graph().state() == NativeGraph::State::capturing) SAFECU_TRY(graph().check_usable());
   SAFECU_TRY(check_update(other));
   SAFECU_TRY(fixed_.check_update(SAFECU_TRY(read_and_check(other))));
   SAFECU_TRY(settle());
@@ -219,7 +234,7 @@ Result<void> ExecutableState::update(GraphState& other) {
         info.errorNode != nullptr
             ? text(" at ", other.describe(info.errorNode))
             : text(" in the number of nodes, which goes from ",
-                   slots_.size() - std::ranges::count(slots_, nullptr, &Slot::native), " to ",
+                   slots_.size() - std::ranges::count(plain_.nodes, nullptr), " to ",
                    std::ranges::count_if(other.graph().nodes, &NativeGraph::Node::generation));
     return Failure(Status(Errc::update_refused, text(refusal(info.result), where), result));
   }

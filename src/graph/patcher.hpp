@@ -6,6 +6,9 @@
 
 namespace safecu::detail {
 
+/// Above this many bytes, one driver call beats one GPU thread's patches.
+inline constexpr std::size_t largest_patch = 256;
+
 class Patcher {
  public:
   /// `nodes` is how many can be patched. It needs a relaxed scope.

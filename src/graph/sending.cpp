@@ -6,41 +6,51 @@
 namespace safecu::detail {
 namespace {
 
-/// From this many changed nodes on, one more launch costs less than a driver call for each.
-constexpr std::size_t patch_threshold = 16;
+// Costs as measured, in host updates of a plain node.
+constexpr std::size_t patch_cost = 16;         // Launching the patch kernel.
+constexpr std::size_t marked_update_cost = 8;  // A host update of a marked node.
+
+/// Has the next node's values arrive while the driver is busy with this one.
+void prefetch(const KernelCall& call, const std::byte* bytes) {
+  __builtin_prefetch(&call.function);
+  __builtin_prefetch(&call.config.cluster);
+  __builtin_prefetch(&call.bytes);
+  __builtin_prefetch(bytes);
+}
 
 }  // namespace
 
-Result<void> ExecutableState::send_enabled(Slot& slot, bool enabled) {
-  SAFECU_TRY(check(api().GraphNodeSetEnabled(native_->handle, slot.native, enabled ? 1 : 0),
+Result<void> ExecutableState::send_enabled(Copy& copy, NodeIndex index, bool enabled) {
+  SAFECU_TRY(check(api().GraphNodeSetEnabled(copy.handle, copy.nodes[index], enabled ? 1 : 0),
                    "switching a node"));
-  slot.host_enabled = enabled;
+  copy.told[index].enabled = enabled;
+  copy.needs_upload = true;
   ++batching_.host_updates;
-  host_updated_ = true;
   return {};
 }
 
 // Any host update of a node replaces all that patches have done to it with the driver's host copy,
 // so that copy is brought up to date whole.
-Result<void> ExecutableState::send_node(NodeIndex index, bool with_params) {
+Result<void> ExecutableState::send_node(Copy& copy, NodeIndex index, bool with_params) {
   Slot& slot = slots_[index];
-  if (slot.patched_enabled && slot.host_enabled == slot.enabled) {
-    SAFECU_TRY(send_enabled(slot, !slot.enabled));  // Or the driver might see nothing to do.
+  Copy::Node& told = copy.told[index];
+  if (told.patched_enabled && told.enabled == slot.enabled) [[unlikely]] {
+    SAFECU_TRY(send_enabled(copy, index, !slot.enabled));  // Or the driver might see nothing to do.
   }
-  if (slot.host_enabled != slot.enabled) SAFECU_TRY(send_enabled(slot, slot.enabled));
-  slot.patched_enabled = false;
+  if (told.enabled != slot.enabled) SAFECU_TRY(send_enabled(copy, index, slot.enabled));
+  told.patched_enabled = false;
 
-  if (with_params || (slot.staged & (new_args | new_grid)) != 0 || slot.patched_params) {
+  if (with_params || (slot.staged & (new_args | new_grid)) != 0 || told.patched_params) {
     const KernelCall& call = contents[index].call;
     CUDA_KERNEL_NODE_PARAMS params{};
     const CUresult result = with_kernel_params(call, params, [&] {
-      return api().GraphExecKernelNodeSetParams(native_->handle, slot.native, &params);
+      return api().GraphExecKernelNodeSetParams(copy.handle, copy.nodes[index], &params);
     });
     if (result != CUDA_SUCCESS) [[unlikely]]
       return check(result, "updating a node of ", call.kernel->label());
-    slot.patched_params = false;
+    told.patched_params = false;
+    copy.needs_upload = true;
     ++batching_.host_updates;
-    host_updated_ = true;
   }
   slot.staged &= listed;
   return {};
@@ -48,7 +58,7 @@ Result<void> ExecutableState::send_node(NodeIndex index, bool with_params) {
 
 /// Sends the changed nodes that `wanted(slot)` picks, and leaves the others listed.
 template <class Wanted>
-Result<void> ExecutableState::send_by_host(Wanted wanted) {
+Result<void> ExecutableState::send_by_host(Copy& copy, Wanted wanted) {
   const std::span<NodeIndex> changed(changed_.data(), changed_count_);
   const auto first =
       std::ranges::find_if(changed, [&](NodeIndex index) { return wanted(slots_[index]); });
@@ -58,10 +68,14 @@ Result<void> ExecutableState::send_by_host(Wanted wanted) {
   const std::lock_guard lock(graph().mutex);
   Result<void> result;
   changed_count_ = first - changed.begin();
-  for (const NodeIndex index : changed.subspan(changed_count_)) {
+  for (auto next = first; next != changed.end(); ++next) {
+    const NodeIndex index = *next;
     Slot& slot = slots_[index];
+    if (next + 1 != changed.end()) prefetch(contents[next[1]].call, slots_[next[1]].bytes);
     if (result && wanted(slot)) [[likely]] {
-      Result<void> sent = slot.staged != listed ? send_node(index, false) : Result<void>();
+      // Only a raw call can remove a node whose changes have not been sent, and they go with it.
+      const bool needed = slot.staged != listed && copy.nodes[index] != nullptr;
+      Result<void> sent = needed ? send_node(copy, index, false) : Result<void>();
       if (sent) [[likely]] {
         slot.staged = 0;
         continue;
@@ -75,8 +89,9 @@ Result<void> ExecutableState::send_by_host(Wanted wanted) {
   return result;
 }
 
-inline void ExecutableState::add_patches(NodeIndex index) {
-  Slot& slot = slots_[index];
+inline void ExecutableState::add_patches(Copy& copy, NodeIndex index) {
+  const Slot& slot = slots_[index];
+  Copy::Node& told = copy.told[index];
   if ((slot.staged & new_args) != 0) [[likely]] {
     for (const Range* range = &slot.range;; range = &ranges_[range->next]) {
       const std::uint32_t end = range->offset + range->size;
@@ -96,38 +111,39 @@ inline void ExecutableState::add_patches(NodeIndex index) {
         }
         patcher_->add({slot.device_node, value, offset, size});
       }
-      if (range->next == no_node) break;
+      if (range->next == Range::none) break;
     }
-    slot.patched_params = true;
+    told.patched_params = true;
   }
   if ((slot.staged & new_grid) != 0) {
     const auto grid = grid_in_blocks(contents[index].call.config);
     const std::uint64_t value =
         grid[0] | std::uint64_t{grid[1]} << 32 | std::uint64_t{grid[2]} << 48;
     patcher_->add({slot.device_node, value, 0, Patch::set_grid});
-    slot.patched_params = true;
+    told.patched_params = true;
   }
   if ((slot.staged & new_enabled) != 0) {
     patcher_->add({slot.device_node, slot.enabled ? 1U : 0U, 0, Patch::set_enabled});
-    slot.patched_enabled = true;
+    told.patched_enabled = true;
   }
 }
 
-Result<void> ExecutableState::upload(Work& work) {
-  SAFECU_TRY(check(api().GraphUpload(native_->handle, work.native()), "uploading it"));
+Result<void> ExecutableState::upload(Copy& copy, Work& work) {
+  SAFECU_TRY(check(api().GraphUpload(copy.handle, work.native()), "uploading it"));
   work.queued();
-  host_updated_ = false;
-  switched_stream_ = false;
+  copy.needs_upload = false;
+  last_copy_ = &copy;
+  stream_follows_ = true;
   return {};
 }
 
-Result<void> ExecutableState::send_by_patch(Work& work) {
+Result<void> ExecutableState::send_by_patch(Copy& copy, Work& work) {
   // A patch is silently lost under an upload that is still to come. The upload also orders it after
   // the launches on other streams, whose values it must not touch.
-  if (host_updated_ || switched_stream_) SAFECU_TRY(upload(work));
+  if (copy.needs_upload || !stream_follows_) SAFECU_TRY(upload(copy, work));
   patcher_->clear();
   const std::span<const NodeIndex> changed(changed_.data(), changed_count_);
-  for (const NodeIndex index : changed) add_patches(index);
+  for (const NodeIndex index : changed) add_patches(copy, index);
   unfollowed_patch_ = true;
   SAFECU_TRY(patcher_->send(work, batching_.patch_launches));
   for (const NodeIndex index : changed) slots_[index].staged = 0;
@@ -136,21 +152,59 @@ Result<void> ExecutableState::send_by_patch(Work& work) {
   return {};
 }
 
-Result<void> ExecutableState::send_changes(Work& work) {
-  if (!patcher_) return send_by_host([](const Slot& /*slot*/) { return true; });
-  const bool many = batching_.active && changed_count_ >= patch_threshold;
-  SAFECU_TRY(send_by_host([many](const Slot& slot) {
-    return slot.device_node == nullptr || (slot.staged & host_only) != 0 ||
-           (!many && !slot.users_patch);
+/// The marked copy is taken as soon as a step gains by it. Going back costs a host update for every
+/// node that the plain copy has missed, so that waits until staying has lost as much.
+ExecutableState::Copy& ExecutableState::choose_copy() {
+  if (!batching_.active) return plain_;
+  const std::size_t cost = patch_cost + marked_update_cost * host_changes_;
+  if (changed_count_ >= cost) {
+    regret_ = 0;
+    return marked_;
+  }
+  if (last_copy_ == &plain_) return plain_;
+  regret_ += changed_count_ == 0 ? 1 : cost - changed_count_;
+  return regret_ >= plain_.behind.size() ? plain_ : marked_;
+}
+
+/// Notes the staged changes as missed by the other copy, and stages what this one has missed.
+void ExecutableState::aim_at(Copy& copy) {
+  if (batching_.active) {
+    Copy& other = &copy == &plain_ ? marked_ : plain_;
+    for (const NodeIndex index : std::span(changed_.data(), changed_count_)) {
+      other.miss(index, slots_[index].staged);
+    }
+  }
+  for (const NodeIndex index : copy.behind) {
+    Slot& slot = slots_[index];
+    std::uint8_t missed = std::exchange(copy.told[index].missed, 0);
+    if ((missed & new_args) != 0) {
+      const std::size_t size = contents[index].call.bytes.size();
+      slot.range = {0, static_cast<std::uint16_t>(size)};
+      if (size > largest_patch) missed |= host_only;
+    }
+    stage(slot, index, missed);
+  }
+  copy.behind.clear();
+}
+
+Result<void> ExecutableState::send_changes(Copy& copy, Work& work) {
+  aim_at(copy);
+  host_changes_ = 0;
+  const bool marked = &copy == &marked_;
+  SAFECU_TRY(send_by_host(copy, [&](const Slot& slot) {
+    const bool patchable = marked ? slot.device_node != nullptr : slot.users_patch && patcher_;
+    return !patchable || (slot.staged & host_only) != 0;
   }));
-  return changed_count_ != 0 ? send_by_patch(work) : Result<void>();
+  return changed_count_ != 0 ? send_by_patch(copy, work) : Result<void>();
 }
 
 Result<void> ExecutableState::settle() {
-  if (native_->clone) return {};
-  return send_by_host([&](const Slot& slot) {
+  aim_at(plain_);
+  Result<void> sent = send_by_host(plain_, [&](const Slot& slot) {
     return !patcher_ || !slot.users_patch || (slot.staged & host_only) != 0;
   });
+  host_changes_ = 0;
+  return sent;
 }
 
 void ExecutableState::stop_patching(std::string reason) {
@@ -159,12 +213,13 @@ void ExecutableState::stop_patching(std::string reason) {
   batching_.active = false;
   batching_.reason = std::move(reason);
   for (NodeIndex index = 0; index < slots_.size(); ++index) {
-    if (slots_[index].patched_params || slots_[index].patched_enabled) stage_for_host(index);
+    const Copy::Node& told = plain_.told[index];
+    if (told.patched_params || told.patched_enabled) stage_change(index, host_only);
   }
 }
 
 Result<void> ExecutableState::check_patches() {
-  const std::optional<Status> failure = patcher_ ? patcher_->failure() : std::nullopt;
+  const std::optional<Status> failure = patcher_->failure();
   if (!failure) [[likely]]
     return {};
   stop_patching("a patch failed on the GPU");
@@ -176,18 +231,18 @@ void ExecutableState::expose() noexcept {
   exposed_ = true;
   allow_updates(false);
   stop_patching("native_handle() was called");
-  const auto all = [](const Slot& /*slot*/) { return true; };
-  Result<void> sent = send_by_host(all);
-  if (!sent) sent = send_by_host(all);
+  Result<void> sent = settle();
+  if (!sent) sent = settle();
   if (!sent) report_drop_error(fail_in(sent.error(), "native_handle of an executable").value());
 }
 
 void ExecutableState::switch_to(Timeline& timeline) {
   // An upload follows the launches before it, but not a patch that no launch has followed.
   if (unfollowed_patch_) wait_before_launch({last_stream_, last_stream_->fence()});
+  const bool first = !last_stream_;
   native_->note_use(timeline);
   last_stream_ = Ref<Timeline>::share(&timeline);
-  switched_stream_ = true;
+  stream_follows_ = first;
   if (!has_host_visible_) return;
   const auto tell = [&](const std::vector<Hold>& holds) {
     for (const Hold& each : holds) {
@@ -208,18 +263,29 @@ Result<void> ExecutableState::submit(StreamState& stream, bool launch) {
   Work work(stream);
   SAFECU_TRY(work.begin_launch());
   SAFECU_TRY(work.refuse_capture("an executable cannot be a node (use add_child_graph)"));
-  SAFECU_TRY(work.scope().relax());
-  SAFECU_TRY(check_patches());
+
+  if (patcher_) SAFECU_TRY(check_patches());
   if (last_stream_.get() != &work.timeline()) switch_to(work.timeline());
   for (const Fence& fence : waits_) SAFECU_TRY(work.timeline().wait_for(fence));
 
-  if (changed_count_ != 0) SAFECU_TRY(send_changes(work));
+  Copy& copy = choose_copy();
+  const bool has_changes = changed_count_ != 0 || !copy.behind.empty();
+  // Only a launch that repeats the last one is sure to allocate nothing, which a capture forbids.
+  if (has_changes || !launch || !native_->launched || &copy != last_copy_ || allocates_) {
+    SAFECU_TRY(work.scope().relax());
+  }
+
+  // The driver orders the launches of one executable; an upload brings that order to this stream.
+  if (&copy != last_copy_ && !stream_follows_) SAFECU_TRY(upload(*last_copy_, work));
+  if (has_changes) SAFECU_TRY(send_changes(copy, work));
   // cuda.h asks for an upload after host updates where the graph may patch itself.
-  if (!launch || (has_users_nodes_ && host_updated_)) SAFECU_TRY(upload(work));
+  if (!launch || (has_users_nodes_ && copy.needs_upload)) SAFECU_TRY(upload(copy, work));
   if (launch) {
-    SAFECU_TRY(check(api().GraphLaunch(native_->handle, work.native())));
+    SAFECU_TRY(check(api().GraphLaunch(copy.handle, work.native())));
     work.queued();
     native_->launched = true;
+    last_copy_ = &copy;
+    stream_follows_ = true;
   }
   // Every later launch follows this one, on whatever stream.
   waits_.clear();

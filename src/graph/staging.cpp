@@ -4,97 +4,58 @@
 namespace safecu::detail {
 namespace {
 
-/// Above this many bytes, one driver call beats one GPU thread's patches.
-constexpr std::uint32_t largest_patch = 256;
-
-constexpr std::uint64_t param_bit(std::size_t index) {
-  return std::uint64_t{1} << std::min<std::size_t>(index, 63);
-}
-
 /// The driver keeps more than the grid for such a launch, and a patch would leave that stale.
 bool grid_is_special(const LaunchConfig& config) {
   return config.cooperative || config.cluster != no_cluster;
 }
 
-bool holds_at(const Content& content, std::uint32_t offset, const Shared* resource) {
-  return std::ranges::any_of(content.holds, [&](const Hold& held) {
-    return held.offset == offset && held.resource.shared() == resource;
-  });
-}
-
 }  // namespace
 
-inline void ExecutableState::stage(NodeIndex index, std::uint8_t what) {
-  Slot& slot = slots_[index];
-  if ((slot.staged & listed) == 0) changed_[changed_count_++] = index;
-  slot.staged |= listed | what;
-}
-
-void ExecutableState::stage_for_host(NodeIndex index) { stage(index, host_only); }
-
-void ExecutableState::add_range(Slot& slot, Range range) {
+void Stage::add_range(Slot& slot, Range range) {
   for (const Range* known = &slot.range;; known = &ranges_[known->next]) {
     if (known->offset == range.offset && known->size >= range.size) return;
-    if (known->next == no_node) break;
+    if (known->next == Range::none) break;
   }
   range.next = std::exchange(slot.range.next, static_cast<std::uint32_t>(ranges_.size()));
   ranges_.push_back(range);
 }
 
-inline void ExecutableState::stage_range(NodeIndex index, Range range) {
-  Slot& slot = slots_[index];
-  if ((slot.staged & new_args) == 0) [[likely]] {
-    slot.range = range;
-    stage(index, new_args);
-  } else if (slot.device_node != nullptr) {
-    add_range(slot, range);  // A host update sends all the bytes anyway.
+void ExecutableState::stage_change(NodeIndex index, std::uint8_t what) {
+  if ((what & ~slots_[index].staged & host_only) != 0) ++host_changes_;
+  stage(slots_[index], index, what);
+}
+
+/// The short way for a buffer of the same context that takes the place of another.
+bool ExecutableState::try_swap_address(const NodeId& node, std::size_t index, const Arg& arg) {
+  if (arg.resource == nullptr || node.graph != quick_graph_ || node.index >= slot_count_) {
+    return false;
   }
-}
-
-template <class Word>
-inline Result<void> ExecutableState::set_word(NodeIndex index, ParamSpec spec, const void* value) {
-  std::byte* place = slots_[index].bytes + spec.offset;
-  if (std::memcmp(place, value, sizeof(Word)) == 0) return {};
-  std::memcpy(place, value, sizeof(Word));
-  stage_range(index, {spec.offset, sizeof(Word)});
-  return {};
-}
-
-// The hot loop of graph applications. All that is not plainly right goes the general way, which
-// also words the failures.
-Result<void> ExecutableState::set_arg(const NodeId& node, std::size_t index, const Arg& arg) {
-  if (node.graph == quick_graph_ && node.index < slots_.size()) [[likely]] {
-    const Slot& slot = slots_[node.index];
-    if (slot.generation == node.generation && index < slot.quick_params &&
-        slot.specs[index].takes(arg)) [[likely]] {
-      const ParamSpec spec = slot.specs[index];
-      if (arg.resource == nullptr && (slot.held_params & param_bit(index)) == 0) [[likely]] {
-        if (spec.size == 4) return set_word<std::uint32_t>(node.index, spec, arg.data);
-        if (spec.size == 8) return set_word<std::uint64_t>(node.index, spec, arg.data);
-      } else if (arg.resource != nullptr) {
-        return set_address(node, index, arg);
-      }
-    }
+  Slot& slot = slots_[node.index];
+  if (slot.generation != node.generation || index >= slot.quick_params ||
+      !slot.specs[index].takes(arg)) {
+    return false;
   }
-  return Updatable::set_arg(node, index, arg);
-}
-
-/// The quick way on for a buffer that takes the place of another.
-Result<void> ExecutableState::set_address(const NodeId& node, std::size_t index, const Arg& arg) {
-  const ParamSpec spec = slots_[node.index].specs[index];
-  Content& content = contents[node.index];
+  const std::uint16_t offset = slot.specs[index].offset;
+  const std::span holds(slot.holds, slot.hold_count);
+  const auto held = std::ranges::find(holds, offset, &Hold::offset);
   Resource& resource = *resource_of(arg);
-  const auto held = std::ranges::find(content.holds, spec.offset, &Hold::offset);
-  if (held == content.holds.end() || resource.graph() != 0 ||
-      resource.context().shared() != content.call.context.shared()) {
-    return Updatable::set_arg(node, index, arg);
+  if (held == holds.end() || resource.graph() != 0 ||
+      resource.context().shared() != graph().context().shared() || several_contexts_) {
+    return false;
   }
-  SAFECU_TRY(set_word<CUdeviceptr>(node.index, spec, arg.data));
-  if (held->resource.get() == &resource) return {};
+  if (std::memcmp(slot.bytes + offset, arg.data, sizeof(CUdeviceptr)) != 0) {
+    std::memcpy(slot.bytes + offset, arg.data, sizeof(CUdeviceptr));
+    stage_range(slot, node.index, {offset, sizeof(CUdeviceptr)});
+  }
   acquire(resource);
   let_go(*held->resource);
   held->resource = Ref<Resource>::share(&resource);
-  return {};
+  return true;
+}
+
+Result<void> ExecutableState::set_arg(const NodeId& node, std::size_t index, const Arg& arg) {
+  if (try_swap_address(node, index, arg)) return {};
+  return Updatable::set_arg(node, index, arg);
 }
 
 Result<NodeIndex> ExecutableState::index_of(const NodeId& node) const {
@@ -106,8 +67,7 @@ Result<NodeIndex> ExecutableState::index_of(const NodeId& node) const {
 void ExecutableState::node_removed(NodeIndex index) {
   if (index >= slots_.size()) return;
   slots_[index].generation = 0;
-  // Only a raw call can remove a node whose changes have not been sent, and they are lost with it.
-  if (!native_->clone) slots_[index].staged &= listed;
+  plain_.nodes[index] = nullptr;
 }
 
 void ExecutableState::allow_updates(bool allowed) {
@@ -123,6 +83,9 @@ void ExecutableState::refresh_slot(NodeIndex index) {
   if (!slot.users_patch) slot.quick_params = static_cast<std::uint16_t>(specs.size());
   slot.specs = specs.data();
   slot.bytes = content.call.bytes.data();
+  slot.holds = content.holds.data();
+  slot.hold_count = static_cast<std::uint32_t>(content.holds.size());
+  if (content.call.context.get() != graph().context().get()) several_contexts_ = true;
   slot.held_params = 0;
   for (const Hold& held : content.holds) {
     if (held.offset == Hold::no_offset) continue;
@@ -139,8 +102,7 @@ void ExecutableState::wait_before_launch(const Fence& fence) {
 }
 
 void ExecutableState::acquire(Resource& resource) {
-  const Fence& birth = resource.birth();
-  if (birth.timeline && !birth.timeline->has_reached(birth.position)) wait_before_launch(birth);
+  if (const Fence* birth = resource.pending_birth()) wait_before_launch(*birth);
   if (!resource.host_visible()) return;
   // Its `wait_idle` must know of our streams now, not only once we let it go.
   has_host_visible_ = true;
@@ -183,16 +145,16 @@ Result<void> ExecutableState::write_arg(NodeIndex index, const ArgWrite& write) 
   Content& content = contents[index];
   std::byte* place = content.call.bytes.data() + write.offset;
   const bool same = std::memcmp(place, write.data, write.size) == 0;
-  if (!same || (write.resource != nullptr && !holds_at(content, write.offset, write.resource))) {
+  if (!same || (write.resource != nullptr && !slot.holds_at(write.offset, write.resource))) {
     if (write.resource != nullptr) acquire(*write.resource);
     rehold(content, write, [&](Resource& old) { let_go(old); });
     std::memcpy(place, write.data, write.size);
     refresh_slot(index);
   }
   if (same && !slot.users_patch) return {};
-  stage_range(index,
+  stage_range(slot, index,
               {static_cast<std::uint16_t>(write.offset), static_cast<std::uint16_t>(write.size)});
-  if (write.size > largest_patch && !slot.users_patch) stage(index, host_only);
+  if (write.size > largest_patch && !slot.users_patch) stage_change(index, host_only);
   return {};
 }
 
@@ -201,7 +163,7 @@ Result<void> ExecutableState::write_grid(NodeIndex index, const Dim3& grid) {
   LaunchConfig& config = contents[index].call.config;
   if (config.grid == grid && !slots_[index].users_patch) return {};
   config.grid = grid;
-  stage(index, grid_is_special(config) ? new_grid | host_only : new_grid);
+  stage_change(index, grid_is_special(config) ? new_grid | host_only : new_grid);
   return {};
 }
 
@@ -233,17 +195,16 @@ Result<void> ExecutableState::replace_kernel(NodeIndex index) {
   Scope scope;
   SAFECU_TRY(scope.enter_relaxed(next_.call.context->native()));
   Slot& slot = slots_[index];
-  const bool had_values = contents[index].call.kernel != nullptr;
+  const std::uint8_t staged = slot.staged;
   std::swap(contents[index], next_);
   std::unique_lock lock(graph().mutex);
-  Result<void> sent = send_node(index, true);
+  Result<void> sent = send_node(plain_, index, true);
   lock.unlock();
   if (!sent) {
     std::swap(contents[index], next_);
-    // Part of it may have gone out, which would bring back values from before the last patches.
-    if (had_values && (slot.patched_params || slot.patched_enabled)) stage(index, host_only);
     return sent;
   }
+  if (batching_.active) marked_.miss(index, staged | new_args | host_only);
   acquire(contents[index]);
   let_go(next_);
   refresh_slot(index);
@@ -259,8 +220,11 @@ Result<void> ExecutableState::write_node(NodeIndex index, NodeSpec spec) {
   }
   Scope scope;
   SAFECU_TRY(scope.enter_relaxed(graph().context()->native()));
-  const CUresult result =
-      api().GraphExecNodeSetParams(native_->handle, slots_[index].native, &spec.params);
+  const auto send = [&](Copy& copy) {
+    copy.needs_upload = true;
+    return api().GraphExecNodeSetParams(copy.handle, copy.nodes[index], &spec.params);
+  };
+  const CUresult result = send(plain_);
   if (result == CUDA_ERROR_INVALID_VALUE || result == CUDA_ERROR_NOT_SUPPORTED ||
       result == CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE) {
     return Failure(Status(Errc::update_refused,
@@ -270,7 +234,13 @@ Result<void> ExecutableState::write_node(NodeIndex index, NodeSpec spec) {
   }
   SAFECU_TRY(check(result));
   ++batching_.host_updates;
-  host_updated_ = true;
+  if (batching_.active) {
+    const Result<void> also = check(send(marked_), "the patchable copy could not take an update");
+    if (!also) {
+      stop_patching(also.error().message());
+      report_drop_error(also.error());
+    }
+  }
   std::swap(content, spec.content);
   acquire(content);
   let_go(spec.content);
@@ -291,10 +261,10 @@ Result<void> ExecutableState::set_enabled(const NodeId& node, bool enabled) {
   if (exposed_) {
     Scope scope;
     SAFECU_TRY(scope.enter_relaxed(graph().context()->native()));
-    SAFECU_TRY(send_enabled(slot, enabled));
+    SAFECU_TRY(send_enabled(plain_, index, enabled));
   } else if (slot.enabled != enabled || slot.users_patch) {
     const bool special = grid_is_special(contents[index].call.config) && !slot.users_patch;
-    stage(index, special ? new_enabled | host_only : new_enabled);
+    stage_change(index, special ? new_enabled | host_only : new_enabled);
   }
   slot.enabled = enabled;
   return {};

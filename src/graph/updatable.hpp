@@ -7,7 +7,7 @@
 
 namespace safecu::detail {
 
-class Updatable : public Shared {
+class Updatable : public Stage {
  public:
   NativeGraph& graph() const { return *graph_; }
 

@@ -36,7 +36,7 @@ constexpr std::array<AttributeSpec, detail::attribute_count> attribute_specs{{
 static_assert(static_cast<int>(FunctionAttribute::cluster_scheduling_policy_preference) ==
               CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE);
 
-Result<const AttributeSpec*> spec_of(FunctionAttribute attribute) {
+Result<const AttributeSpec*> find_spec(FunctionAttribute attribute) {
   const auto index = static_cast<std::size_t>(attribute);
   if (index < attribute_specs.size()) return &attribute_specs[index];
   return detail::fail(Errc::invalid_argument, static_cast<int>(attribute),
@@ -73,14 +73,14 @@ Result<void> KernelState::enter(Scope& scope, const Resource& code, int ordinal)
 }
 
 Result<int> KernelState::attribute(FunctionAttribute which, int ordinal) {
-  const AttributeSpec& spec = *SAFECU_TRY(spec_of(which));
+  const AttributeSpec& spec = *SAFECU_TRY(find_spec(which));
   SAFECU_TRY(check_alive());
   SAFECU_TRY(check_ordinal(ordinal));
   std::atomic<int>& cached = rows_[ordinal].values[static_cast<std::size_t>(which)];
   int value = cached.load(std::memory_order_relaxed);
   if (value != not_cached) return value;
 
-  const Ref<Resource> code = SAFECU_TRY(pin());
+  const auto code = SAFECU_TRY(pin());
   std::unique_lock lock(mutex_);
   const std::uint64_t changes = changes_;
   lock.unlock();
@@ -100,7 +100,7 @@ Result<int> KernelState::attribute(FunctionAttribute which, int ordinal) {
 }
 
 Result<void> KernelState::store_attribute(FunctionAttribute which, int value, int ordinal) {
-  const Ref<Resource> code = SAFECU_TRY(pin());
+  const auto code = SAFECU_TRY(pin());
   Scope scope;
   SAFECU_TRY(enter(scope, *code, ordinal));
   const auto native = static_cast<CUfunction_attribute>(which);
@@ -117,8 +117,8 @@ Result<void> KernelState::store_attribute(FunctionAttribute which, int value, in
 }
 
 Result<void> KernelState::set_attribute(FunctionAttribute which, std::int64_t value, int ordinal) {
-  const AttributeSpec& spec = *SAFECU_TRY(spec_of(which));
-  const Ref<Resource> code = SAFECU_TRY(pin());  // So that it is not dropped under the lock.
+  const AttributeSpec& spec = *SAFECU_TRY(find_spec(which));
+  const auto code = SAFECU_TRY(pin());  // So that it is not dropped under the lock.
   SAFECU_TRY(check_ordinal(ordinal));
   if (!spec.settable) return fail(Errc::invalid_argument, "it is read-only: the compiler fixes it");
 
@@ -140,7 +140,7 @@ Result<void> KernelState::set_attribute(FunctionAttribute which, std::int64_t va
 }
 
 Result<void> KernelState::set_cache_config(FunctionCache config, int ordinal) {
-  const Ref<Resource> code = SAFECU_TRY(pin());
+  const auto code = SAFECU_TRY(pin());
   SAFECU_TRY(check_cache_config(config));
   Scope scope;
   SAFECU_TRY(enter(scope, *code, ordinal));

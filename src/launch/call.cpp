@@ -79,7 +79,7 @@ void add_holds(const Call& call, std::vector<Hold>& holds) {
 
 Result<void> launch(KernelState& kernel, StreamState& stream, const LaunchConfig& config,
                     std::span<const Arg> args) {
-  const Ref<Resource> code = SAFECU_TRY(kernel.pin());
+  const auto code = SAFECU_TRY(kernel.pin());
   Work work(stream);
   SAFECU_TRY(work.begin_launch());
   const Call call = SAFECU_TRY(check_call(kernel, work.context(), work.graph_id(), config, args));

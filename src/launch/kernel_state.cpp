@@ -8,12 +8,6 @@
 namespace safecu::detail {
 namespace {
 
-Failure expired() {
-  return fail(
-      Errc::expired,
-      "its library is gone (keep the Library, or an owning Kernel, for as long as the view)");
-}
-
 /// Code that somebody else loaded, and unloads.
 class BorrowedCode final : public Resource {
  public:
@@ -33,6 +27,7 @@ KernelState::KernelState(CodeOwner& owner, CUkernel kernel, CUfunction function,
       label_(short_name(symbol_)),
       home_ordinal_(owner.home()->ordinal()),
       home_context_(owner.home()->id()),
+      code_(owner.code()),
       owner_(&owner),
       rows_(api().device_count),
       shared_limit_is_users_(api().device_count) {
@@ -41,32 +36,32 @@ KernelState::KernelState(CodeOwner& owner, CUkernel kernel, CUfunction function,
 
 KernelState::~KernelState() { delete bindings_.load(); }
 
-Result<void> KernelState::check_alive() const {
-  if (expired_.load()) return expired();
-  return {};
+Failure KernelState::gone() {
+  return fail(
+      Errc::expired,
+      "its library is gone (keep the Library, or an owning Kernel, for as long as the view)");
 }
 
-Result<Ref<Resource>> KernelState::pin() const {
-  SAFECU_TRY(may_call_driver());
-  const std::lock_guard lock(mutex_);
-  if (owner_ == nullptr) [[unlikely]]
-    return expired();
-  return owner_->code();
+Result<void> KernelState::check_alive() const {
+  if (expired_.load()) return gone();
+  return {};
 }
 
 Result<Ref<CodeOwner>> KernelState::own() const {
   SAFECU_TRY(may_call_driver());
   const std::lock_guard lock(mutex_);
-  if (owner_ == nullptr || !owner_->try_add_ref()) return expired();
+  if (owner_ == nullptr || !owner_->try_add_ref()) return gone();
   return Ref<CodeOwner>::adopt(owner_);
 }
 
 void KernelState::expire() {
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   owner_ = nullptr;
   expired_.store(true);
   param_cache_.count.store(0);
   for (int ordinal = 0; ordinal < api().device_count; ++ordinal) forget_attributes(ordinal);
+  lock.unlock();
+  unpin();
 }
 
 Result<Layout> KernelState::read_layout(CUfunction function) const {

@@ -11,15 +11,6 @@ namespace safecu::detail {
 
 class CodeOwner;
 
-/// A parameter as the validator needs it.
-struct ParamSpec {
-  std::uint16_t offset = 0;
-  std::uint16_t size = 0;
-  std::uint32_t accepts = 0;  ///< The `type_bit`s that it takes.
-
-  bool takes(const Arg& arg) const { return arg.size == size && (arg.type & accepts) != 0; }
-};
-
 /// A kernel's parameters. An over-aligned one has different offsets on different architectures.
 struct Layout {
   std::vector<KernelParamInfo> params;
@@ -50,8 +41,22 @@ class KernelState final : public Shared {
   const std::string& label() const { return label_; }
   CUkernel native() const { return kernel_; }
 
+  struct Unpin {
+    void operator()(Resource* /*code*/) const { kernel->unpin(); }
+    KernelState* kernel;
+  };
+  using Pin = std::unique_ptr<Resource, Unpin>;
+
   /// The code, kept loaded for the length of a call. Fails with `expired`.
-  [[nodiscard]] Result<Ref<Resource>> pin() const;
+  [[nodiscard]] Result<Pin> pin() {
+    SAFECU_TRY(may_call_driver());
+    std::size_t pins = pins_.load(std::memory_order_relaxed);
+    do {
+      if (pins == 0 || expired_.load()) [[unlikely]]
+        return gone();
+    } while (!pins_.compare_exchange_weak(pins, pins + 1, std::memory_order_acquire));
+    return Pin(code_.get(), {this});
+  }
   /// A new share in the library. Fails with `expired`.
   [[nodiscard]] Result<Ref<CodeOwner>> own() const;
   [[nodiscard]] Result<void> check_alive() const;
@@ -87,6 +92,10 @@ class KernelState final : public Shared {
 
  private:
   ~KernelState() override;
+  [[gnu::cold]] static Failure gone();
+  void unpin() {
+    if (pins_.fetch_sub(1, std::memory_order_acq_rel) == 1) code_ = {};
+  }
   Result<const Binding*> add_binding(const Context& context);
   Result<Layout> read_layout(CUfunction function) const;
   Result<void> enter(Scope& scope, const Resource& code, int ordinal) const;
@@ -99,6 +108,9 @@ class KernelState final : public Shared {
   const std::string label_;
   const int home_ordinal_;
   const std::uint64_t home_context_;
+
+  Ref<Resource> code_;
+  std::atomic<std::size_t> pins_{1};  // One stands for not having expired.
 
   mutable std::mutex mutex_;
   CodeOwner* owner_;  // Null once expired.

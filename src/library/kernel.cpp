@@ -23,7 +23,7 @@ const AttributeRow& empty_row() {
 }
 
 Result<const Layout*> layout_of(KernelState& kernel) {
-  const Ref<Resource> code = SAFECU_TRY(kernel.pin());
+  const auto code = SAFECU_TRY(kernel.pin());
   return &SAFECU_TRY(kernel.bind(*code->context()))->layout;
 }
 
@@ -47,7 +47,7 @@ Result<CUfunction> function_of(KernelState& kernel, DeviceChoice device) {
 
 Result<KernelInfo> snapshot(KernelState& kernel, const KernelAttributes& attributes,
                             DeviceChoice choice) {
-  const Ref<Resource> code = SAFECU_TRY(kernel.pin());
+  const auto code = SAFECU_TRY(kernel.pin());
   const Ref<Context> context = SAFECU_TRY(context_for(choice, code->context()));
   const Binding& binding = *SAFECU_TRY(kernel.bind(*context));
   KernelInfo info;
@@ -76,6 +76,9 @@ Result<KernelInfo> snapshot(KernelState& kernel, const KernelAttributes& attribu
   info.cluster_scheduling_policy_preference =
       SAFECU_TRY(attributes.cluster_scheduling_policy_preference(on));
   info.estimated_local_reservation_bytes = local_reservation(info.local_size_bytes, *context);
+  const std::size_t reserved = SAFECU_TRY(Access::make<Device>(context).limit(Limit::stack_size));
+  info.estimated_local_growth_bytes = local_reservation(
+      info.local_size_bytes - std::min(info.local_size_bytes, reserved), *context);
   return info;
 }
 
@@ -183,7 +186,10 @@ CUkernel KernelBase::expose() const noexcept {
   return state()->native();
 }
 
-Ref<Resource> KernelBase::kept() const { return state()->pin().value_or(Ref<Resource>()); }
+Ref<Resource> KernelBase::kept() const {
+  const auto code = state()->pin();
+  return Ref<Resource>::share(code ? code->get() : nullptr);
+}
 
 std::string to_string(const KernelInfo& info) {
   const auto yes_no = [](bool flag) { return flag ? "yes" : "no"; };
@@ -203,6 +209,7 @@ std::string to_string(const KernelInfo& info) {
       {"constant memory", bytes_text(info.const_size_bytes)},
       {"local memory a thread", bytes_text(info.local_size_bytes)},
       {"local reservation (estimate)", bytes_text(info.estimated_local_reservation_bytes)},
+      {"  not yet reserved", bytes_text(info.estimated_local_growth_bytes)},
       {"cache mode ca", yes_no(info.cache_mode_ca)},
       {"clusters required", yes_no(info.cluster_size_must_be_set)},
       {"required cluster size", cluster == no_cluster ? "none" : to_text(cluster)},

@@ -74,7 +74,7 @@ using namespace detail;
 
 namespace {
 
-Result<LibraryState*> state_of(const Library& library) {
+Result<LibraryState*> library_of(const Library& library) {
   return live(Access::state(library), "Library");
 }
 
@@ -84,7 +84,7 @@ LibraryKernel view_of(KernelState* kernel) {
 
 Result<BufferSlice<std::byte>> find_variable(const Library& handle, std::string_view name,
                                              DeviceChoice device, MemoryKind kind) {
-  const LibraryState& library = *SAFECU_TRY(state_of(handle));
+  const LibraryState& library = *SAFECU_TRY(library_of(handle));
   const Ref<Context> context = SAFECU_TRY(context_for(device, library.home()));
   const std::string symbol(library.symbol_for(name));
   Scope scope;
@@ -109,14 +109,14 @@ Result<BufferSlice<std::byte>> find_variable(const Library& handle, std::string_
 
 Result<LibraryKernel> Library::kernel(std::string_view name) const& {
   const auto find = [&]() -> Result<LibraryKernel> {
-    return view_of(SAFECU_TRY(SAFECU_TRY(state_of(*this))->find_kernel(name)));
+    return view_of(SAFECU_TRY(SAFECU_TRY(library_of(*this))->find_kernel(name)));
   };
   return during(find(), "finding kernel ", name);
 }
 
 Result<std::vector<LibraryKernel>> Library::kernels() const& {
-  const auto states =
-      SAFECU_TRY(during(SAFECU_TRY(state_of(*this))->all_kernels(), "listing a library's kernels"));
+  const auto states = SAFECU_TRY(
+      during(SAFECU_TRY(library_of(*this))->all_kernels(), "listing a library's kernels"));
   std::vector<LibraryKernel> views;
   views.reserve(states.size());
   for (KernelState* kernel : states) views.push_back(view_of(kernel));
@@ -129,12 +129,12 @@ Result<BufferSlice<std::byte>> Library::global_bytes(std::string_view name,
 }
 
 Result<BufferSlice<std::byte>> Library::managed_bytes(std::string_view name) const {
-  const Device home = Access::make<Device>(SAFECU_TRY(state_of(*this))->home());
+  const Device home = Access::make<Device>(SAFECU_TRY(library_of(*this))->home());
   return during(find_variable(*this, name, home, MemoryKind::managed), "finding managed variable ",
                 name);
 }
 
-Result<std::string> Library::jit_log() const { return SAFECU_TRY(state_of(*this))->jit_log; }
+Result<std::string> Library::jit_log() const { return SAFECU_TRY(library_of(*this))->jit_log; }
 
 CUlibrary Library::native_handle() const noexcept {
   if (!state_) return nullptr;

@@ -33,7 +33,7 @@ struct Subject {
 template <class T, class Query>
 Result<T> ask(KernelState& kernel, DeviceChoice device, Query query) {
   const auto run = [&]() -> Result<T> {
-    const Ref<Resource> code = SAFECU_TRY(kernel.pin());
+    const auto code = SAFECU_TRY(kernel.pin());
     const Ref<Context> context = SAFECU_TRY(context_for(device, code->context()));
     const Binding* binding = SAFECU_TRY(kernel.bind(*context));
     Scope scope;
@@ -159,6 +159,15 @@ Result<int> KernelOccupancy::max_potential_cluster_size(const LaunchConfig& conf
 
 Result<int> KernelOccupancy::max_active_clusters(const LaunchConfig& config,
                                                  DeviceChoice device) const {
+  // The driver would answer even so.
+  if (config.cluster == no_cluster) {
+    const int ordinal = SAFECU_TRY(state_->ordinal_for(device));
+    const auto width = state_->attribute(FunctionAttribute::required_cluster_width, ordinal);
+    if (SAFECU_TRY(during(Result<int>(width), "occupancy of ", state_->label())) == 0) {
+      return fail(Errc::invalid_argument, "occupancy of ", state_->label(),
+                  ": neither the config nor the kernel has a cluster size");
+    }
+  }
   return ask_about_clusters(*state_, device, config, api().OccupancyMaxActiveClusters);
 }
 

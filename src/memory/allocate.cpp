@@ -46,7 +46,7 @@ Result<Bytes> from_pool(StreamState& stream, PoolState* pool, std::size_t size) 
                            : api().MemAllocAsync(&address, size, on);
   };
   // On a capturing stream the driver would make an allocation node.
-  const bool capturing = SAFECU_TRY(is_capturing(stream.native()));
+  const bool capturing = SAFECU_TRY(stream.timeline().capturing());
   if (capturing) {
     Scope inner;
     SAFECU_TRY(inner.enter(context->native()));

@@ -72,6 +72,10 @@ bool Allocation::reachable_from(const Context& other) const {
 
 CUresult Allocation::release() noexcept {
   if (!owned_) return CUDA_SUCCESS;
+  // Freed on the stream that allocated it, pool memory is ready for that stream's next allocation.
+  if (Timeline* origin = birth_timeline(); origin != nullptr && release_in_order(*origin)) {
+    return CUDA_SUCCESS;
+  }
   if (memory_.kind != MemoryKind::pinned) return api().MemFree(memory_.address);
   return api().MemFreeHost(reinterpret_cast<void*>(memory_.address));
 }

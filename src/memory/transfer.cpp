@@ -87,7 +87,8 @@ Result<void> copy_with_host(const Stream& stream, const Bytes& buffer,
     SAFECU_TRY(check_graph(allocation, 0));
     SAFECU_TRY(work.retain(allocation));
     SAFECU_TRY(work.scope().relax());
-    const bool staged = upload && SAFECU_TRY(is_pageable(address));
+    const bool staged =
+        upload && work.context().limits().reads_host_pages == 0 && SAFECU_TRY(is_pageable(address));
     SAFECU_TRY(
         check(api().MemcpyAsync(upload ? buffer.address : address,
                                 upload ? address : buffer.address, buffer.size, work.native())));

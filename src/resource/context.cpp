@@ -36,6 +36,8 @@ Result<DeviceLimits> read_limits(CUdevice device) {
            {&limits.max_shared_bytes, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN},
            {&limits.multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT},
            {&limits.threads_per_multiprocessor, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR},
+           {&limits.reads_host_pages,
+            CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES},
            {&limits.clusters, CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH},
            {&limits.cooperative, CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH}}) {
     SAFECU_TRY(check(api().DeviceGetAttribute(value, attribute, device)));

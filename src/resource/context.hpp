@@ -21,6 +21,7 @@ struct DeviceLimits {
   int threads_per_multiprocessor = 0;
   int clusters = 0;
   int cooperative = 0;
+  int reads_host_pages = 0;  ///< Through the host's page tables, so that copies need no staging.
   int least_priority = 0;
   int greatest_priority = 0;  ///< The lowest number.
 

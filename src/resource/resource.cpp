@@ -26,10 +26,16 @@ void Shared::last_ref_dropped() noexcept {
 void Resource::unreferenced() noexcept { drop(*this); }
 
 void Resource::born_on(Timeline& timeline) {
-  birth_ = {Ref<Timeline>::share(&timeline), timeline.note_birth()};
-  first_use_ = {{birth_.timeline}, true};
+  first_use_ = {{Ref<Timeline>::share(&timeline), timeline.note_birth()}, true};
+  born_ = true;
   ordered_on_.store(&timeline, std::memory_order_relaxed);
   noted_on_.store(&timeline, std::memory_order_relaxed);
+}
+
+Timeline* Resource::birth_timeline() const { return born_ ? first_use_.timeline.get() : nullptr; }
+
+const Fence* Resource::pending_birth() const {
+  return born_ && !first_use_.timeline->has_reached(first_use_.position) ? &first_use_ : nullptr;
 }
 
 Resource::Use* Resource::find_use(const Timeline& timeline) {
@@ -41,12 +47,12 @@ Resource::Use* Resource::find_use(const Timeline& timeline) {
 }
 
 Result<void> Resource::first_use_on(Timeline& timeline) {
-  if (birth_.timeline && !birth_.timeline->has_reached(birth_.position)) {
+  if (const Fence* birth = pending_birth()) {
     std::unique_lock lock(mutex_);
     const Use* use = find_use(timeline);
     const bool ordered = use != nullptr && use->ordered;
     lock.unlock();
-    if (!ordered) SAFECU_TRY(timeline.wait_for(birth_));
+    if (!ordered) SAFECU_TRY(timeline.wait_for(*birth));
   }
   add_use(timeline, true);
   return {};
@@ -61,7 +67,8 @@ void Resource::add_use(Timeline& timeline, bool ordered) {
     // hints are cleared because a later timeline may get the same address.
     ordered_on_.store(nullptr, std::memory_order_relaxed);
     for_each_use([&](Use& old) {
-      if (old.timeline->is_finished()) finished.push_back(std::move(old));
+      const bool is_birth = born_ && &old == &first_use_;
+      if (!is_birth && old.timeline->is_finished()) finished.push_back(std::move(old));
     });
     std::erase_if(more_uses_, [](const Use& old) { return !old.timeline; });
     use = first_use_.timeline ? &more_uses_.emplace_back() : &first_use_;

@@ -54,8 +54,8 @@ class Resource : public Shared {
   /// Waits for the work that has been queued on this.
   [[nodiscard]] Result<void> wait_idle();
 
-  /// Where a stream-ordered allocation takes effect. Its timeline is null for all else.
-  const Fence& birth() const { return birth_; }
+  /// Where a stream-ordered allocation takes effect, or null if that is known to have passed.
+  const Fence* pending_birth() const;
 
   /// The graph that allocates this, which alone may name it, or 0.
   std::uint64_t graph() const { return graph_; }
@@ -82,6 +82,7 @@ class Resource : public Shared {
 
   /// For constructors: this exists from the present end of `timeline`.
   void born_on(Timeline& timeline);
+  Timeline* birth_timeline() const;
   void set_graph(std::uint64_t graph) { graph_ = graph; }
   void set_host_visible() { host_visible_ = true; }
 
@@ -107,7 +108,7 @@ class Resource : public Shared {
   // The last timeline found in the list with `ordered` set, and the last found at all.
   std::atomic<const Timeline*> ordered_on_{nullptr};
   std::atomic<const Timeline*> noted_on_{nullptr};
-  Fence birth_;
+  bool born_ = false;  // The first use is the allocation, and stays, with its position.
   bool host_visible_ = false;
 
   std::mutex mutex_;
@@ -119,14 +120,6 @@ class Resource : public Shared {
   std::uint8_t failures_ = 0;
   Position awaited_ = 0;
   Resource* next_ = nullptr;
-};
-
-/// A resource and, if a kernel gets its address, where in the argument block that lies.
-struct Hold {
-  static constexpr std::uint32_t no_offset = UINT32_MAX;
-
-  Ref<Resource> resource;
-  std::uint32_t offset = no_offset;
 };
 
 inline Hold hold(Resource& resource) { return {Ref<Resource>::share(&resource)}; }

@@ -37,10 +37,9 @@ void StreamState::unreferenced() noexcept {
   if (timeline_) timeline_->stop_frees();
   // Any other stream stays usable until its release. A borrowed one may be destroyed as soon as
   // this returns, so its last mark cannot wait.
-  if (!owned_ && keep_.use_count() == 0 && !is_default(native_)) {
-    const bool idle = timeline_->has_reached(timeline_->fence());
-    if (!idle && process() == Process::running && !on_driver_thread &&
-        !timeline_->mark_or_report()) {
+  if (!owned_ && !is_default(native_)) {
+    const bool may_mark = process() == Process::running && !on_driver_thread;
+    if (may_mark && !timeline_->has_reached(timeline_->fence()) && !timeline_->mark_or_report()) {
       report_drop_error(Status(Errc::invalid_state,
                                "a borrowed stream was dropped during a capture; what its earlier "
                                "work uses stays allocated until the next Device::sync()"));
@@ -52,7 +51,7 @@ void StreamState::unreferenced() noexcept {
 
 CUresult StreamState::release() noexcept {
   if (!timeline_) return CUDA_SUCCESS;
-  if (owned_ || keep_.use_count() != 0) {
+  if (owned_) {
     // Destroying a stream would take it out of its capture. Once the context is lost, none is left.
     const auto capturing = timeline_->stream_is_capturing();
     if (capturing.value_or(false)) return CUDA_ERROR_NOT_READY;

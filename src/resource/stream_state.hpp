@@ -12,6 +12,11 @@ class StreamState final : public Resource {
 
   CUstream native() const { return native_; }
 
+  /// Other code has the handle from now on.
+  void open_to_others() {
+    if (timeline_) timeline_->open_to_others();
+  }
+
   /// The timeline of the work that the calling thread queues.
   Timeline& timeline() { return timeline_ ? *timeline_ : thread_timeline(); }
 

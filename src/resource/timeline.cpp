@@ -95,10 +95,8 @@ Position Timeline::fence() {
 }
 
 Position Timeline::note_birth() {
-  std::unique_lock lock(mutex_);
   const Position birth = ++last_;
-  unmarked_birth_.store(true, std::memory_order_relaxed);
-  lock.unlock();
+  unmarked_birth_.store(true, std::memory_order_release);
   if (is_per_thread()) mark_or_report();
   return birth;
 }
@@ -121,7 +119,7 @@ void Timeline::advance(Position position) {
 }
 
 Result<CUevent> Timeline::record() {
-  if (!can_use_stream() || SAFECU_TRY(is_capturing(stream_))) return nullptr;
+  if (!can_use_stream() || SAFECU_TRY(capturing())) return nullptr;
   while (marks_.size() - first_mark_ >= unpolled_marks &&
          api().EventQuery(marks_[first_mark_].event) == CUDA_SUCCESS) {
     retire(marks_[first_mark_].position);
@@ -132,12 +130,13 @@ Result<CUevent> Timeline::record() {
     spare_events_.push_back(created);
   }
   const CUevent event = spare_events_.back();
+  const Position position = last_;
   SAFECU_TRY(check(api().EventRecord(event, stream_), "recording an event"));
   // If another thread began a capture meanwhile, the event stands for nothing that will run.
-  if (SAFECU_TRY(is_capturing(stream_))) return nullptr;
+  if (SAFECU_TRY(capturing())) return nullptr;
   spare_events_.pop_back();
-  marks_.push_back({last_, event});
-  unmarked_birth_.store(false, std::memory_order_relaxed);
+  marks_.push_back({position, event});
+  if (position == last_) unmarked_birth_.store(false, std::memory_order_relaxed);
   return event;
 }
 
@@ -210,7 +209,7 @@ bool Timeline::free_in_order(CUdeviceptr address) noexcept {
   if (!scope.enter_for(stream_, context()->native()) || !scope.relax()) return false;
   std::unique_lock lock(mutex_);
   // If a capture begins after the check, the driver refuses the free and the capture survives.
-  if (!takes_frees_ || !can_use_stream() || is_capturing(stream_).value_or(true)) return false;
+  if (!takes_frees_ || !can_use_stream() || capturing().value_or(true)) return false;
   // In a lost context the free may or may not have happened, so it must not be tried again.
   const CUresult result = api().MemFreeAsync(address, stream_);
   if (result != CUDA_SUCCESS && !is_fatal(result)) return false;
@@ -223,7 +222,7 @@ bool Timeline::free_in_order(CUdeviceptr address) noexcept {
 Result<bool> Timeline::stream_is_capturing() {
   const std::lock_guard lock(mutex_);
   if (!can_use_stream()) return false;
-  return is_capturing(stream_);
+  return capturing();
 }
 
 Result<std::uint64_t> Timeline::capture_id() {
@@ -237,8 +236,10 @@ Result<std::uint64_t> Timeline::capture_id() {
 }
 
 void Timeline::close() {
-  const std::lock_guard lock(mutex_);
-  end_.store(take_position());
+  // The lock may be held by a call that waits for room in the stream, behind this very callback.
+  std::unique_lock lock(mutex_, std::defer_lock);
+  if (!on_driver_thread) lock.lock();
+  end_.store(on_driver_thread ? last_ + (dirty_.load() ? 1 : 0) : take_position());
 }
 
 }  // namespace safecu::detail

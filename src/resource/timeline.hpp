@@ -71,6 +71,19 @@ class Timeline final : public Resource {
   /// The position after the last such free.
   Position last_free() const { return last_free_.load(); }
 
+  /// Whether the stream, which must be there, is part of a capture. One that only safecu knows and
+  /// never captures cannot be, which spares its every operation a driver call.
+  [[nodiscard]] Result<bool> capturing() const {
+    if (!may_capture()) return false;
+    return is_capturing(stream_);
+  }
+  bool may_capture() const { return open_to_others_.load() || in_our_capture_.load(); }
+  /// Other code has its handle, or may pull it into a capture through an event.
+  void open_to_others() {
+    if (!open_to_others_.load()) open_to_others_.store(true);
+  }
+  void set_in_our_capture(bool is) { in_our_capture_.store(is); }
+
   /// Whether the stream is there to ask, and capturing.
   [[nodiscard]] Result<bool> stream_is_capturing();
   /// The id of the stream's capture, or 0.
@@ -107,12 +120,15 @@ class Timeline final : public Resource {
   std::atomic<bool> dirty_{false};  // Work has been queued since last_ was taken.
   std::atomic<bool> unmarked_birth_{false};
   std::atomic<bool> takes_frees_{true};
+  std::atomic<bool> open_to_others_{is_default(stream_)};
+  std::atomic<bool> in_our_capture_{false};
   std::atomic<Position> reached_{0};
   std::atomic<Position> last_free_{0};
   std::atomic<Position> end_{open};
 
+  std::atomic<Position> last_{0};  // Each position is taken after the work that it follows.
+
   std::mutex mutex_;
-  Position last_ = 0;
   std::vector<Mark> marks_;  // Ascending; those before first_mark_ are retired.
   std::size_t first_mark_ = 0;
   std::vector<CUevent> spare_events_;

@@ -110,10 +110,12 @@ class Work {
  private:
   Result<void> look() {
     timeline_ = &stream_.timeline();
-    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-    SAFECU_TRY(check(api().StreamIsCapturing(native(), &status)));
-    if (status != CU_STREAM_CAPTURE_STATUS_NONE) [[unlikely]]
-      return join_capture();
+    if (timeline_->may_capture()) {
+      CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+      SAFECU_TRY(check(api().StreamIsCapturing(native(), &status)));
+      if (status != CU_STREAM_CAPTURE_STATUS_NONE) [[unlikely]]
+        return join_capture();
+    }
     return timeline_->before_work();
   }
   Result<void> join_capture();

@@ -94,15 +94,19 @@ TEST_SUITE("launch") {
   TEST_CASE_FIXTURE(Rig, "a struct aligned to 128 bytes arrives intact") {
     kernels::Aligned value{};
     std::iota(std::begin(value.words), std::end(value.words), 100U);
-    const auto out = zeros(33);
-    const auto echo = kernel("echo_aligned");
-    SUBCASE("given directly") { must(echo.launch(stream, one_thread, 'x', value, out)); }
-    SUBCASE("in a pack") {
-      must(echo.launch(stream, one_thread, ArgumentPack().add('x').add(value).add(out)));
-    }
     std::vector<unsigned> expected(std::begin(value.words), std::end(value.words));
     expected.push_back('x');
-    CHECK(read(out) == expected);
+    const auto echo = kernel("echo_aligned");
+    // Its offset differs between architectures.
+    for (int ordinal = 0; ordinal < device_count(); ++ordinal) {
+      const Rig on(open_device(ordinal));
+      const auto direct = on.zeros(33);
+      const auto packed = on.zeros(33);
+      must(echo.launch(on.stream, one_thread, 'x', value, direct));
+      must(echo.launch(on.stream, one_thread, ArgumentPack().add('x').add(value).add(packed)));
+      CHECK(on.read(direct) == expected);
+      CHECK(on.read(packed) == expected);
+    }
   }
 
   TEST_CASE_FIXTURE(Rig, "32 KB of arguments arrive intact") {

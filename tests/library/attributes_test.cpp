@@ -197,6 +197,7 @@ TEST_SUITE("library") {
 
     // One set may change another attribute, so compare them all.
     std::vector<int> cached;
+    cached.reserve(queries.size());
     for (const Query& query : queries) cached.push_back(must(axpy.attribute(query.which)));
     for (const Query& query : queries) {
       CAPTURE(query.name);

@@ -176,7 +176,11 @@ TEST_SUITE("library") {
             return static_cast<double>(must(rig.device.memory_info()).free_bytes);
           };
           const auto estimate =
-              static_cast<double>(must(framed.info()).estimated_local_reservation_bytes);
+              static_cast<double>(must(framed.info()).estimated_local_growth_bytes);
+          const auto reported = [&] {
+            return static_cast<double>(must(memory_report(rig.device)).estimated_local_bytes);
+          };
+          const double reported_before = reported();
           const std::size_t stack = must(rig.device.limit(Limit::stack_size));
           const double before = free_bytes();
           if (estimate > 0.9 * before) continue;
@@ -186,8 +190,8 @@ TEST_SUITE("library") {
           const double fall = before - free_bytes();
           INFO("estimate ", estimate, ", fall ", fall);
           CHECK(std::abs(estimate - fall) <= 0.05 * fall);
-          const auto reported = must(memory_report(rig.device)).estimated_local_bytes;
-          CHECK(std::abs(static_cast<double>(reported) - fall) <= 0.05 * fall);
+          CHECK(std::abs(reported() - reported_before - fall) <= 0.05 * fall);
+          CHECK(must(framed.info()).estimated_local_growth_bytes == 0);
 
           must(rig.device.set_limit(Limit::stack_size, stack));
           CHECK(before - free_bytes() < 0.1 * fall);

@@ -156,6 +156,7 @@ TEST_SUITE("resource") {
     const auto states = zeros(8);
     warm_up();
     std::vector<Stream> streams;
+    streams.reserve(states.size());
     for (std::size_t index = 0; index < states.size(); ++index) streams.push_back(new_stream());
     std::size_t held = 0;
     SUBCASE("the first is late") {}

@@ -17,14 +17,9 @@ namespace test {
 inline constexpr std::size_t mib = std::size_t{1} << 20;
 inline constexpr safecu::LaunchConfig one_thread{};
 
-/// On a GPU, making a context takes longer than most cases, so outside child processes the first
-/// one stays until exit. A case that changes a limit must set it back.
 inline safecu::Device open_device(int ordinal = 0) {
   safecu::Device device = must(safecu::Device::open(ordinal));
-  static CUcontext kept = nullptr;
-  if (kept == nullptr && !simulated() && !is_child()) {
-    must(raw().DevicePrimaryCtxRetain(&kept, ordinal));
-  }
+  keep_primary_context(ordinal);
   return device;
 }
 

@@ -2,6 +2,8 @@
 
 #include <dlfcn.h>
 
+#include "support/child.hpp"
+
 namespace test {
 namespace {
 
@@ -76,12 +78,20 @@ CUcontext current_context() {
   return context;
 }
 
+void keep_primary_context(CUdevice device) {
+  static CUcontext kept = nullptr;
+  if (kept == nullptr && !simulated() && !is_child()) {
+    must(raw().DevicePrimaryCtxRetain(&kept, device));
+  }
+}
+
 RawContext::RawContext(CUdevice device, Kind kind) : device_(device), kind_(kind) {
   if (kind == created) {
     must(raw().CtxCreate(&context_, 0, device));
   } else {
     must(raw().DevicePrimaryCtxRetain(&context_, device));
     must(raw().CtxPushCurrent(context_));
+    keep_primary_context(device);
   }
 }
 

@@ -44,4 +44,8 @@ class RawContext {
   CUcontext context_ = nullptr;
 };
 
+/// On a GPU, making a context takes longer than most cases, so outside child processes the first
+/// one stays until exit. A case that changes a limit must set it back.
+void keep_primary_context(CUdevice device);
+
 }  // namespace test

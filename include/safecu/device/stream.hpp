@@ -48,7 +48,8 @@ class SAFECU_API Stream {
   /// Moves `event`, which must be of the same device, to after the work queued so far.
   [[nodiscard]] Result<void> record(const Event& event) const;
 
-  /// Makes later work wait for `event`. An event from a capture forks or joins that capture.
+  /// Makes later work wait for `event`. An event from a capture forks or joins that capture. A
+  /// capturing stream cannot wait for work outside it.
   [[nodiscard]] Result<void> wait(const Event& event) const;
 
   /// Makes later work wait for what `other` has queued so far. Forks and joins captures too.

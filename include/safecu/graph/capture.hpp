@@ -30,7 +30,9 @@ class SAFECU_API GraphCapture {
   /// capture ends, the graph and its executables cannot be changed.
   ///
   /// If the driver invalidates the capture, it destroys that graph. Calls on it then fail with
-  /// `capture_invalidated`; its executables still launch, but take no more node updates.
+  /// `capture_invalidated`; its executables still launch, but take no more node updates. The
+  /// same follows from dropping a capture that is not relaxed on another thread. Nodes cannot be
+  /// taken back out of a graph with allocate nodes, so a discarded capture leaves that unusable.
   [[nodiscard]] static Result<GraphCapture> begin(const Stream& stream, Graph& graph,
                                                   Dependencies dependencies = {},
                                                   CaptureMode mode = CaptureMode::relaxed);

@@ -3,7 +3,7 @@
 #pragma once
 
 #include <bit>
-#include <safecu/graph/node.hpp>
+#include <safecu/graph/stage.hpp>
 
 namespace safecu {
 
@@ -31,8 +31,17 @@ class SAFECU_API UpdatableGraph {
  public:
   /// Sets argument `index` of a kernel node, checked against the binary as a launch's is.
   template <KernelArgument T>
-  [[nodiscard]] Result<void> set_arg(GraphNode node, std::size_t index, const T& value) {
-    return set_whole(node, index, detail::make_arg(value));
+  [[nodiscard]] Result<void> set_arg(const GraphNode& node, std::size_t index, const T& value) {
+    constexpr std::size_t size = detail::Address<T> ? sizeof(CUdeviceptr) : sizeof(T);
+    if constexpr (size <= 16) {
+      auto* stage = static_cast<detail::Stage*>(state_.shared());
+      if (stage != nullptr && stage->try_set<size>(detail::Access::state(node), index,
+                                                   detail::make_arg(value))) [[likely]]
+        return {};
+    }
+    // With a Result of its own, so that the one returned can stay in registers.
+    SAFECU_TRY(set_whole(node, index, detail::make_arg(value)));
+    return {};
   }
 
   /// Sets one field of a struct argument: `set_arg(node, 0, &Params::step, 7)`. The argument must

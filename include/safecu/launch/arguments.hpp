@@ -37,6 +37,15 @@ struct Arg {
   std::uint32_t type;  ///< Its `type_bit`, or 0, which nothing accepts, for a moved-from buffer.
 };
 
+/// A parameter as the validator needs it.
+struct ParamSpec {
+  std::uint16_t offset = 0;
+  std::uint16_t size = 0;
+  std::uint32_t accepts = 0;  ///< The `type_bit`s that it takes.
+
+  bool takes(const Arg& arg) const { return arg.size == size && (arg.type & accepts) != 0; }
+};
+
 inline constexpr CUdeviceptr null_address = 0;
 
 template <class T>

@@ -37,6 +37,9 @@ struct KernelInfo {
   /// resident, whatever the grid. All of a context's kernels share one such reservation, which is
   /// never below that of `Limit::stack_size`.
   std::uint64_t estimated_local_reservation_bytes = 0;
+  /// How much of that the context has not reserved yet: what a launch would take from the free
+  /// memory now.
+  std::uint64_t estimated_local_growth_bytes = 0;
 
   std::vector<KernelParamInfo> params;  ///< Its parameter layout.
 };

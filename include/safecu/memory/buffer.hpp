@@ -40,7 +40,8 @@ template <detail::Element T>
 class Buffer : public BufferSlice<T> {
  public:
   /// Allocates from the device's current pool, in stream order. Work that safecu queues on other
-  /// streams waits for the allocation. In a capture this is still ordinary memory, not a node.
+  /// streams waits for the allocation, unless other code has begun to capture `stream` with nothing
+  /// queued or synchronized in between. In a capture this is still ordinary memory, not a node.
   [[nodiscard]] static Result<Buffer> allocate(const Stream& stream, std::size_t count) {
     return Buffer(SAFECU_TRY(detail::allocate_on_stream(stream, nullptr, count, sizeof(T))));
   }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <concepts>
+#include <cstdint>
 #include <memory>
 #include <safecu/core/result.hpp>
 #include <safecu/resource/ref.hpp>
@@ -24,6 +25,14 @@ concept HostCallable = std::constructible_from<std::decay_t<F>, F> &&
 namespace detail {
 
 class Resource;
+
+/// A resource and, if a kernel gets its address, where in the argument block that lies.
+struct Hold {
+  static constexpr std::uint32_t no_offset = UINT32_MAX;
+
+  Ref<Resource> resource;
+  std::uint32_t offset = no_offset;
+};
 
 SAFECU_API Ref<Resource> hold_object(KeepAlive object);
 
