@@ -19,6 +19,7 @@ examples = {
   'memory_report': [],
   'occupancy': ['kernels'],
   'pointer_info': [],
+  'launch': ['kernels'],
   'quick_start': ['kernels'],
 }
 
