@@ -86,3 +86,4 @@ test('other', test_program, args: '--test-suite-exclude=' + ','.join(test_layers
      depends: test_depends, timeout: 300)
 subdir('headers')
 subdir('interop')
+subdir('trust')

@@ -1,0 +1,17 @@
+# A program of its own: these use only the public interface, and run for longer than other suites.
+trust_program = executable(
+  'safecu-trust-tests',
+  'graph_scenarios.cpp',
+  'injection_test.cpp',
+  'random_test.cpp',
+  'stream_scenarios.cpp',
+  'world.cpp',
+  'world_graphs.cpp',
+  link_whole: test_support,
+  link_depends: [test_driver, test_kernels],
+  dependencies: [test_dep, safecu_dep],
+)
+
+foreach suite : ['injection', 'random']
+  test(suite, trust_program, args: '--test-suite=' + suite, timeout: 600)
+endforeach
