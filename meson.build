@@ -66,7 +66,5 @@ if get_option('examples').require(nvcc.found(), error_message: 'the examples nee
   subdir('examples')
 endif
 subdir('benchmarks')
-if fs.is_file('tools/info/meson.build')
-  subdir('tools/info')
-endif
+subdir('tools/info')
 subdir('docs')

@@ -55,7 +55,6 @@ CUresult NativeExecutable::release() noexcept {
 
 ExecutableState::ExecutableState(Ref<NativeGraph> source, const InstantiateOptions& options)
     : Updatable(source),
-
       options_(options),
       native_(make_ref<NativeExecutable>(std::move(source))) {}
 

@@ -44,9 +44,9 @@ void run_model(const ModelNode& model, Words& cells) {
 }
 
 /// One chain of nodes on the device and in the model.
-class Session : Rig {
+class ModelChain : Rig {
  public:
-  explicit Session(unsigned seed) : random_(seed) {
+  explicit ModelChain(unsigned seed) : random_(seed) {
     for (std::size_t slot = 0; slot < slot_count; ++slot) slots_.push_back(new_slot(stream));
     must(stream.sync());
     for (ModelNode& model : models_) {
@@ -252,7 +252,7 @@ TEST_CASE("random updates of every kind give exactly what a plain model does") {
     for (const bool batch : {false, true}) {
       CAPTURE(seed);
       CAPTURE(batch);
-      const Batching batching = Session(seed).run_steps(batch);
+      const Batching batching = ModelChain(seed).run_steps(batch);
       CHECK(batching.host_updates > 0);
       CHECK((batching.patch_launches > 0) == batch);
     }

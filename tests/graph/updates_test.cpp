@@ -85,16 +85,25 @@ TEST_CASE_FIXTURE(ChainRig, "a changed node costs exactly one update call") {
 
 TEST_CASE_FIXTURE(ChainRig, "a batched step is host calls for a few changes, else one patch") {
   auto executable = must(graph.instantiate(batched));
-  // The first step patches before any upload, and later ones patch right after host calls.
-  for (const std::size_t count : {64, 4, 400, 0, 1, 64, 64, 400, 400, 4}) {
-    CAPTURE(count);
+  using Cost = std::pair<std::uint64_t, std::uint64_t>;  // Patches and host updates.
+  const auto cost_of = [&](std::size_t count) {
     const Batching before = must(executable.batching());
     change(executable, count);
     CHECK(run(executable) == steps(values));
     const Batching after = must(executable.batching());
-    CHECK(after.patch_launches - before.patch_launches == (count > 4 ? 1 : 0));
-    CHECK(after.host_updates - before.host_updates == (count > 4 ? 0 : count));
-  }
+    return Cost(after.patch_launches - before.patch_launches,
+                after.host_updates - before.host_updates);
+  };
+  for (const std::size_t count : {4, 0, 1}) CHECK(cost_of(count) == Cost(0, count));
+  for (const std::size_t count : {64, 400, 64}) CHECK(cost_of(count) == Cost(1, 0));
+
+  // Going back to host calls sends all 400 nodes, so it waits until that pays.
+  int patched_steps = 0;
+  while (patched_steps < 100 && cost_of(4) == Cost(1, 0)) ++patched_steps;
+  CHECK(patched_steps > 0);
+  CHECK(patched_steps < 100);
+  for (const std::size_t count : {4, 0, 1}) CHECK(cost_of(count) == Cost(0, count));
+  CHECK(cost_of(64) == Cost(1, 0));
 }
 
 TEST_CASE_FIXTURE(ChainRig, "a patch waits for earlier launches on any stream") {

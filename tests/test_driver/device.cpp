@@ -100,12 +100,6 @@ std::size_t total_memory(CUdevice device) {
   return (device == 0 ? 81'000 : 40'000) * mebibyte;
 }
 
-CUresult api::DeviceGet(CUdevice* device, int ordinal) {
-  check_device(ordinal);
-  at(device) = ordinal;
-  return CUDA_SUCCESS;
-}
-
 CUresult api::DeviceGetCount(int* count) {
   at(count) = the<Driver>().device_count;
   return CUDA_SUCCESS;
@@ -137,11 +131,6 @@ CUresult api::DeviceGetAttribute(int* value, CUdevice_attribute which, CUdevice 
   require(number > 0 && number < CU_DEVICE_ATTRIBUTE_MAX);
   require(number <= last_in_12_4 || the<Driver>().version > 12040);
   at(value) = attribute(device, which);
-  return CUDA_SUCCESS;
-}
-
-CUresult api::DeviceTotalMem(std::size_t* bytes, CUdevice device) {
-  at(bytes) = total_memory(device);
   return CUDA_SUCCESS;
 }
 

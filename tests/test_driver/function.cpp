@@ -208,17 +208,13 @@ CUresult api::FuncSetAttribute(CUfunction handle, CUfunction_attribute which, in
 }
 
 CUresult api::FuncSetCacheConfig(CUfunction function, CUfunc_cache /*config*/) {
-  return FuncLoad(function);
+  function_of(function);
+  return CUDA_SUCCESS;
 }
 
 CUresult api::FuncGetParamInfo(CUfunction function, std::size_t index, std::size_t* offset,
                                std::size_t* size) {
   return parameter_info(*function_of(function)->image, index, offset, size);
-}
-
-CUresult api::FuncLoad(CUfunction function) {
-  function_of(function);
-  return CUDA_SUCCESS;
 }
 
 CUresult api::OccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, CUfunction function,

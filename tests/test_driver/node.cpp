@@ -259,18 +259,6 @@ CUresult api::GraphKernelNodeSetAttribute(CUgraphNode handle, CUkernelNodeAttrID
   return CUDA_SUCCESS;
 }
 
-CUresult api::GraphMemAllocNodeGetParams(CUgraphNode handle, CUDA_MEM_ALLOC_NODE_PARAMS* out) {
-  const Ref<Node> node = get<Node>(handle);
-  require(node->task.type == CU_GRAPH_NODE_TYPE_MEM_ALLOC);
-  at(out) = {};
-  out->poolProps.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
-  out->poolProps.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
-  out->poolProps.location.id = node->task.memory->device;
-  out->bytesize = node->task.memory->size;
-  out->dptr = node->task.memory->address();
-  return CUDA_SUCCESS;
-}
-
 CUresult api::GraphConditionalHandleCreate(CUgraphConditionalHandle* handle, CUgraph graph_handle,
                                            CUcontext context, unsigned default_value,
                                            unsigned flags) {

@@ -33,13 +33,6 @@ const std::set<std::string_view> out_of_reach{
     "cuInit",
     "cuDriverGetVersion",
     "cuDeviceGetCount",
-    // Only tests call them.
-    "cuDeviceGet",
-    "cuDeviceTotalMem",
-    "cuStreamBeginCapture",
-    "cuLibraryLoadFromFile",
-    "cuFuncLoad",
-    "cuGraphMemAllocNodeGetParams",
 };
 
 struct Tally {
