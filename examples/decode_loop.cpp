@@ -59,7 +59,7 @@ cu::Result<void> decode_by_graph(const cu::Stream& stream, const Op& kernel, con
     SAFECU_TRY(executable.launch(stream));  // No sync between steps.
   }
 
-  const cu::Batching batching = SAFECU_TRY(executable.batching());
+  const cu::BatchingInfo batching = SAFECU_TRY(executable.batching());
   std::cout << batching.patch_launches << " patch kernels and " << batching.host_updates
             << " host updates: " << batching.reason << '\n';
   return {};

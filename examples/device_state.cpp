@@ -20,7 +20,7 @@ cu::Result<bool> run() {
   }
 
   constexpr std::size_t heap = 32 << 20;
-  SAFECU_TRY(device.set_limit(cu::Limit::malloc_heap_size, heap));
+  SAFECU_TRY(device.set_limit(cu::ContextLimit::malloc_heap_size, heap));
   SAFECU_TRY(device.set_cache_config(cu::FunctionCache::prefer_shared));
 
   const cu::MemoryInfo before = SAFECU_TRY(device.memory_info());
@@ -30,7 +30,7 @@ cu::Result<bool> run() {
 
   // Other processes change the free bytes too, so only their bound can be checked.
   return after.free_bytes + buffer.size() <= after.total_bytes &&
-         SAFECU_TRY(device.limit(cu::Limit::malloc_heap_size)) >= heap &&
+         SAFECU_TRY(device.limit(cu::ContextLimit::malloc_heap_size)) >= heap &&
          SAFECU_TRY(device.cache_config()) == cu::FunctionCache::prefer_shared;
 }
 

@@ -24,18 +24,18 @@ cu::Result<bool> run(const char* path) {
   std::cout << info.local_size_bytes << " bytes a thread, about "
             << (info.estimated_local_reservation_bytes >> 20) << " MiB in total\n";
 
-  const std::size_t stack = SAFECU_TRY(device.limit(cu::Limit::stack_size));
+  const std::size_t stack = SAFECU_TRY(device.limit(cu::ContextLimit::stack_size));
   SAFECU_TRY(print_free(device, "at first"));
   SAFECU_TRY(kernel.launch(stream, {.grid = 1, .block = 1}, 12, out));
   const int square = SAFECU_TRY(out.to_vector(stream))[0];
   SAFECU_TRY(print_free(device, "after one thread has run"));
-  const std::size_t raised = SAFECU_TRY(device.limit(cu::Limit::stack_size));
+  const std::size_t raised = SAFECU_TRY(device.limit(cu::ContextLimit::stack_size));
 
-  SAFECU_TRY(device.set_limit(cu::Limit::stack_size, stack));  // Returns the memory.
+  SAFECU_TRY(device.set_limit(cu::ContextLimit::stack_size, stack));  // Returns the memory.
   SAFECU_TRY(print_free(device, "with the stack limit set back"));
 
   return square == 144 && info.local_size_bytes >= 4000 && raised >= info.local_size_bytes &&
-         SAFECU_TRY(device.limit(cu::Limit::stack_size)) == stack;
+         SAFECU_TRY(device.limit(cu::ContextLimit::stack_size)) == stack;
 }
 
 }  // namespace

@@ -11,7 +11,7 @@ cu::Result<bool> describe(const cu::BufferSlice<float>& buffer, cu::MemoryKind k
   const CUdeviceptr inside = buffer.native_handle() + 100;
   const cu::AllocationInfo info = SAFECU_TRY(cu::allocation_info(inside));
   std::cout << "byte " << info.offset << " of " << info.size << ", " << to_string(info.kind)
-            << " memory of device " << info.device << '\n';
+            << " memory of device " << info.device_ordinal << '\n';
   return info.base == buffer.native_handle() && info.offset == 100 &&
          info.size == buffer.size_bytes() && info.kind == kind;
 }

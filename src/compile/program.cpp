@@ -13,7 +13,7 @@ struct detail::ProgramState {
   const Nvrtc* nvrtc = nullptr;
   std::string name;
   std::string source;
-  std::vector<Header> headers;
+  std::vector<ProgramHeader> headers;
   std::string architecture;
   Flags flags;
 };
@@ -33,7 +33,7 @@ Flags flags_for(const ProgramOptions& options, const ProgramState& state) {
   flags.add("--prec-sqrt=", options.prec_sqrt, "true", "false");
   flags.add("--prec-div=", options.prec_div, "true", "false");
   flags.add("--fmad=", options.fma, "true", "false");
-  for (const Macro& macro : options.define_macro) {
+  for (const MacroDefinition& macro : options.define_macro) {
     flags.add_value("--define-macro=", text(macro.name, "=", macro.value));
   }
   flags.add("--undefine-macro=", options.undefine_macro);
@@ -61,7 +61,7 @@ Result<ProgramState> prepare(std::string_view source, const ProgramOptions& opti
   SAFECU_TRY(check_no_nul(options.name, "the name"));
   state.name = options.name;
   state.source = SAFECU_TRY(source_text(source, "the source"));
-  for (const Header& header : options.headers) {
+  for (const ProgramHeader& header : options.headers) {
     SAFECU_TRY(check_no_nul(header.name, "a header's name"));
     std::string contents = SAFECU_TRY(source_text(header.source, header.name));
     state.headers.push_back({header.name, std::move(contents)});
@@ -124,7 +124,7 @@ class Compilation {
   Result<void> create() {
     std::vector<const char*> names;
     std::vector<const char*> sources;
-    for (const Header& header : state_.headers) {
+    for (const ProgramHeader& header : state_.headers) {
       names.push_back(header.name.c_str());
       sources.push_back(header.source.c_str());
     }

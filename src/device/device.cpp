@@ -14,16 +14,16 @@ Result<Device> device_over(Result<Ref<Context>> context) {
   return Access::make<Device>(SAFECU_TRY(std::move(context)));
 }
 
-Result<const char*> limit_name(Limit limit) {
+Result<const char*> limit_name(ContextLimit limit) {
   switch (limit) {
-    case Limit::stack_size:
+    case ContextLimit::stack_size:
       return "stack_size";
-    case Limit::printf_fifo_size:
+    case ContextLimit::printf_fifo_size:
       return "printf_fifo_size";
-    case Limit::malloc_heap_size:
+    case ContextLimit::malloc_heap_size:
       return "malloc_heap_size";
   }
-  return fail(Errc::invalid_argument, static_cast<int>(limit), " is not a Limit");
+  return fail(Errc::invalid_argument, static_cast<int>(limit), " is not a ContextLimit");
 }
 
 Result<void> enable_peer(Context& context, const Context& peer) {
@@ -142,7 +142,7 @@ Result<MemoryInfo> Device::memory_info() const {
   return info;
 }
 
-Result<std::size_t> Device::limit(Limit which) const {
+Result<std::size_t> Device::limit(ContextLimit which) const {
   const char* name = SAFECU_TRY(limit_name(which));
   Scope scope;
   SAFECU_TRY(scope.enter_relaxed(native_handle()));
@@ -152,7 +152,7 @@ Result<std::size_t> Device::limit(Limit which) const {
   return value;
 }
 
-Result<void> Device::set_limit(Limit which, std::size_t value) const {
+Result<void> Device::set_limit(ContextLimit which, std::size_t value) const {
   const char* name = SAFECU_TRY(limit_name(which));
   Scope scope;
   SAFECU_TRY(scope.enter_relaxed(native_handle()));
@@ -219,8 +219,8 @@ Result<Device> unsafe::borrow_context(CUcontext context, KeepAlive keep) {
   return during(device_over(Context::wrap(context, std::move(keep), false)), "borrowing a context");
 }
 
-Result<Device> unsafe::adopt_context(CUcontext context) {
-  return during(device_over(Context::wrap(context, {}, true)), "adopting a context");
+Result<Device> unsafe::adopt_context(CUcontext context, KeepAlive keep) {
+  return during(device_over(Context::wrap(context, std::move(keep), true)), "adopting a context");
 }
 
 }  // namespace safecu

@@ -86,8 +86,8 @@ Result<Event> unsafe::borrow_event(const Device& device, CUevent event, KeepAliv
   return wrap_event(device, event, false, std::move(keep));
 }
 
-Result<Event> unsafe::adopt_event(const Device& device, CUevent event) {
-  return wrap_event(device, event, true, {});
+Result<Event> unsafe::adopt_event(const Device& device, CUevent event, KeepAlive keep) {
+  return wrap_event(device, event, true, std::move(keep));
 }
 
 }  // namespace safecu

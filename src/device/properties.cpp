@@ -29,15 +29,15 @@ std::string_view to_string(DeviceAttribute attribute) noexcept {
   return known != nullptr ? known->name : "unknown";
 }
 
-Result<int> DeviceProperties::get(DeviceAttribute attribute) const {
+Result<int> DeviceProperties::attribute(DeviceAttribute which) const {
   SAFECU_TRY(may_call_driver());
-  const DeviceAttributeValue* known = find(attribute);
+  const DeviceAttributeValue* known = find(which);
   if (known == nullptr) {
-    return fail(Errc::invalid_argument, static_cast<int>(attribute), " is not a DeviceAttribute");
+    return fail(Errc::invalid_argument, static_cast<int>(which), " is not a DeviceAttribute");
   }
   int value = 0;
   const CUresult result =
-      api().DeviceGetAttribute(&value, static_cast<CUdevice_attribute>(attribute), ordinal_);
+      api().DeviceGetAttribute(&value, static_cast<CUdevice_attribute>(which), ordinal_);
   if (result == CUDA_ERROR_INVALID_VALUE) {
     return Failure(Status(Errc::not_supported,
                           text("reading ", known->name, ": the driver, for CUDA ",
@@ -51,7 +51,7 @@ Result<int> DeviceProperties::get(DeviceAttribute attribute) const {
 Result<std::vector<DeviceAttributeValue>> DeviceProperties::list() const {
   std::vector<DeviceAttributeValue> values;
   for (const DeviceAttributeValue& known : known_attributes) {
-    Result<int> value = get(known.attribute);
+    Result<int> value = attribute(known.attribute);
     if (!value && value.error().code() == Errc::not_supported) continue;
     const int number = SAFECU_TRY(std::move(value));
     values.push_back({known.attribute, known.name, number});

@@ -51,7 +51,7 @@ Result<void> wait_for_event(const Stream& stream, const Event& handle) {
   const EventState& event = *SAFECU_TRY(state_of(handle));
   Work work(*SAFECU_TRY(state_of(stream)));
   SAFECU_TRY(work.begin());
-  if (event.recorded && event.capture == 0 && !event.open_to_others) {
+  if (event.recorded && event.capture != work.capture().id && !event.open_to_others) {
     SAFECU_TRY(work.refuse_capture("waiting for work outside its capture would invalidate it"));
   }
   // The stream may be about to join a capture, in which its earlier work could not be marked.
@@ -194,8 +194,8 @@ Result<Stream> unsafe::borrow_stream(const Device& device, CUstream stream, Keep
   return during(wrap_stream(device, stream, false, std::move(keep)), "borrowing a stream");
 }
 
-Result<Stream> unsafe::adopt_stream(const Device& device, CUstream stream) {
-  return during(wrap_stream(device, stream, true, {}), "adopting a stream");
+Result<Stream> unsafe::adopt_stream(const Device& device, CUstream stream, KeepAlive keep) {
+  return during(wrap_stream(device, stream, true, std::move(keep)), "adopting a stream");
 }
 
 }  // namespace safecu

@@ -25,7 +25,7 @@ Result<GraphNode> add_from(Graph& handle, Dependencies dependencies, const char*
 }
 
 Result<ConditionalNode> add_conditional(Graph& handle, Dependencies dependencies,
-                                        Condition condition, int type, std::size_t bodies) {
+                                        GraphCondition condition, int type, std::size_t bodies) {
   return on_graph(
       handle, "adding a conditional node", [&](OpenGraph open) -> Result<ConditionalNode> {
         if (type == switch_type || bodies > 1) {
@@ -166,9 +166,9 @@ Result<GraphNode> Graph::add_free_bytes(Dependencies dependencies, const Bytes& 
   });
 }
 
-Result<Condition> Graph::create_condition(std::optional<unsigned> default_value) {
-  return on_graph(*this, "creating a condition", [&](OpenGraph open) -> Result<Condition> {
-    Condition condition;
+Result<GraphCondition> Graph::create_condition(std::optional<unsigned> default_value) {
+  return on_graph(*this, "creating a condition", [&](OpenGraph open) -> Result<GraphCondition> {
+    GraphCondition condition;
     SAFECU_TRY(check(api().GraphConditionalHandleCreate(
         &condition.handle, open.native(), open.graph().context()->native(),
         default_value.value_or(0), default_value ? CU_GRAPH_COND_ASSIGN_DEFAULT : 0)));
@@ -177,19 +177,19 @@ Result<Condition> Graph::create_condition(std::optional<unsigned> default_value)
   });
 }
 
-Result<ConditionalNode> Graph::add_if(Dependencies dependencies, Condition condition) {
+Result<ConditionalNode> Graph::add_if(Dependencies dependencies, GraphCondition condition) {
   return add_conditional(*this, dependencies, condition, CU_GRAPH_COND_TYPE_IF, 1);
 }
 
-Result<ConditionalNode> Graph::add_if_else(Dependencies dependencies, Condition condition) {
+Result<ConditionalNode> Graph::add_if_else(Dependencies dependencies, GraphCondition condition) {
   return add_conditional(*this, dependencies, condition, CU_GRAPH_COND_TYPE_IF, 2);
 }
 
-Result<ConditionalNode> Graph::add_while(Dependencies dependencies, Condition condition) {
+Result<ConditionalNode> Graph::add_while(Dependencies dependencies, GraphCondition condition) {
   return add_conditional(*this, dependencies, condition, CU_GRAPH_COND_TYPE_WHILE, 1);
 }
 
-Result<ConditionalNode> Graph::add_switch(Dependencies dependencies, Condition condition,
+Result<ConditionalNode> Graph::add_switch(Dependencies dependencies, GraphCondition condition,
                                           std::size_t cases) {
   return add_conditional(*this, dependencies, condition, switch_type, cases);
 }

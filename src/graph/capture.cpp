@@ -75,9 +75,11 @@ Result<void> CaptureState::begin(Dependencies dependencies) {
   // What is dropped during the capture can then still be released after the work before it.
   SAFECU_TRY(stream->timeline().mark());
   stream->timeline().set_in_our_capture(true);
-  SAFECU_TRY(check(api().StreamBeginCaptureToGraph(stream->native(), native(), after.data(),
-                                                   nullptr, after.size(),
-                                                   static_cast<CUstreamCaptureMode>(mode_))));
+  const CUresult result =
+      api().StreamBeginCaptureToGraph(stream->native(), native(), after.data(), nullptr,
+                                      after.size(), static_cast<CUstreamCaptureMode>(mode_));
+  if (result != CUDA_SUCCESS) stream->timeline().set_in_our_capture(false);
+  SAFECU_TRY(check(result));
   if (graph->graph().owned()) log_ = CaptureLog::open(native(), graph->graph().id);
   graph->graph().set_state(NativeGraph::State::capturing);
   running_ = true;
@@ -242,6 +244,14 @@ Result<GraphNode> only_last_node(CaptureState& capture, StreamState& stream) {
   return fail(Errc::ambiguous, "the stream follows ", nodes.size(), " nodes (see last_nodes)");
 }
 
+Result<std::vector<GraphNode>> all_last_nodes(CaptureState& capture, StreamState& stream) {
+  std::vector<GraphNode> nodes;
+  for (const NodeIndex index : SAFECU_TRY(during(capture.last_nodes(stream), "last_nodes"))) {
+    nodes.push_back(capture.graph->graph().handle_of(index));
+  }
+  return nodes;
+}
+
 /// Captures one call that makes an allocate or free node, and gives that node.
 template <class Queue>
 Result<NodeIndex> capture_memory_node(CaptureState& capture, const Stream& stream, Resource* memory,
@@ -287,14 +297,14 @@ Result<GraphNode> GraphCapture::last_node(const Stream& stream) const {
   return during(only_last_node(capture, *SAFECU_TRY(state_of(stream))), "last_node");
 }
 
+Result<std::vector<GraphNode>> GraphCapture::last_nodes() const {
+  CaptureState& capture = *SAFECU_TRY(running(*this));
+  return all_last_nodes(capture, *capture.stream);
+}
+
 Result<std::vector<GraphNode>> GraphCapture::last_nodes(const Stream& stream) const {
   CaptureState& capture = *SAFECU_TRY(running(*this));
-  StreamState& on = *SAFECU_TRY(state_of(stream));
-  std::vector<GraphNode> nodes;
-  for (const NodeIndex index : SAFECU_TRY(during(capture.last_nodes(on), "last_nodes"))) {
-    nodes.push_back(capture.graph->graph().handle_of(index));
-  }
-  return nodes;
+  return all_last_nodes(capture, *SAFECU_TRY(state_of(stream)));
 }
 
 Result<Bytes> GraphCapture::allocate_bytes(const Stream& stream, std::size_t count,

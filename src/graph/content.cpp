@@ -102,6 +102,7 @@ Result<NodeSpec> event_spec(const NativeGraph& graph, const Event& event, bool r
   if (record && state.context().get() != graph.context().get()) {
     return fail(Errc::invalid_argument, "the event is of another context than the graph");
   }
+  if (record) state.recorded = true;  // So that no capture waits for it.
   NodeSpec spec(record ? CU_GRAPH_NODE_TYPE_EVENT_RECORD : CU_GRAPH_NODE_TYPE_WAIT_EVENT);
   (record ? spec.params.eventRecord.event : spec.params.eventWait.event) = state.native;
   spec.content.holds = {hold(state)};

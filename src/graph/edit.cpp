@@ -189,9 +189,9 @@ Result<std::vector<GraphNode>> Graph::find_kernel_nodes(std::string_view text) c
   });
 }
 
-Result<std::string> Graph::to_dot(bool verbose) const {
+Result<std::string> Graph::to_dot(const DotOptions& options) const {
   return on_graph(*this, "printing a graph", [&](OpenGraph open) {
-    return print_dot(open.native(), verbose ? CU_GRAPH_DEBUG_DOT_FLAGS_VERBOSE : 0);
+    return print_dot(open.native(), options.verbose ? CU_GRAPH_DEBUG_DOT_FLAGS_VERBOSE : 0);
   });
 }
 

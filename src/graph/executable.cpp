@@ -71,7 +71,7 @@ Result<UpdateOutcome> ExecutableGraph::update_or_reinstantiate(const Graph& grap
   return UpdateOutcome::reinstantiated;
 }
 
-Result<Batching> ExecutableGraph::batching() const {
+Result<BatchingInfo> ExecutableGraph::batching() const {
   return SAFECU_TRY(executable_of(*this))->batching();
 }
 

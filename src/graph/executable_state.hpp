@@ -21,6 +21,8 @@ class NativeExecutable final : public Resource {
   Ref<NativeGraph> clone;
   /// The code that it was made with, which the driver may look at in an update.
   std::vector<Ref<Resource>> code;
+  /// The code of the kernels that have been replaced in all but the marked one, by node.
+  std::unordered_map<NodeIndex, Ref<Resource>> marked_code;
   /// What its last launch left allocated.
   std::vector<CUdeviceptr> left_allocated;
   bool launched = false;
@@ -67,7 +69,7 @@ class ExecutableState final : public Updatable {
   /// Raw calls may launch or change it from now on.
   void expose() noexcept;
 
-  const Batching& batching() const { return batching_; }
+  const BatchingInfo& batching() const { return batching_; }
   const Ref<NativeExecutable>& native() const { return native_; }
 
  private:
@@ -79,6 +81,8 @@ class ExecutableState final : public Updatable {
       // A patch has changed these, so the host copy, which any host update sends whole, is stale.
       bool patched_params = false;
       bool patched_enabled = false;
+
+      bool patched() const { return patched_params || patched_enabled; }
     };
 
     void miss(NodeIndex index, std::uint8_t what) {
@@ -123,7 +127,9 @@ class ExecutableState final : public Updatable {
   Result<void> check_patches();
   void stop_patching(std::string reason);
   void switch_to(Timeline& timeline);
-  Copy& choose_copy();
+  Result<Copy*> choose_copy();
+  bool marked_pays();
+  bool host_would_meet_patch() const;
   void aim_at(Copy& copy);
   Result<void> send_changes(Copy& copy, Work& work);
   template <class Wanted>
@@ -143,7 +149,7 @@ class ExecutableState final : public Updatable {
   const InstantiateOptions options_;
   const Ref<NativeExecutable> native_;
   std::unique_ptr<Patcher> patcher_;  // Null unless some node can be patched.
-  Batching batching_;
+  BatchingInfo batching_;
   FixedAttributes fixed_;
   std::uint64_t first_structure_ = 0;  // The source's at instantiation.
   bool paired_ = true;                 // False after an update from another graph.
@@ -152,6 +158,7 @@ class ExecutableState final : public Updatable {
   std::vector<Hold> kept_;
 
   Ref<Timeline> last_stream_;
+  Fence last_patch_;
   std::vector<Fence> waits_;  // What the next launch must follow.
   bool has_host_visible_ = false;
   bool has_users_nodes_ = false;

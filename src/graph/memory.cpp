@@ -50,7 +50,7 @@ Result<void> check_memory_order(const NativeGraph& graph, const std::vector<Memo
   }
   const NativeEdges edges = SAFECU_TRY(native_edges(graph.handle()));
   const Reach after(edges, Reach::Direction::forward);
-  const Reach before(edges, Reach::Direction::backward);
+  const Reach before(edges, Reach::Direction::backward_to_ends);
   for (const auto& [memory, nodes] : users) {
     const auto lifetime = graph.memory.find(memory);
     if (lifetime == graph.memory.end()) {
@@ -63,7 +63,7 @@ Result<void> check_memory_order(const NativeGraph& graph, const std::vector<Memo
       fault = "does not depend on the node that allocates it";
     } else if (free != no_node &&
                before.first_missed({&graph.nodes[free].native, 1}, nodes) != nullptr) {
-      fault = "the node that frees it does not depend on that node";
+      fault = "the node that frees it does not depend on that node's end";
     }
     if (fault != nullptr) {
       return fail(Errc::invalid_argument, "a node uses a graph allocation of ",

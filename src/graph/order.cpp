@@ -9,7 +9,10 @@ Reach::Reach(const NativeEdges& edges, Direction direction) {
   const bool forward = direction == Direction::forward;
   next_.reserve(edges.from.size());
   for (std::size_t i = 0; i < edges.from.size(); ++i) {
-    next_.emplace(forward ? edges.from[i] : edges.to[i], forward ? edges.to[i] : edges.from[i]);
+    const bool finds = direction != Direction::backward_to_ends ||
+                       edges.data[i].from_port != CU_GRAPH_KERNEL_NODE_PORT_LAUNCH_ORDER;
+    next_.emplace(forward ? edges.from[i] : edges.to[i],
+                  Step{forward ? edges.to[i] : edges.from[i], finds});
   }
 }
 
@@ -18,11 +21,13 @@ CUgraphNode Reach::first_missed(std::span<const CUgraphNode> starts,
   std::unordered_set<CUgraphNode> missing(targets.begin(), targets.end());
   std::unordered_set<CUgraphNode> seen(starts.begin(), starts.end());
   std::vector<CUgraphNode> queue(starts.begin(), starts.end());
+  for (const CUgraphNode start : starts) missing.erase(start);
   // Breadth first, so that a short-lived allocation in a long graph costs a short search.
   for (std::size_t i = 0; i < queue.size() && !missing.empty(); ++i) {
-    missing.erase(queue[i]);
     for (auto [edge, end] = next_.equal_range(queue[i]); edge != end; ++edge) {
-      if (seen.insert(edge->second).second) queue.push_back(edge->second);
+      const Step& step = edge->second;
+      if (step.finds) missing.erase(step.node);
+      if (seen.insert(step.node).second) queue.push_back(step.node);
     }
   }
   const auto missed =

@@ -10,7 +10,11 @@ namespace safecu::detail {
 /// A graph's edges, for searches in one direction.
 class Reach {
  public:
-  enum class Direction { forward, backward };
+  enum class Direction {
+    forward,
+    backward,
+    backward_to_ends,  ///< Finds only nodes that have ended, not those that have merely begun.
+  };
 
   Reach(const NativeEdges& edges, Direction direction);
 
@@ -19,7 +23,12 @@ class Reach {
                            std::span<const CUgraphNode> targets) const;
 
  private:
-  std::unordered_multimap<CUgraphNode, CUgraphNode> next_;
+  struct Step {
+    CUgraphNode node;
+    bool finds;  // If not, the search only passes through.
+  };
+
+  std::unordered_multimap<CUgraphNode, Step> next_;
 };
 
 }  // namespace safecu::detail

@@ -30,6 +30,16 @@ Result<LaunchConfig> read_config(CUgraphNode node, const CUDA_KERNEL_NODE_PARAMS
   return config;
 }
 
+/// Null unless other code, or safecu, has marked the node.
+Result<CUgraphDeviceNode> read_device_node(CUgraphNode node) {
+  CUlaunchAttributeValue value{};
+  const CUresult result = api().GraphKernelNodeGetAttribute(
+      node, CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE, &value);
+  if (result != CUDA_ERROR_INVALID_VALUE) SAFECU_TRY(check(result));
+  const auto& mark = value.deviceUpdatableKernelNode;
+  return mark.deviceUpdatable != 0 ? mark.devNode : nullptr;
+}
+
 /// The arguments come as one pointer each, or packed in `extra`, as libraries often pass them.
 void read_arguments(const CUDA_KERNEL_NODE_PARAMS& params, KernelCall& call) {
   const Layout& layout = *call.layout;
@@ -117,6 +127,8 @@ Result<void> GraphState::read_kernel(NodeIndex index) {
     LaunchConfig config = SAFECU_TRY(read_config(node, params, *graph().context()));
     config.programmatic_stream_serialization =
         content.call.config.programmatic_stream_serialization;
+    CUgraphDeviceNode& device_node = graph().nodes[index].device_node;
+    if (device_node == nullptr) device_node = SAFECU_TRY(read_device_node(node));
     if (params.func != content.call.function) {
       SAFECU_TRY(adopt_function(content, params.func, params.ctx));
     }

@@ -34,6 +34,10 @@ Result<void> ExecutableState::send_enabled(Copy& copy, NodeIndex index, bool ena
 Result<void> ExecutableState::send_node(Copy& copy, NodeIndex index, bool with_params) {
   Slot& slot = slots_[index];
   Copy::Node& told = copy.told[index];
+  // A host update while the device updates the node is undefined. `choose_copy` spares batching
+  // this wait.
+  if (told.patched() && last_patch_.timeline) [[unlikely]]
+    SAFECU_TRY(last_patch_.timeline->wait(last_patch_.position));
   if (told.patched_enabled && told.enabled == slot.enabled) [[unlikely]] {
     SAFECU_TRY(send_enabled(copy, index, !slot.enabled));  // Or the driver might see nothing to do.
   }
@@ -46,8 +50,12 @@ Result<void> ExecutableState::send_node(Copy& copy, NodeIndex index, bool with_p
     const CUresult result = with_kernel_params(call, params, [&] {
       return api().GraphExecKernelNodeSetParams(copy.handle, copy.nodes[index], &params);
     });
-    if (result != CUDA_SUCCESS) [[unlikely]]
-      return check(result, "updating a node of ", call.kernel->label());
+    if (result != CUDA_SUCCESS) [[unlikely]] {
+      // The user may have lowered the limit on shared memory, which the driver does not say.
+      const Result<void> room =
+          call.kernel->reserve_shared(call.config.shared_bytes, *call.context);
+      return during(room ? check(result) : room, "updating a node of ", call.kernel->label());
+    }
     told.patched_params = false;
     copy.needs_upload = true;
     ++batching_.host_updates;
@@ -145,7 +153,10 @@ Result<void> ExecutableState::send_by_patch(Copy& copy, Work& work) {
   const std::span<const NodeIndex> changed(changed_.data(), changed_count_);
   for (const NodeIndex index : changed) add_patches(copy, index);
   unfollowed_patch_ = true;
-  SAFECU_TRY(patcher_->send(work, batching_.patch_launches));
+  const Result<void> sent = patcher_->send(work, batching_.patch_launches);
+  if (last_patch_.timeline.get() != &work.timeline()) last_patch_.timeline = last_stream_;
+  last_patch_.position = work.timeline().fence();
+  SAFECU_TRY(sent);
   for (const NodeIndex index : changed) slots_[index].staged = 0;
   changed_count_ = 0;
   ranges_.clear();
@@ -154,16 +165,32 @@ Result<void> ExecutableState::send_by_patch(Copy& copy, Work& work) {
 
 /// The marked copy is taken as soon as a step gains by it. Going back costs a host update for every
 /// node that the plain copy has missed, so that waits until staying has lost as much.
-ExecutableState::Copy& ExecutableState::choose_copy() {
-  if (!batching_.active) return plain_;
+bool ExecutableState::marked_pays() {
   const std::size_t cost = patch_cost + marked_update_cost * host_changes_;
   if (changed_count_ >= cost) {
     regret_ = 0;
-    return marked_;
+    return true;
   }
-  if (last_copy_ == &plain_) return plain_;
+  if (last_copy_ == &plain_) return false;
   regret_ += changed_count_ == 0 ? 1 : cost - changed_count_;
-  return regret_ >= plain_.behind.size() ? plain_ : marked_;
+  return regret_ < plain_.behind.size();
+}
+
+/// Whether bringing the marked copy up to date takes a host update of a node that has been patched.
+bool ExecutableState::host_would_meet_patch() const {
+  const auto meets = [&](NodeIndex index) {
+    const Copy::Node& told = marked_.told[index];
+    return told.patched() && ((slots_[index].staged | told.missed) & host_only) != 0;
+  };
+  return std::ranges::any_of(marked_.behind, meets) ||
+         (host_changes_ != 0 &&
+          std::ranges::any_of(std::span(changed_.data(), changed_count_), meets));
+}
+
+Result<ExecutableState::Copy*> ExecutableState::choose_copy() {
+  if (!batching_.active || !marked_pays()) return &plain_;
+  if (!last_patch_.timeline || !host_would_meet_patch()) return &marked_;
+  return SAFECU_TRY(last_patch_.timeline->poll(last_patch_.position)) ? &marked_ : &plain_;
 }
 
 /// Notes the staged changes as missed by the other copy, and stages what this one has missed.
@@ -171,16 +198,19 @@ void ExecutableState::aim_at(Copy& copy) {
   if (batching_.active) {
     Copy& other = &copy == &plain_ ? marked_ : plain_;
     for (const NodeIndex index : std::span(changed_.data(), changed_count_)) {
-      other.miss(index, slots_[index].staged);
+      const Slot& slot = slots_[index];
+      // All its arguments will have to be sent.
+      const bool too_large = &other == &marked_ && (slot.staged & new_args) != 0 &&
+                             contents[index].call.bytes.size() > largest_patch;
+      other.miss(index, too_large ? slot.staged | host_only : slot.staged);
     }
   }
   for (const NodeIndex index : copy.behind) {
     Slot& slot = slots_[index];
-    std::uint8_t missed = std::exchange(copy.told[index].missed, 0);
+    const std::uint8_t missed = std::exchange(copy.told[index].missed, 0);
     if ((missed & new_args) != 0) {
       const std::size_t size = contents[index].call.bytes.size();
       slot.range = {0, static_cast<std::uint16_t>(size)};
-      if (size > largest_patch) missed |= host_only;
     }
     stage(slot, index, missed);
   }
@@ -189,12 +219,13 @@ void ExecutableState::aim_at(Copy& copy) {
 
 Result<void> ExecutableState::send_changes(Copy& copy, Work& work) {
   aim_at(copy);
-  host_changes_ = 0;
   const bool marked = &copy == &marked_;
   SAFECU_TRY(send_by_host(copy, [&](const Slot& slot) {
     const bool patchable = marked ? slot.device_node != nullptr : slot.users_patch && patcher_;
     return !patchable || (slot.staged & host_only) != 0;
   }));
+  host_changes_ = 0;
+  if (marked && !native_->marked_code.empty()) native_->marked_code.clear();
   return changed_count_ != 0 ? send_by_patch(copy, work) : Result<void>();
 }
 
@@ -213,8 +244,7 @@ void ExecutableState::stop_patching(std::string reason) {
   batching_.active = false;
   batching_.reason = std::move(reason);
   for (NodeIndex index = 0; index < slots_.size(); ++index) {
-    const Copy::Node& told = plain_.told[index];
-    if (told.patched_params || told.patched_enabled) stage_change(index, host_only);
+    if (plain_.told[index].patched()) stage_change(index, host_only);
   }
 }
 
@@ -268,7 +298,7 @@ Result<void> ExecutableState::submit(StreamState& stream, bool launch) {
   if (last_stream_.get() != &work.timeline()) switch_to(work.timeline());
   for (const Fence& fence : waits_) SAFECU_TRY(work.timeline().wait_for(fence));
 
-  Copy& copy = choose_copy();
+  Copy& copy = *SAFECU_TRY(choose_copy());
   const bool has_changes = changed_count_ != 0 || !copy.behind.empty();
   // Only a launch that repeats the last one is sure to allocate nothing, which a capture forbids.
   if (has_changes || !launch || !native_->launched || &copy != last_copy_ || allocates_) {

@@ -5,8 +5,9 @@ namespace safecu::detail {
 namespace {
 
 /// The driver keeps more than the grid for such a launch, and a patch would leave that stale.
-bool grid_is_special(const LaunchConfig& config) {
-  return config.cooperative || config.cluster != no_cluster;
+bool grid_is_special(const KernelCall& call) {
+  if (call.config.cooperative || call.config.cluster != no_cluster) return true;
+  return call.kernel != nullptr && call.kernel->required_cluster(*call.context) != no_cluster;
 }
 
 }  // namespace
@@ -163,7 +164,8 @@ Result<void> ExecutableState::write_grid(NodeIndex index, const Dim3& grid) {
   LaunchConfig& config = contents[index].call.config;
   if (config.grid == grid && !slots_[index].users_patch) return {};
   config.grid = grid;
-  stage_change(index, grid_is_special(config) ? new_grid | host_only : new_grid);
+  stage_change(index,
+               patcher_ && grid_is_special(contents[index].call) ? new_grid | host_only : new_grid);
   return {};
 }
 
@@ -204,7 +206,10 @@ Result<void> ExecutableState::replace_kernel(NodeIndex index) {
     std::swap(contents[index], next_);
     return sent;
   }
-  if (batching_.active) marked_.miss(index, staged | new_args | host_only);
+  if (batching_.active) {
+    marked_.miss(index, staged | new_args | host_only);
+    if (next_.call.owner) native_->marked_code.try_emplace(index, next_.call.owner->code());
+  }
   acquire(contents[index]);
   let_go(next_);
   refresh_slot(index);
@@ -263,7 +268,7 @@ Result<void> ExecutableState::set_enabled(const NodeId& node, bool enabled) {
     SAFECU_TRY(scope.enter_relaxed(graph().context()->native()));
     SAFECU_TRY(send_enabled(plain_, index, enabled));
   } else if (slot.enabled != enabled || slot.users_patch) {
-    const bool special = grid_is_special(contents[index].call.config) && !slot.users_patch;
+    const bool special = patcher_ && !slot.users_patch && grid_is_special(contents[index].call);
     stage_change(index, special ? new_enabled | host_only : new_enabled);
   }
   slot.enabled = enabled;

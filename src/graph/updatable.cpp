@@ -87,7 +87,8 @@ Result<void> Updatable::set_grid(const NodeId& node, const Dim3& grid) {
   const auto set = [&]() -> Result<void> {
     LaunchConfig config = call.config;
     config.grid = grid;
-    if (grid != call.config.grid) SAFECU_TRY(check_grid(*call.context, call.function, config));
+    if (grid != call.config.grid)
+      SAFECU_TRY(check_grid(*call.kernel, *call.context, call.function, config));
     return write_grid(index, grid);
   };
   return during(set(), "set_grid on a node of ", call.kernel->label());

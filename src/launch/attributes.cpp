@@ -99,6 +99,15 @@ Result<int> KernelState::attribute(FunctionAttribute which, int ordinal) {
   return value;
 }
 
+Result<Dim3> KernelState::fetch_required_cluster(const Context& context) {
+  if (context.limits().clusters == 0) return no_cluster;
+  const auto get = [&](FunctionAttribute which) { return attribute(which, context.ordinal()); };
+  const int width = SAFECU_TRY(get(FunctionAttribute::required_cluster_width));
+  if (width == 0) return no_cluster;
+  const int height = SAFECU_TRY(get(FunctionAttribute::required_cluster_height));
+  return Dim3{width, height, SAFECU_TRY(get(FunctionAttribute::required_cluster_depth))};
+}
+
 Result<void> KernelState::store_attribute(FunctionAttribute which, int value, int ordinal) {
   const auto code = SAFECU_TRY(pin());
   Scope scope;

@@ -10,8 +10,6 @@
 
 namespace safecu::detail {
 
-inline constexpr Dim3 no_cluster{0, 0, 0};
-
 /// A launch that has passed the validator. It refers to the caller's values.
 struct Call {
   KernelState* kernel;
@@ -32,8 +30,8 @@ struct Call {
                                         const Context& context, const LaunchConfig& config);
 
 /// The part of that which a new grid can break.
-[[nodiscard]] Result<void> check_grid(const Context& context, CUfunction function,
-                                      const LaunchConfig& config);
+[[nodiscard]] Result<void> check_grid(KernelState& kernel, const Context& context,
+                                      CUfunction function, const LaunchConfig& config);
 
 /// The grid of a checked config, in blocks.
 inline std::array<unsigned, 3> grid_in_blocks(const LaunchConfig& config) {

@@ -1,4 +1,6 @@
 // Checking a launch's shape.
+#include <algorithm>
+
 #include "launch/call.hpp"
 
 namespace safecu::detail {
@@ -35,16 +37,10 @@ Result<void> check_cluster(KernelState& kernel, const Context& context, const Di
                 " has ", context.limits().major, ".", context.limits().minor);
   }
   SAFECU_TRY(check_extents("cluster", cluster, {1024, 1024, 1024}));
-  const int width =
-      SAFECU_TRY(kernel.attribute(FunctionAttribute::required_cluster_width, ordinal));
-  if (width != 0) {
-    const Dim3 required{
-        width, SAFECU_TRY(kernel.attribute(FunctionAttribute::required_cluster_height, ordinal)),
-        SAFECU_TRY(kernel.attribute(FunctionAttribute::required_cluster_depth, ordinal))};
-    if (cluster != required) {
-      return fail(Errc::invalid_argument, "the cluster is ", to_text(cluster),
-                  ", and the kernel requires ", to_text(required));
-    }
+  const Dim3 required = SAFECU_TRY(kernel.required_cluster(context));
+  if (required != no_cluster && cluster != required) {
+    return fail(Errc::invalid_argument, "the cluster is ", to_text(cluster),
+                ", and the kernel requires ", to_text(required));
   }
   if (volume(cluster) > portable_cluster_size &&
       SAFECU_TRY(kernel.attribute(FunctionAttribute::non_portable_cluster_size_allowed, ordinal)) ==
@@ -56,10 +52,23 @@ Result<void> check_cluster(KernelState& kernel, const Context& context, const Di
   return {};
 }
 
-Result<void> check_grid_extents(const Context& context, const LaunchConfig& config) {
+[[gnu::cold]] Result<void> check_whole_clusters(const Dim3& grid, const Dim3& cluster) {
+  const auto divides = [](std::int64_t part, std::int64_t whole) {
+    return part == 0 || whole % part == 0;
+  };
+  if (std::ranges::equal(extents(cluster), extents(grid), divides)) return {};
+  return fail(Errc::invalid_argument, "the grid is ", to_text(grid),
+              " blocks, which is no multiple of the kernel's cluster size ", to_text(cluster));
+}
+
+Result<void> check_grid_extents(KernelState& kernel, const Context& context,
+                                const LaunchConfig& config) {
   std::array<int, 3> most = context.limits().max_grid;
-  if (config.cluster == no_cluster) [[likely]]
-    return check_extents("grid", config.grid, most);
+  if (config.cluster == no_cluster) [[likely]] {
+    SAFECU_TRY(check_extents("grid", config.grid, most));
+    const Dim3 required = SAFECU_TRY(kernel.required_cluster(context));
+    return required.x == 0 ? Result<void>() : check_whole_clusters(config.grid, required);
+  }
   for (std::size_t i = 0; i < 3; ++i) most[i] /= static_cast<int>(extents(config.cluster)[i]);
   return check_extents("grid, in clusters,", config.grid, most);
 }
@@ -86,8 +95,9 @@ Result<void> check_cooperative(const Context& context, CUfunction function,
 
 std::string to_text(const Dim3& dim) { return text("(", dim.x, ", ", dim.y, ", ", dim.z, ")"); }
 
-Result<void> check_grid(const Context& context, CUfunction function, const LaunchConfig& config) {
-  SAFECU_TRY(check_grid_extents(context, config));
+Result<void> check_grid(KernelState& kernel, const Context& context, CUfunction function,
+                        const LaunchConfig& config) {
+  SAFECU_TRY(check_grid_extents(kernel, context, config));
   if (config.cooperative) [[unlikely]]
     return check_cooperative(context, function, config);
   return {};
@@ -101,7 +111,7 @@ Result<void> check_config(KernelState& kernel, const Binding& binding, const Con
                 " threads, and the kernel's limit is ", binding.max_threads);
   }
   if (config.cluster != no_cluster) SAFECU_TRY(check_cluster(kernel, context, config.cluster));
-  SAFECU_TRY(check_grid_extents(context, config));
+  SAFECU_TRY(check_grid_extents(kernel, context, config));
   if (config.priority) SAFECU_TRY(check_priority(context, *config.priority));
   // This may raise a limit, so only the check that depends on it comes later.
   if (config.shared_bytes != 0) SAFECU_TRY(kernel.reserve_shared(config.shared_bytes, context));

@@ -96,6 +96,9 @@ Result<const Binding*> KernelState::add_binding(const Context& context) {
   } else if (context.id() != home_context_) {
     return fail(Errc::not_found, "it is a CUfunction of another context, on device ",
                 home_ordinal_);
+  } else {
+    // One from cuModuleEnumerateFunctions may not be loaded yet, and then has no thread limit.
+    SAFECU_TRY(check(api().FuncLoad(function_), "loading it"));
   }
   SAFECU_TRY(check(api().FuncGetAttribute(
       &binding->max_threads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, binding->function)));

@@ -3,6 +3,7 @@
 
 #include <safecu/launch/arguments.hpp>
 #include <safecu/launch/attribute.hpp>
+#include <safecu/launch/config.hpp>
 #include <string>
 
 #include "resource/context.hpp"
@@ -10,6 +11,8 @@
 namespace safecu::detail {
 
 class CodeOwner;
+
+inline constexpr Dim3 no_cluster{0, 0, 0};
 
 /// A kernel's parameters. An over-aligned one has different offsets on different architectures.
 struct Layout {
@@ -60,8 +63,6 @@ class KernelState final : public Shared {
   /// A new share in the library. Fails with `expired`.
   [[nodiscard]] Result<Ref<CodeOwner>> own() const;
   [[nodiscard]] Result<void> check_alive() const;
-  /// Only while the library is owned.
-  CodeOwner& owner() const { return *owner_; }
   void expire();
 
   /// Loads the kernel in `context`, and reads the layout, on first use.
@@ -82,6 +83,13 @@ class KernelState final : public Shared {
     return choice.is_default() ? default_ordinal(home_ordinal_) : choice.ordinal();
   }
   [[nodiscard]] Result<int> attribute(FunctionAttribute which, int ordinal);
+  /// The cluster size that the kernel always has, or `no_cluster`.
+  [[nodiscard]] Result<Dim3> required_cluster(const Context& context) {
+    constexpr auto width = static_cast<std::size_t>(FunctionAttribute::required_cluster_width);
+    if (rows_[context.ordinal()].values[width].load(std::memory_order_relaxed) == 0) [[likely]]
+      return no_cluster;
+    return fetch_required_cluster(context);
+  }
   [[nodiscard]] Result<void> set_attribute(FunctionAttribute which, std::int64_t value,
                                            int ordinal);
   [[nodiscard]] Result<void> set_cache_config(FunctionCache config, int ordinal);
@@ -100,6 +108,7 @@ class KernelState final : public Shared {
   Result<Layout> read_layout(CUfunction function) const;
   Result<void> enter(Scope& scope, const Resource& code, int ordinal) const;
   Result<void> store_attribute(FunctionAttribute which, int value, int ordinal);
+  Result<Dim3> fetch_required_cluster(const Context& context);
   void forget_attributes(int ordinal);
 
   const CUkernel kernel_;

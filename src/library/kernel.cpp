@@ -53,9 +53,9 @@ Result<KernelInfo> snapshot(KernelState& kernel, const KernelAttributes& attribu
   KernelInfo info;
   info.name = kernel.symbol();
   info.demangled_name = demangle(kernel.symbol());
-  info.device = context->ordinal();
+  info.device_ordinal = context->ordinal();
   info.params = binding.layout.params;
-  const int on = info.device;
+  const int on = info.device_ordinal;
   info.max_threads_per_block = SAFECU_TRY(attributes.max_threads_per_block(on));
   info.shared_size_bytes = SAFECU_TRY(attributes.shared_size_bytes(on));
   info.const_size_bytes = SAFECU_TRY(attributes.const_size_bytes(on));
@@ -76,7 +76,8 @@ Result<KernelInfo> snapshot(KernelState& kernel, const KernelAttributes& attribu
   info.cluster_scheduling_policy_preference =
       SAFECU_TRY(attributes.cluster_scheduling_policy_preference(on));
   info.estimated_local_reservation_bytes = local_reservation(info.local_size_bytes, *context);
-  const std::size_t reserved = SAFECU_TRY(Access::make<Device>(context).limit(Limit::stack_size));
+  const std::size_t reserved =
+      SAFECU_TRY(Access::make<Device>(context).limit(ContextLimit::stack_size));
   info.estimated_local_growth_bytes = local_reservation(
       info.local_size_bytes - std::min(info.local_size_bytes, reserved), *context);
   return info;
@@ -182,8 +183,10 @@ Result<Ref<Shared>> KernelBase::own(const Args* signature) const {
 }
 
 CUkernel KernelBase::expose() const noexcept {
-  state()->owner().expose();
-  return state()->native();
+  // Another kernel's view can be assigned through a reference to the base.
+  const auto owner = state()->own();
+  if (owner) (*owner)->expose();
+  return state()->check_alive() ? state()->native() : nullptr;
 }
 
 Ref<Resource> KernelBase::kept() const {
@@ -197,7 +200,7 @@ std::string to_string(const KernelInfo& info) {
                      info.required_cluster_depth};
   Rows rows{
       {"kernel", info.demangled_name},
-      {"device", text(info.device)},
+      {"device", text(info.device_ordinal)},
       {"architecture", text("sm_", info.binary_version, ", from compute_", info.ptx_version)},
       {"registers", text(info.num_regs)},
       {"threads a block", text("up to ", info.max_threads_per_block)},

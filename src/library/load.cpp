@@ -123,8 +123,8 @@ Result<Library> unsafe::borrow_library(const Device& device, CUlibrary library, 
   return wrap(device, library, false, std::move(keep));
 }
 
-Result<Library> unsafe::adopt_library(const Device& device, CUlibrary library) {
-  return wrap(device, library, true, {});
+Result<Library> unsafe::adopt_library(const Device& device, CUlibrary library, KeepAlive keep) {
+  return wrap(device, library, true, std::move(keep));
 }
 
 Result<Kernel<>> unsafe::borrow_kernel(const Device& device, CUkernel kernel, KeepAlive keep) {

@@ -111,23 +111,23 @@ Result<Bytes> wrap(const Device& device, CUdeviceptr address, std::size_t size,
   SAFECU_TRY(scope.enter(context->native()));
   const AllocationInfo info = SAFECU_TRY(allocation_info(address));
   const bool on_device = info.kind == MemoryKind::plain || info.kind == MemoryKind::pool;
-  if (on_device && info.device != device.ordinal()) {
-    return fail(Errc::invalid_argument, "the memory is on device ", info.device, ", not ",
+  if (on_device && info.device_ordinal != device.ordinal()) {
+    return fail(Errc::invalid_argument, "the memory is on device ", info.device_ordinal, ", not ",
                 device.ordinal());
   }
   if (const std::size_t room = SAFECU_TRY(room_from(address, info)); size > room) {
     return fail(Errc::out_of_range, size, " bytes were asked for, and the allocation has ", room,
                 " from there");
   }
+  auto keeper = keep.use_count() != 0 ? hold_object(std::move(keep)) : Ref<Resource>();
   if (!adopt) {
-    auto keeper = keep.use_count() != 0 ? hold_object(std::move(keep)) : Ref<Resource>();
     return bytes_of(Allocation::borrowing(context, {address, size, info.kind}, std::move(keeper)));
   }
   if (info.offset != 0) {
     return fail(Errc::invalid_argument, "the address lies ", info.offset,
                 " bytes into its allocation, and only a whole one can be adopted");
   }
-  return bytes_of(Allocation::owning(context, {address, size, info.kind}));
+  return bytes_of(Allocation::owning(context, {address, size, info.kind}, {}, std::move(keeper)));
 }
 
 }  // namespace

@@ -38,11 +38,12 @@ void Allocation::count(bool add) const {
   bytes.fetch_add(add ? memory_.size : 0 - memory_.size, std::memory_order_relaxed);
 }
 
-Ref<Allocation> Allocation::owning(Ref<Context> context, const Memory& memory,
-                                   Ref<PoolState> pool) {
+Ref<Allocation> Allocation::owning(Ref<Context> context, const Memory& memory, Ref<PoolState> pool,
+                                   Ref<Resource> keeper) {
   auto allocation = Ref<Allocation>::adopt(new Allocation(std::move(context), memory));
   allocation->owned_ = memory.address != 0;
   allocation->pool_ = std::move(pool);
+  allocation->keeper_ = std::move(keeper);
   allocation->count(true);
   return allocation;
 }
@@ -86,7 +87,7 @@ bool Allocation::release_blocks() const noexcept {
 }
 
 bool Allocation::release_in_order(Timeline& timeline) noexcept {
-  return owned_ && memory_.kind == MemoryKind::pool &&
+  return owned_ && memory_.kind == MemoryKind::pool && !keeper_ &&
          timeline.context()->ordinal() == context()->ordinal() &&
          timeline.free_in_order(memory_.address);
 }

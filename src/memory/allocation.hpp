@@ -40,9 +40,10 @@ class Allocation final : public Resource {
     MemoryKind kind = MemoryKind::plain;
   };
 
-  /// Memory that this frees. `pool` is null for the device's current one.
+  /// Memory that this frees. `pool` is null for the device's current one. `keeper` stays until it
+  /// is freed.
   static Ref<Allocation> owning(Ref<Context> context, const Memory& memory,
-                                Ref<PoolState> pool = {});
+                                Ref<PoolState> pool = {}, Ref<Resource> keeper = {});
   /// Memory that lasts as long as `keeper`, or by the user's word if that is null.
   static Ref<Allocation> borrowing(Ref<Context> context, const Memory& memory,
                                    Ref<Resource> keeper);

@@ -32,7 +32,7 @@ Result<AllocationInfo> look_up(CUdeviceptr address) {
   if (type == 0) return unknown_address();
 
   AllocationInfo info;
-  info.device = ordinal;
+  info.device_ordinal = ordinal;
   if (pool != nullptr) info.kind = MemoryKind::pool;
   if (type == CU_MEMORYTYPE_HOST) info.kind = MemoryKind::pinned;
   if (managed != 0) info.kind = MemoryKind::managed;
@@ -98,9 +98,9 @@ Result<MemoryReport> memory_report(const Device& device) {
                    "reading the graph memory of device ", device.ordinal()));
   report.graph_bytes = graph_bytes;
 
-  report.estimated_local_bytes =
-      SAFECU_TRY(device.limit(Limit::stack_size)) * context_of(device)->limits().resident_threads();
-  report.estimated_heap_bytes = SAFECU_TRY(device.limit(Limit::malloc_heap_size));
+  report.estimated_local_bytes = SAFECU_TRY(device.limit(ContextLimit::stack_size)) *
+                                 context_of(device)->limits().resident_threads();
+  report.estimated_heap_bytes = SAFECU_TRY(device.limit(ContextLimit::malloc_heap_size));
 
   const std::uint64_t explained = report.pools.reserved_bytes + report.plain_buffer_bytes +
                                   report.graph_bytes + report.estimated_local_bytes +

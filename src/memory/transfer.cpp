@@ -198,6 +198,10 @@ Result<void> Bytes::download(const Stream& stream, std::span<std::byte> target,
   return during(copy_with_host(stream, *this, target, false, element), "copy to the host");
 }
 
+bool host_visible(const Bytes& bytes) noexcept {
+  return bytes.allocation && bytes.allocation->host_visible();
+}
+
 Result<void> wait_idle(const Bytes& bytes) {
   return during(SAFECU_TRY(state_of(bytes))->wait_idle(), "waiting for a buffer");
 }

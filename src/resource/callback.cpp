@@ -1,6 +1,7 @@
 #include "resource/callback.hpp"
 
 #include "resource/drop.hpp"
+#include "resource/timeline.hpp"
 
 namespace safecu::detail {
 namespace {
@@ -14,6 +15,10 @@ class OnDriverThread {
 
  private:
   bool before_ = std::exchange(on_driver_thread, true);
+};
+
+struct ForeignGraphs {
+  std::mutex mutex;
 };
 
 void let_go(void* resources) noexcept {
@@ -40,13 +45,20 @@ void HostCallback::run(void* self) noexcept {
 
 Result<CUuserObject> give_to_graph(CUgraph graph, std::vector<Hold> resources) {
   constexpr const char* action = "having a graph keep its resources";
+  // Nothing of ours comes before that graph's launches, to make them wait for an allocation.
+  for (const Hold& each : resources) {
+    const Fence* birth = each.resource->pending_birth();
+    if (birth != nullptr) SAFECU_TRY(birth->timeline->wait(birth->position));
+  }
   auto held = std::make_unique<std::vector<Hold>>(std::move(resources));
   CUuserObject object = nullptr;
   SAFECU_TRY(check(
       api().UserObjectCreate(&object, held.get(), let_go, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC),
       action));
   static_cast<void>(held.release());  // NOLINT(bugprone-unused-return-value): the object has it.
+  std::unique_lock lock(immortal<ForeignGraphs>().mutex);  // Threads may share a capture.
   const CUresult result = api().GraphRetainUserObject(graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE);
+  lock.unlock();
   if (result != CUDA_SUCCESS) undo([&] { return api().UserObjectRelease(object, 1); }, action);
   SAFECU_TRY(check(result, action));
   return object;

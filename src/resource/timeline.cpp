@@ -124,7 +124,12 @@ Result<CUevent> Timeline::record() {
          api().EventQuery(marks_[first_mark_].event) == CUDA_SUCCESS) {
     retire(marks_[first_mark_].position);
   }
-  if (spare_events_.empty() || waiters_ > 0) {
+  const auto unawaited = std::find_if(
+      spare_events_.rbegin(), spare_events_.rend(),
+      [&](CUevent spare) { return std::ranges::find(awaited_, spare) == awaited_.end(); });
+  if (unawaited != spare_events_.rend()) {
+    std::swap(*unawaited, spare_events_.back());
+  } else {
     CUevent created = nullptr;
     SAFECU_TRY(check(api().EventCreate(&created, CU_EVENT_DISABLE_TIMING), "creating an event"));
     spare_events_.push_back(created);
@@ -172,11 +177,11 @@ Result<bool> Timeline::reach(Position position, bool wait) {
     if (has_reached(position)) return true;
     const CUevent event = SAFECU_TRY(mark_for(position));
     if (event == nullptr) return false;
-    ++waiters_;
+    awaited_.push_back(event);
     lock.unlock();
     const CUresult result = wait ? api().EventSynchronize(event) : api().EventQuery(event);
     lock.lock();
-    --waiters_;
+    awaited_.erase(std::ranges::find(awaited_, event));
     if (result == CUDA_ERROR_NOT_READY) return false;
     SAFECU_TRY(check(result, "waiting for a stream's work"));
     retire(position);
@@ -221,13 +226,14 @@ bool Timeline::free_in_order(CUdeviceptr address) noexcept {
 
 Result<bool> Timeline::stream_is_capturing() {
   const std::lock_guard lock(mutex_);
-  if (!can_use_stream()) return false;
+  if (!can_use_stream()) return in_our_capture_.load();
   return capturing();
 }
 
 Result<std::uint64_t> Timeline::capture_id() {
   const std::lock_guard lock(mutex_);
-  if (!can_use_stream() || stream_ == CU_STREAM_LEGACY) return 0;
+  if (!can_use_stream()) return in_our_capture_ ? last_capture_.load() : 0;
+  if (stream_ == CU_STREAM_LEGACY) return 0;
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
   cuuint64_t id = 0;
   SAFECU_TRY(

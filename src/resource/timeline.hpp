@@ -83,8 +83,10 @@ class Timeline final : public Resource {
     if (!open_to_others_.load()) open_to_others_.store(true);
   }
   void set_in_our_capture(bool is) { in_our_capture_.store(is); }
+  /// For threads that cannot ask the driver about a per-thread stream.
+  void note_capture(std::uint64_t id) { last_capture_.store(id); }
 
-  /// Whether the stream is there to ask, and capturing.
+  /// Whether the stream is there and known to be capturing.
   [[nodiscard]] Result<bool> stream_is_capturing();
   /// The id of the stream's capture, or 0.
   [[nodiscard]] Result<std::uint64_t> capture_id();
@@ -122,6 +124,7 @@ class Timeline final : public Resource {
   std::atomic<bool> takes_frees_{true};
   std::atomic<bool> open_to_others_{is_default(stream_)};
   std::atomic<bool> in_our_capture_{false};
+  std::atomic<std::uint64_t> last_capture_{0};
   std::atomic<Position> reached_{0};
   std::atomic<Position> last_free_{0};
   std::atomic<Position> end_{open};
@@ -132,7 +135,8 @@ class Timeline final : public Resource {
   std::vector<Mark> marks_;  // Ascending; those before first_mark_ are retired.
   std::size_t first_mark_ = 0;
   std::vector<CUevent> spare_events_;
-  int waiters_ = 0;  // While a thread waits on an event, none may be recorded anew.
+  std::vector<CUevent>
+      awaited_;  // Threads are waiting on these, so they must not be recorded anew.
 };
 
 }  // namespace safecu::detail

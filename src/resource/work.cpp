@@ -65,6 +65,7 @@ std::vector<CaptureLog::Entry> CaptureLog::take() {
 Result<void> Work::join_capture() {
   SAFECU_TRY(scope_.enter(context().native()));  // A launch may not have done so.
   capture_ = SAFECU_TRY(capture_info(native()));
+  timeline_->note_capture(capture_.id);
   if (capture_.active) log_ = CaptureLog::find(capture_.graph);
   if (log_) queuing_ = std::unique_lock(log_->queuing);
   return {};

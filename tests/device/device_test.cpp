@@ -134,8 +134,8 @@ TEST_SUITE("device") {
       CHECK(must(count) == expected(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT));
       CHECK(must(bytes) == expected(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN));
       CHECK(must(flag) == (expected(CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH) != 0));
-      CHECK(must(properties.get(DeviceAttribute::warp_size)) == 32);
-      CHECK_FALSE(properties.get(static_cast<DeviceAttribute>(9999)));
+      CHECK(must(properties.attribute(DeviceAttribute::warp_size)) == 32);
+      CHECK_FALSE(properties.attribute(static_cast<DeviceAttribute>(9999)));
     }
   }
 
@@ -198,8 +198,8 @@ TEST_SUITE("device") {
   TEST_CASE("limits and the cache preference can be read and set, and are not cached") {
     // A context of its own, in which no kernel has fixed the limits yet.
     const Device device = must(unsafe::adopt_context(create_context()));
-    for (const Limit which :
-         {Limit::stack_size, Limit::printf_fifo_size, Limit::malloc_heap_size}) {
+    for (const ContextLimit which : {ContextLimit::stack_size, ContextLimit::printf_fifo_size,
+                                     ContextLimit::malloc_heap_size}) {
       CAPTURE(static_cast<int>(which));
       const std::size_t first = must(device.limit(which));
       must(device.set_limit(which, 2 * first));
@@ -213,11 +213,11 @@ TEST_SUITE("device") {
       must(raw().CtxPopCurrent(&context));
       CHECK(must(device.limit(which)) == now);
     }
-    const std::size_t stack = must(device.limit(Limit::stack_size));
-    const auto refused = device.set_limit(Limit::stack_size, 64 * mib);
+    const std::size_t stack = must(device.limit(ContextLimit::stack_size));
+    const auto refused = device.set_limit(ContextLimit::stack_size, 64 * mib);
     REQUIRE_FALSE(refused);
     CHECK(contains(refused.error().message(), {"stack", "67108864"}));
-    CHECK(must(device.limit(Limit::stack_size)) == stack);
+    CHECK(must(device.limit(ContextLimit::stack_size)) == stack);
 
     for (const auto config : {FunctionCache::prefer_shared, FunctionCache::prefer_l1,
                               FunctionCache::prefer_equal, FunctionCache::prefer_none}) {

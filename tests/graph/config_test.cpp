@@ -254,5 +254,34 @@ TEST_CASE_FIXTURE(Rig, "nodes name another device's buffer only with peer access
   check_update([&](UpdatableGraph& in) { return in.set_arg(node, 1, far); }, 1, 7);
 }
 
+TEST_CASE_FIXTURE(DimsRig, "a new grid must suit a cluster size that is fixed at compile time") {
+  SKIP_UNLESS(has_clusters(), "needs clusters");
+  const auto code = must(Library::load_file(device, test::kernel_path("clusters.fatbin")));
+  const auto fixed = must(code.kernel("fixed_cluster"));
+  const auto node = must(fixed.add_to_graph(graph, {}, {.grid = 2}, dims));
+  for (const bool batch : {false, true}) {
+    auto executable = must(graph.instantiate({.batch_updates = batch}));
+    CHECK(
+        fails_with(executable.set_grid(node, 3), Errc::invalid_argument, "(3, 1, 1)", "(2, 1, 1)"));
+    CHECK(fails_with(fixed.set_graph_node_params(executable, node, {.grid = 5}, dims),
+                     Errc::invalid_argument));
+    CHECK(dims_of(executable)[0] == 2);
+    must(executable.set_grid(node, 4));
+    CHECK(dims_of(executable)[0] == 4);
+  }
+}
+
+TEST_CASE_FIXTURE(Rig, "a launch names the shared-memory limit that was lowered under its node") {
+  SIMULATED_ONLY();
+  constexpr auto limit = FunctionAttribute::max_dynamic_shared_size_bytes;
+  const auto node = must(step.add_to_graph(graph, {}, {.shared_bytes = 100'000}, state, 1U));
+  auto executable = must(graph.instantiate());
+  must(step.set_attribute(limit, 1000));
+  must(executable.set_arg(node, 1, 2U));
+  CHECK(fails_with(executable.launch(stream), Errc::out_of_range, "100000", "set to 1000"));
+  must(step.set_attribute(limit, 100'000));
+  CHECK(run(executable) == 2);
+}
+
 TEST_SUITE_END();
 }  // namespace graph_test

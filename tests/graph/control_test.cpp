@@ -199,6 +199,18 @@ TEST_CASE_FIXTURE(Rig, "a node that may run outside its graph memory's life is r
   CHECK(run(executable) == steps({5, 6}));
 }
 
+TEST_CASE_FIXTURE(Rig, "graph memory cannot be freed after a node that has only begun") {
+  SKIP_UNLESS(has_clusters(), "needs compute capability 9.0");
+  const auto [allocate, memory] = must(graph.add_allocate<unsigned>({}, 1));
+  const auto use = must(step.add_to_graph(graph, {allocate}, one, memory, 1U));
+  const auto next = add_step(graph, {}, 2);
+  must(graph.add_edge(use, next, EdgeKind::launch_completion));
+  const auto release = must(graph.add_free({next}, memory));
+  CHECK(fails_with(graph.instantiate(), Errc::invalid_argument, "frees", "end"));
+  must(graph.add_edge(use, release));
+  CHECK(run(graph) == 2);
+}
+
 TEST_CASE_FIXTURE(Rig, "graph memory cannot be used outside its graph") {
   const auto [allocate, memory] = must(graph.add_allocate<unsigned>({}, 1));
   auto second = must(Graph::create(device));
@@ -215,11 +227,11 @@ TEST_CASE_FIXTURE(Rig, "graph memory cannot be used outside its graph") {
 
 TEST_CASE_FIXTURE(Rig, "a capture allocates and frees graph memory by name") {
   auto capture = must(GraphCapture::begin(stream, CaptureMode::global));
-  const auto memory = must(capture.allocate<unsigned>(stream, 1));
-  CHECK_FALSE(capture.allocate<unsigned>(other, 1));
+  const auto memory = must(capture.allocate_graph_memory<unsigned>(stream, 1));
+  CHECK_FALSE(capture.allocate_graph_memory<unsigned>(other, 1));
   must(memory.fill(stream, 5));
   must(step_buffer.launch(stream, one, state, memory));
-  must(capture.free(stream, memory));
+  must(capture.free_graph_memory(stream, memory));
   const auto release = must(capture.last_node());
   graph = must(capture.end());
   CHECK(must(graph.nodes()).size() == 4);

@@ -89,7 +89,7 @@ TEST_CASE_FIXTURE(Rig, "a graph prints as DOT") {
   add_chain(graph, {1, 2});
   const std::string brief = must(graph.to_dot());
   CHECK(test::contains(brief, {"digraph", "step_scalar", "->"}));
-  const std::string verbose = must(graph.to_dot(true));
+  const std::string verbose = must(graph.to_dot({.verbose = true}));
   CHECK(test::contains(verbose, {"digraph", "step_scalar", "->"}));
   if (!test::simulated()) CHECK(verbose.size() > brief.size());
 }

@@ -3,6 +3,7 @@ test_sources += files(
   'config_test.cpp',
   'control_test.cpp',
   'editing_test.cpp',
+  'guest_test.cpp',
   'lifetime_test.cpp',
   'model_test.cpp',
   'nodes_test.cpp',

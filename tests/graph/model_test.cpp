@@ -58,7 +58,7 @@ class ModelChain : Rig {
   }
 
   /// Runs steps with no sync between them, and compares now and then.
-  Batching run_steps(bool batch) {
+  BatchingInfo run_steps(bool batch) {
     auto executable = must(graph.instantiate({.batch_updates = batch}));
     const std::array<const Stream*, 3> streams{&stream, &other, &third_};
     for (int turn = 1; turn <= 90; ++turn) {
@@ -252,7 +252,7 @@ TEST_CASE("random updates of every kind give exactly what a plain model does") {
     for (const bool batch : {false, true}) {
       CAPTURE(seed);
       CAPTURE(batch);
-      const Batching batching = ModelChain(seed).run_steps(batch);
+      const BatchingInfo batching = ModelChain(seed).run_steps(batch);
       CHECK(batching.host_updates > 0);
       CHECK((batching.patch_launches > 0) == batch);
     }

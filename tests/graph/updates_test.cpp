@@ -87,10 +87,10 @@ TEST_CASE_FIXTURE(ChainRig, "a batched step is host calls for a few changes, els
   auto executable = must(graph.instantiate(batched));
   using Cost = std::pair<std::uint64_t, std::uint64_t>;  // Patches and host updates.
   const auto cost_of = [&](std::size_t count) {
-    const Batching before = must(executable.batching());
+    const BatchingInfo before = must(executable.batching());
     change(executable, count);
     CHECK(run(executable) == steps(values));
-    const Batching after = must(executable.batching());
+    const BatchingInfo after = must(executable.batching());
     return Cost(after.patch_launches - before.patch_launches,
                 after.host_updates - before.host_updates);
   };
@@ -241,7 +241,7 @@ TEST_CASE_FIXTURE(Rig, "an unchanged address still gets the keep-alive that come
 }
 
 TEST_CASE_FIXTURE(ChainRig, "an executable says whether it batches, and why not") {
-  const Batching plain = must(must(graph.instantiate()).batching());
+  const BatchingInfo plain = must(must(graph.instantiate()).batching());
   CHECK_FALSE(plain.active);
   CHECK(test::contains(plain.reason, {"batch_updates"}));
   CHECK(must(must(graph.instantiate(batched)).batching()).active);
@@ -253,7 +253,7 @@ TEST_CASE_FIXTURE(ChainRig, "an executable says whether it batches, and why not"
     auto executable = must(graph.instantiate(batched));
     change(executable, 64);
     CHECK(run(executable) == steps(values));
-    const Batching batching = must(executable.batching());
+    const BatchingInfo batching = must(executable.batching());
     CHECK_FALSE(batching.active);
     CHECK(batching.host_updates == 64);
     CHECK(test::contains(batching.reason, {reason}));
@@ -329,6 +329,51 @@ TEST_CASE_FIXTURE(ChainRig, "a launch that fails in any driver call loses no cha
       if (failed.empty()) break;
     }
   }
+}
+
+TEST_CASE_FIXTURE(ChainRig, "the host neither updates a node under a patch, nor waits for that") {
+  auto executable = must(graph.instantiate(batched));
+  change(executable, 400);
+  run(executable);
+  const Words first = Words(values.size(), 7);
+  Busy busy(*this, stream);
+  for (const GraphNode& node : nodes) must(executable.set_arg(node, 1, 7U));
+  must(executable.launch(stream));
+  change(executable, 400);
+  must(step.set_graph_node_params(executable, nodes[9], {.block = 2}, state, values[9]));
+  const std::uint64_t patches = must(executable.batching()).patch_launches;
+  must(executable.launch(stream));
+  if (test::simulated()) CHECK(must(executable.batching()).patch_launches == patches);
+  busy.end();
+  Words both = first;
+  both.insert(both.end(), values.begin(), values.end());
+  CHECK(take() == steps(both));
+
+  change(executable, 400);
+  CHECK(run(executable) == steps(values));
+  CHECK(must(executable.batching()).patch_launches > patches);
+}
+
+TEST_CASE_FIXTURE(ChainRig,
+                  "a replaced kernel stays loaded until both native executables lose it") {
+  SIMULATED_ONLY();
+  auto executable = must(graph.instantiate(batched));
+  const auto libraries_after = [&](std::size_t changes) {
+    change(executable, changes);
+    CHECK(run(executable) == steps(values));
+    must(collect());
+    return test::driver().live(test_driver::Object::library);
+  };
+  const auto before = libraries_after(64);
+  auto second = must(Library::load_file(device, test::kernel_path("basic.fatbin")));
+  must(must(second.kernel(must(step.name())))
+           .set_graph_node_params(executable, nodes[0], one, state, 0U));
+  drop(second);
+  CHECK(libraries_after(64) == before + 1);
+  must(step.set_graph_node_params(executable, nodes[0], one, state, 0U));
+  must(collect());
+  CHECK(test::driver().live(test_driver::Object::library) == before + 1);
+  CHECK(libraries_after(64) == before);
 }
 
 TEST_SUITE_END();

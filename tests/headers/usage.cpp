@@ -63,7 +63,8 @@ cu::Result<void> launches(const cu::Library& library, const cu::Stream& stream,
 cu::Result<void> graphs(const cu::Device& device, const cu::Stream& stream,
                         const cu::Kernel<void(Params)>& kernel, const cu::Buffer<float>& values) {
   auto capture = SAFECU_TRY(cu::GraphCapture::begin(stream));
-  SAFECU_TRY(capture.free(stream, SAFECU_TRY(capture.allocate<int>(stream, 1))));
+  SAFECU_TRY(
+      capture.free_graph_memory(stream, SAFECU_TRY(capture.allocate_graph_memory<int>(stream, 1))));
   auto graph = SAFECU_TRY(capture.end());
   graph = SAFECU_TRY(cu::Graph::create(device));
 

@@ -116,7 +116,7 @@ TEST_SUITE("library") {
           if (ordinal == 0) CHECK(must(query.ask(found.attributes(), {})) == expected);
           CHECK(to_string(query.which) == query.name);
         }
-        CHECK(info.device == ordinal);
+        CHECK(info.device_ordinal == ordinal);
         CHECK(info.params == params);
         if (ordinal != 0) continue;
         CHECK(must(found.params()) == params);

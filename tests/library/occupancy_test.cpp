@@ -181,7 +181,7 @@ TEST_SUITE("library") {
             return static_cast<double>(must(memory_report(rig.device)).estimated_local_bytes);
           };
           const double reported_before = reported();
-          const std::size_t stack = must(rig.device.limit(Limit::stack_size));
+          const std::size_t stack = must(rig.device.limit(ContextLimit::stack_size));
           const double before = free_bytes();
           if (estimate > 0.9 * before) continue;
 
@@ -193,7 +193,7 @@ TEST_SUITE("library") {
           CHECK(std::abs(reported() - reported_before - fall) <= 0.05 * fall);
           CHECK(must(framed.info()).estimated_local_growth_bytes == 0);
 
-          must(rig.device.set_limit(Limit::stack_size, stack));
+          must(rig.device.set_limit(ContextLimit::stack_size, stack));
           CHECK(before - free_bytes() < 0.1 * fall);
         }
         must(collect());  // The next frame starts from a fresh context.

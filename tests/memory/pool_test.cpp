@@ -22,7 +22,7 @@ void check_allocation(const BufferSlice<char>& memory, MemoryKind kind, int devi
     CHECK(info.size == memory.size());
     CHECK(info.offset == offset);
     CHECK(info.kind == kind);
-    CHECK(info.device == device);
+    CHECK(info.device_ordinal == device);
   }
 }
 
@@ -230,9 +230,9 @@ TEST_SUITE("memory") {
     warm_up();
     const MemoryReport before = must(memory_report(device));
     CHECK(before.total_bytes == must(device.memory_info()).total_bytes);
-    CHECK(before.estimated_heap_bytes == must(device.limit(Limit::malloc_heap_size)));
+    CHECK(before.estimated_heap_bytes == must(device.limit(ContextLimit::malloc_heap_size)));
     CHECK(before.estimated_local_bytes ==
-          must(device.limit(Limit::stack_size)) *
+          must(device.limit(ContextLimit::stack_size)) *
               device_attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT) *
               device_attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR));
     {
@@ -282,9 +282,9 @@ TEST_SUITE("memory") {
   TEST_CASE_FIXTURE(Rig, "the memory report shows graph memory until it is trimmed") {
     {
       auto capture = must(GraphCapture::begin(stream));
-      const auto scratch = must(capture.allocate<char>(stream, 4 * mib));
+      const auto scratch = must(capture.allocate_graph_memory<char>(stream, 4 * mib));
       must(scratch.fill(stream, 1));
-      must(capture.free(stream, scratch));
+      must(capture.free_graph_memory(stream, scratch));
       auto graph = must(capture.end());
       auto executable = must(graph.instantiate());
       must(executable.launch(stream));

@@ -217,6 +217,11 @@ CUresult api::FuncGetParamInfo(CUfunction function, std::size_t index, std::size
   return parameter_info(*function_of(function)->image, index, offset, size);
 }
 
+CUresult api::FuncLoad(CUfunction function) {
+  function_of(function);
+  return CUDA_SUCCESS;
+}
+
 CUresult api::OccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, CUfunction function,
                                                         int threads, std::size_t shared_bytes) {
   require(threads > 0);

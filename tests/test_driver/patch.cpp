@@ -41,6 +41,7 @@ const char* objection(const Executable* executable, std::size_t index) {
   if (!changed_at.empty() && changed_at.front() < now) {
     return "after a host update of it, with no upload between";
   }
+  if (!changed_at.empty()) return "that the host has updated since the kernel was queued";
   if (!launches.empty() && launches.front() < now) {
     return "without being ordered after an earlier launch of its graph";
   }

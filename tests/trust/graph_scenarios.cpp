@@ -156,8 +156,8 @@ void conditionals(Rig& rig) {
   Graph& graph = chain.graph;
   const Library steering = STEP(Library::load_file(rig.device, kernel_path("graphs.fatbin")));
   const auto remaining = word(rig.stream, 2);
-  const Condition again = STEP(graph.create_condition(1));
-  const Condition yes = STEP(graph.create_condition(1));
+  const GraphCondition again = STEP(graph.create_condition(1));
+  const GraphCondition yes = STEP(graph.create_condition(1));
   ConditionalNode loop = STEP(graph.add_while({}, again));
   const GraphNode inner = chain.add(loop.bodies[0], {}, 1);
   const LibraryKernel count_down = STEP(steering.kernel("count_down"));
@@ -167,8 +167,8 @@ void conditionals(Rig& rig) {
   STEP(chain.scalar.launch(rig.stream, one_thread, chain.state, 2U));
   STEP(capture.end());
   if (STEP(driver_version()) >= 12080) {
-    const Condition no = STEP(graph.create_condition(0));
-    const Condition beyond = STEP(graph.create_condition(2));
+    const GraphCondition no = STEP(graph.create_condition(0));
+    const GraphCondition beyond = STEP(graph.create_condition(2));
     ConditionalNode either = STEP(graph.add_if_else({branch.node}, no));
     ConditionalNode choice = STEP(graph.add_switch({either.node}, beyond, 2));
     chain.add(either.bodies[0], {}, 9);
@@ -191,10 +191,10 @@ void captures(Rig& rig) {
   STEP(side.wait(rig.stream));
   {
     const auto input = word(side, 2);
-    const auto scratch = STEP(capture.allocate<unsigned>(side, 1));
+    const auto scratch = STEP(capture.allocate_graph_memory<unsigned>(side, 1));
     STEP(scratch.copy_from(side, input));
     STEP(chain.indirect.launch(side, one_thread, chain.state, scratch));
-    STEP(capture.free(side, scratch));
+    STEP(capture.free_graph_memory(side, scratch));
   }
   STEP(side.launch_host_callback([&] { ++calls; }));
   CHECK(STEP(capture.last_nodes(side)).size() == 1);
@@ -236,7 +236,8 @@ void graphs_of_others(Rig& rig) {
   {
     Graph borrowed = STEP(unsafe::borrow_graph(rig.device, native));
     const GraphNode found = STEP(borrowed.find_kernel_nodes("step_buffer")).at(0);
-    STEP(borrowed.set_arg(chain.add(borrowed, {found}, 2), 1, 3U));
+    const GraphNode added = chain.add(borrowed, {found}, 2);
+    STEP(borrowed.set_arg(added, 1, 3U));
     STEP(borrowed.keep_alive(chain.state));
   }
   CHECK(chain.run(owner) == steps({1, 3}));

@@ -22,7 +22,28 @@ struct Heard {
 } heard;
 
 /// The calls whose failure nobody need hear of, because safecu gets over it.
-const std::set<std::string_view> recoverable{};
+const std::set<std::string_view> recoverable{
+    // Putting the thread's state back, and undoing or finishing a step, are tried twice.
+    "cuCtxPopCurrent",
+    "cuThreadExchangeStreamCaptureMode",
+    "cuDevicePrimaryCtxRelease",
+    "cuGraphDestroyNode",
+    "cuGraphReleaseUserObject",
+    "cuStreamSynchronize",
+    "cuStreamDestroy",
+    // So are marking a stream, and sending the changes that native_handle() finds staged.
+    "cuEventCreate",
+    "cuEventRecord",
+    "cuGraphExecKernelNodeSetParams",
+    // A buffer that cannot be freed in stream order goes through the queue.
+    "cuCtxGetCurrent",
+    "cuCtxPushCurrent",
+    "cuStreamIsCapturing",
+    "cuMemFreeAsync",
+    // If a captured node cannot be told, the whole graph keeps its resources.
+    "cuStreamGetCaptureInfo",
+    "cuGraphNodeGetType",
+};
 
 /// No run can fail these.
 const std::set<std::string_view> out_of_reach{
@@ -33,6 +54,8 @@ const std::set<std::string_view> out_of_reach{
     "cuInit",
     "cuDriverGetVersion",
     "cuDeviceGetCount",
+    // It undoes a call that has failed.
+    "cuUserObjectRelease",
 };
 
 struct Tally {

@@ -21,8 +21,8 @@ void devices() {
   CHECK(STEP(device.pci_bus_id()) == "0000:18:00.0");
   CHECK(STEP(device.properties().warp_size()) == 32);
   CHECK(STEP(device.memory_info()).free_bytes > 0);
-  STEP(device.set_limit(Limit::stack_size, 2048));
-  CHECK(STEP(device.limit(Limit::stack_size)) == 2048);
+  STEP(device.set_limit(ContextLimit::stack_size, 2048));
+  CHECK(STEP(device.limit(ContextLimit::stack_size)) == 2048);
   STEP(device.set_cache_config(FunctionCache::prefer_l1));
   CHECK(STEP(device.cache_config()) == FunctionCache::prefer_l1);
   STEP(device.sync());

@@ -91,7 +91,7 @@ void World::add_compound(GraphEntry& entry, Action::Kind kind) {
                       .value = static_cast<unsigned>(below(2)),
                       .inner = std::make_shared<Actions>(1, call.action)};
   if (kind == Action::conditional) {
-    const Condition condition = must(graph.create_condition(action.value));
+    const GraphCondition condition = must(graph.create_condition(action.value));
     ConditionalNode added = must(graph.add_if(last_of(entry.model), condition));
     add_kernel(added.bodies.at(0), {}, call.source);
     append(*entry.model, action, added.node);

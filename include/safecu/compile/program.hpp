@@ -26,13 +26,13 @@ enum class CppStandard {
 };
 
 /// A preprocessor definition: `{"TILE", "16"}`, or `{"FAST"}`.
-struct Macro {
+struct MacroDefinition {
   std::string name;         ///< The macro's name, with its parameters if it has any.
   std::string value = "1";  ///< What it expands to.
 };
 
 /// A header that exists only in memory.
-struct Header {
+struct ProgramHeader {
   std::string name;    ///< The name to include it by.
   std::string source;  ///< Its text.
 };
@@ -41,23 +41,23 @@ struct Header {
 
 /// How to compile. What is left unset has NVRTC's default.
 struct ProgramOptions {
-  std::string name = "default_program";       ///< The file name in messages and line information.
-  Architecture arch{};                        ///< The GPU to compile for.
-  bool relocatable_device_code = false;       ///< Leaves outside functions to a `Linker`.
-  bool debug = false;                         ///< Adds debug information, and does not optimize.
-  bool lineinfo = false;                      ///< Adds line numbers, for profilers.
-  std::vector<std::string> ptxas_options{};   ///< Flags for the assembler, such as "-v".
-  std::optional<int> max_register_count{};    ///< The most registers for a thread.
-  std::optional<bool> ftz{};                  ///< Flushes denormal floats to zero.
-  std::optional<bool> prec_sqrt{};            ///< Rounds float square roots as IEEE 754 says.
-  std::optional<bool> prec_div{};             ///< Rounds float division as IEEE 754 says.
-  std::optional<bool> fma{};                  ///< Fuses multiplications and additions.
-  bool use_fast_math = false;                 ///< Trades precision for speed throughout.
-  std::vector<Macro> define_macro{};          ///< Macros to define.
-  std::vector<std::string> undefine_macro{};  ///< Macros to undefine.
+  std::string name = "default_program";         ///< The file name in messages and line information.
+  Architecture arch{};                          ///< The GPU to compile for.
+  bool relocatable_device_code = false;         ///< Leaves outside functions to a `Linker`.
+  bool debug = false;                           ///< Adds debug information, and does not optimize.
+  bool lineinfo = false;                        ///< Adds line numbers, for profilers.
+  std::vector<std::string> ptxas_options{};     ///< Flags for the assembler, such as "-v".
+  std::optional<int> max_register_count{};      ///< The most registers for a thread.
+  std::optional<bool> ftz{};                    ///< Flushes denormal floats to zero.
+  std::optional<bool> prec_sqrt{};              ///< Rounds float square roots as IEEE 754 says.
+  std::optional<bool> prec_div{};               ///< Rounds float division as IEEE 754 says.
+  std::optional<bool> fma{};                    ///< Fuses multiplications and additions.
+  bool use_fast_math = false;                   ///< Trades precision for speed throughout.
+  std::vector<MacroDefinition> define_macro{};  ///< Macros to define.
+  std::vector<std::string> undefine_macro{};    ///< Macros to undefine.
   /// Folders to search for headers, before the toolkit's own.
   std::vector<std::filesystem::path> include_path{};
-  std::vector<Header> headers{};           ///< Headers that are found before any file.
+  std::vector<ProgramHeader> headers{};    ///< Headers that are found before any file.
   std::vector<std::string> pre_include{};  ///< Headers to include before the source.
   CppStandard std = CppStandard::cpp17;    ///< The dialect.
   bool disable_warnings = false;           ///< Leaves warnings out of the log.

@@ -33,7 +33,7 @@ struct MemoryInfo {
 };
 
 /// The resource limits of a context.
-enum class Limit {
+enum class ContextLimit {
   stack_size = CU_LIMIT_STACK_SIZE,              ///< Local memory reserved a thread, in bytes.
   printf_fifo_size = CU_LIMIT_PRINTF_FIFO_SIZE,  ///< The buffer of device-side `printf`, in bytes.
   malloc_heap_size = CU_LIMIT_MALLOC_HEAP_SIZE,  ///< The heap of device-side `malloc`, in bytes.
@@ -83,11 +83,11 @@ class SAFECU_API Device {
   [[nodiscard]] Result<MemoryInfo> memory_info() const;
 
   /// The current value of a limit.
-  [[nodiscard]] Result<std::size_t> limit(Limit which) const;
+  [[nodiscard]] Result<std::size_t> limit(ContextLimit which) const;
 
   /// Sets a limit, which the driver may round. It may wait for running kernels. The heap and the
   /// printf buffer are fixed once a kernel has used them.
-  [[nodiscard]] Result<void> set_limit(Limit which, std::size_t value) const;
+  [[nodiscard]] Result<void> set_limit(ContextLimit which, std::size_t value) const;
 
   /// The cache preference for kernels that have none of their own.
   [[nodiscard]] Result<FunctionCache> cache_config() const;
@@ -99,7 +99,8 @@ class SAFECU_API Device {
   [[nodiscard]] Result<bool> can_access_peer(const Device& peer) const;
 
   /// Lets this device's kernels use `peer`'s plain buffers and those from its current pool, for as
-  /// long as both contexts live. Fails with `not_supported` where the hardware cannot.
+  /// long as both contexts live. Call it again if other code changes the current pool. Fails with
+  /// `not_supported` where the hardware cannot.
   [[nodiscard]] Result<void> enable_peer_access(const Device& peer) const;
 
   /// Makes the context current on this thread, for raw CUDA calls; safecu's own never need it. The

@@ -36,7 +36,7 @@ struct DeviceAttributeValue {
 class SAFECU_API DeviceProperties {
  public:
   /// One attribute as the driver gives it.
-  [[nodiscard]] Result<int> get(DeviceAttribute attribute) const;
+  [[nodiscard]] Result<int> attribute(DeviceAttribute which) const;
 
   /// Every attribute that the driver knows, the slow ones included.
   [[nodiscard]] Result<std::vector<DeviceAttributeValue>> list() const;
@@ -53,8 +53,8 @@ class SAFECU_API DeviceProperties {
   explicit DeviceProperties(int ordinal) noexcept : ordinal_(ordinal) {}
 
   template <class T>
-  Result<T> typed(DeviceAttribute attribute) const {
-    return static_cast<T>(SAFECU_TRY(get(attribute)));
+  Result<T> typed(DeviceAttribute which) const {
+    return static_cast<T>(SAFECU_TRY(attribute(which)));
   }
 
   int ordinal_;

@@ -9,9 +9,9 @@ namespace safecu::detail {
 SAFECU_API Result<void> in_context(const Device& device, const Callback& callback);
 }  // namespace safecu::detail
 
-/// Everything that rests on the caller's word. `borrow_` leaves a handle with its owner, and
-/// destroys its keep-alive once safecu is done with the handle. `adopt_` takes a handle over,
-/// unless it fails.
+/// Everything that rests on the caller's word. `borrow_` leaves a handle with its owner. `adopt_`
+/// takes it over, unless it fails. Either destroys its keep-alive once safecu is done with the
+/// handle.
 namespace safecu::unsafe {
 
 /// A `Device` over `context`. A primary context is retained, which makes this safe.
@@ -23,7 +23,7 @@ namespace safecu::unsafe {
 /// A `Device` that destroys `context`, which must come from `cuCtxCreate`.
 /// \par Safety
 /// Nobody else may destroy it, or use it after safecu has.
-[[nodiscard]] SAFECU_API Result<Device> adopt_context(CUcontext context);
+[[nodiscard]] SAFECU_API Result<Device> adopt_context(CUcontext context, KeepAlive keep = {});
 
 /// A `Stream` over `stream`, which must be of `device`'s context. Null and `CU_STREAM_LEGACY` mean
 /// the legacy default stream, however the caller is compiled; `CU_STREAM_PER_THREAD` means the
@@ -36,7 +36,8 @@ namespace safecu::unsafe {
 /// A `Stream` that destroys `stream`, which must be of `device`'s context.
 /// \par Safety
 /// Nobody else may destroy it.
-[[nodiscard]] SAFECU_API Result<Stream> adopt_stream(const Device& device, CUstream stream);
+[[nodiscard]] SAFECU_API Result<Stream> adopt_stream(const Device& device, CUstream stream,
+                                                     KeepAlive keep = {});
 
 /// An `Event` over `event`.
 /// \par Safety
@@ -47,6 +48,7 @@ namespace safecu::unsafe {
 /// An `Event` that destroys `event`.
 /// \par Safety
 /// It must be of `device`'s context, and nobody else may destroy it.
-[[nodiscard]] SAFECU_API Result<Event> adopt_event(const Device& device, CUevent event);
+[[nodiscard]] SAFECU_API Result<Event> adopt_event(const Device& device, CUevent event,
+                                                   KeepAlive keep = {});
 
 }  // namespace safecu::unsafe

@@ -44,19 +44,23 @@ class SAFECU_API GraphCapture {
   /// The same for any stream of this capture.
   [[nodiscard]] Result<GraphNode> last_node(const Stream& stream) const;
 
-  /// All the nodes that the next work on `stream` would follow.
+  /// All the nodes that the next work on the first stream would follow.
+  [[nodiscard]] Result<std::vector<GraphNode>> last_nodes() const;
+
+  /// The same for any stream of this capture.
   [[nodiscard]] Result<std::vector<GraphNode>> last_nodes(const Stream& stream) const;
 
   /// Captures an allocation of graph memory; see `Graph::add_allocate`.
-  template <detail::Element T>
-  [[nodiscard]] Result<BufferSlice<T>> allocate(const Stream& stream, std::size_t count) {
+  template <BufferElement T>
+  [[nodiscard]] Result<BufferSlice<T>> allocate_graph_memory(const Stream& stream,
+                                                             std::size_t count) {
     return detail::Access::make<BufferSlice<T>>(
         SAFECU_TRY(allocate_bytes(stream, count, sizeof(T))));
   }
 
   /// Captures the freeing of graph memory; see `Graph::add_free`.
   template <class T>
-  [[nodiscard]] Result<void> free(const Stream& stream, const BufferSlice<T>& memory) {
+  [[nodiscard]] Result<void> free_graph_memory(const Stream& stream, const BufferSlice<T>& memory) {
     return free_bytes(stream, detail::Access::state(memory));
   }
 

@@ -16,7 +16,7 @@ struct InstantiateOptions {
 };
 
 /// How an executable's changes reach the GPU.
-struct Batching {
+struct BatchingInfo {
   bool active = false;  ///< Whether steps with many changes use the patch kernel.
   std::string reason;   ///< Why, or why not.
 
@@ -59,11 +59,13 @@ class SAFECU_API ExecutableGraph : public UpdatableGraph {
   [[nodiscard]] Result<void> update(const Graph& graph);
 
   /// Tries `update` and, if that is refused, becomes a new executable of `graph` with the same
-  /// options. A new executable's runs are ordered after the old one's by their streams alone.
+  /// options. A new executable's runs are ordered after the old one's by their streams alone. The
+  /// driver allows a graph with conditional or memory nodes only one executable, so this cannot
+  /// make a new one from the same such graph.
   [[nodiscard]] Result<UpdateOutcome> update_or_reinstantiate(const Graph& graph);
 
   /// Which way changes take, and why.
-  [[nodiscard]] Result<Batching> batching() const;
+  [[nodiscard]] Result<BatchingInfo> batching() const;
 
   /// The executable, or null once moved from. From now on every change is sent at once, unbatched,
   /// and none is skipped. `set_arg` and `set_grid` send the node's other values as safecu last set

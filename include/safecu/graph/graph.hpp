@@ -69,7 +69,7 @@ class SAFECU_API Graph : public UpdatableGraph {
 
   /// Adds a node that allocates `count` elements for each run. A graph with one cannot be cloned
   /// or nested, lose nodes or edges, or have two executables at a time.
-  template <detail::Element T>
+  template <BufferElement T>
   [[nodiscard]] Result<GraphAllocation<T>> add_allocate(Dependencies dependencies,
                                                         std::size_t count) {
     auto added = SAFECU_TRY(add_allocate_bytes(dependencies, count, sizeof(T)));
@@ -87,22 +87,24 @@ class SAFECU_API Graph : public UpdatableGraph {
 
   /// Makes the condition for one conditional node of this graph. Each run starts with
   /// `default_value` in it; with none, a kernel must set it first.
-  [[nodiscard]] Result<Condition> create_condition(std::optional<unsigned> default_value = 0U);
+  [[nodiscard]] Result<GraphCondition> create_condition(std::optional<unsigned> default_value = 0U);
 
   /// Adds a node whose one body runs if `condition` is not zero. Bodies can hold kernel, copy,
   /// fill, empty, child graph and conditional nodes. A graph with a conditional node cannot be
   /// cloned or nested, or have two executables at a time.
-  [[nodiscard]] Result<ConditionalNode> add_if(Dependencies dependencies, Condition condition);
+  [[nodiscard]] Result<ConditionalNode> add_if(Dependencies dependencies, GraphCondition condition);
 
   /// Adds a node that runs body 0 if `condition` is not zero, else body 1. Needs CUDA 12.8.
-  [[nodiscard]] Result<ConditionalNode> add_if_else(Dependencies dependencies, Condition condition);
+  [[nodiscard]] Result<ConditionalNode> add_if_else(Dependencies dependencies,
+                                                    GraphCondition condition);
 
   /// Adds a node whose one body runs again and again while `condition` is not zero.
-  [[nodiscard]] Result<ConditionalNode> add_while(Dependencies dependencies, Condition condition);
+  [[nodiscard]] Result<ConditionalNode> add_while(Dependencies dependencies,
+                                                  GraphCondition condition);
 
   /// Adds a node that runs the body whose index is `condition`, if any. Needs CUDA 12.8.
-  [[nodiscard]] Result<ConditionalNode> add_switch(Dependencies dependencies, Condition condition,
-                                                   std::size_t cases);
+  [[nodiscard]] Result<ConditionalNode> add_switch(Dependencies dependencies,
+                                                   GraphCondition condition, std::size_t cases);
 
   /// The nodes in the driver's order, those that other code added included, those in bodies not.
   [[nodiscard]] Result<std::vector<GraphNode>> nodes() const;
@@ -119,8 +121,8 @@ class SAFECU_API Graph : public UpdatableGraph {
   /// Those of `nodes()` that launch a kernel with `text` in its mangled or demangled name.
   [[nodiscard]] Result<std::vector<GraphNode>> find_kernel_nodes(std::string_view text) const;
 
-  /// The graph in Graphviz's DOT language; `verbose` adds every parameter.
-  [[nodiscard]] Result<std::string> to_dot(bool verbose = false) const;
+  /// The graph in Graphviz's DOT language.
+  [[nodiscard]] Result<std::string> to_dot(const DotOptions& options = {}) const;
 
   /// Makes `to` run after `from`. A cycle is refused by `instantiate`.
   [[nodiscard]] Result<void> add_edge(GraphNode from, GraphNode to, EdgeKind kind = EdgeKind::full);
@@ -129,6 +131,7 @@ class SAFECU_API Graph : public UpdatableGraph {
   [[nodiscard]] Result<void> remove_edge(GraphNode from, GraphNode to);
 
   /// Removes a node with its edges. Executables go on running it, but can no longer update it.
+  /// A conditional node leaves its condition behind, over which `instantiate` may fail.
   [[nodiscard]] Result<void> remove_node(GraphNode node);
 
   /// An independent copy. Fails with `not_supported` for a graph with allocate, free, conditional

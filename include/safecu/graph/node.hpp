@@ -119,9 +119,14 @@ struct KernelNodeInfo {
   }
 };
 
+/// Options for `Graph::to_dot`.
+struct DotOptions {
+  bool verbose = false;  ///< Adds every parameter of each node.
+};
+
 /// The value that steers a conditional node. Pass it to a kernel of the same graph, which takes a
 /// `cudaGraphConditionalHandle` and calls `cudaGraphSetConditional`.
-struct Condition {
+struct GraphCondition {
   CUgraphConditionalHandle handle = 0;  ///< The driver's handle.
 };
 

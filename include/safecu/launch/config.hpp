@@ -54,7 +54,8 @@ struct LaunchConfig {
   Dim3 cluster{0, 0, 0};
   /// Allows grid-wide synchronization; all blocks must fit on the device at once.
   bool cooperative = false;
-  /// Overrides the stream's priority. Lower runs first.
+  /// Overrides the stream's priority. Lower runs first. Once one node of a graph has a priority,
+  /// its other nodes run at the default one, whatever the stream's.
   std::optional<int> priority{};
   /// Programmatic dependent launch: the kernel may start before the kernels that it follows have
   /// ended, and must wait for them itself. As a node, it gets programmatic edges from them.

@@ -14,7 +14,7 @@ namespace safecu {
 struct KernelInfo {
   std::string name;            ///< As the binary has it.
   std::string demangled_name;  ///< As C++ spells it, with its parameters; else the same as `name`.
-  int device = 0;              ///< The ordinal that the values are for.
+  int device_ordinal = 0;      ///< The ordinal that the values are for.
 
   int max_threads_per_block = 0;                   ///< The largest block.
   std::size_t shared_size_bytes = 0;               ///< Static shared memory for a block.
@@ -35,7 +35,7 @@ struct KernelInfo {
 
   /// The device memory that its local memory needs: a frame for every thread that could be
   /// resident, whatever the grid. All of a context's kernels share one such reservation, which is
-  /// never below that of `Limit::stack_size`.
+  /// never below that of `ContextLimit::stack_size`.
   std::uint64_t estimated_local_reservation_bytes = 0;
   /// How much of that the context has not reserved yet: what a launch would take from the free
   /// memory now.

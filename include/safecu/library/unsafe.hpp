@@ -16,7 +16,8 @@ namespace safecu::unsafe {
 /// A `Library` that unloads `library`.
 /// \par Safety
 /// Nobody else may unload it, or use it after safecu has.
-[[nodiscard]] SAFECU_API Result<Library> adopt_library(const Device& device, CUlibrary library);
+[[nodiscard]] SAFECU_API Result<Library> adopt_library(const Device& device, CUlibrary library,
+                                                       KeepAlive keep = {});
 
 /// A `Kernel` over `kernel`; `to_owned<Signature>()` gives it a signature.
 /// \par Safety

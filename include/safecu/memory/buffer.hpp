@@ -25,18 +25,19 @@ SAFECU_API Result<Bytes> allocate_now(const Device& device, MemoryKind kind, std
 /// What every allocator of the driver guarantees.
 inline constexpr std::size_t allocation_alignment = 256;
 
+}  // namespace detail
+
 /// An element type that a buffer can own.
 template <class T>
-concept Element = DeviceValue<T> && !std::is_const_v<T> && alignof(T) <= allocation_alignment;
-
-}  // namespace detail
+concept BufferElement =
+    DeviceValue<T> && !std::is_const_v<T> && alignof(T) <= detail::allocation_alignment;
 
 /// Uninitialized device memory. It is freed once the buffer, its slices, the graphs that name it
 /// and the work that uses it, on any stream, are all gone.
 ///
 /// Allocation gives an empty buffer for a count of zero, and fails with `out_of_range` if the size
 /// overflows or `out_of_memory`, after waiting for dropped memory and trying again.
-template <detail::Element T>
+template <BufferElement T>
 class Buffer : public BufferSlice<T> {
  public:
   /// Allocates from the device's current pool, in stream order. Work that safecu queues on other

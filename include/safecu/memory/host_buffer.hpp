@@ -19,6 +19,7 @@ enum class MemoryAdvice {
 };
 
 namespace detail {
+SAFECU_API bool host_visible(const Bytes& bytes) noexcept;
 SAFECU_API Result<void> wait_idle(const Bytes& bytes);
 SAFECU_API Result<void> prefetch(const Stream& stream, const Bytes& bytes, bool to_host);
 SAFECU_API Result<void> advise(const Bytes& bytes, MemoryAdvice advice, const Device* device);
@@ -26,19 +27,22 @@ SAFECU_API Result<void> advise(const Bytes& bytes, MemoryAdvice advice, const De
 
 /// What `PinnedBuffer` and `ManagedBuffer` share: they are slices to kernels and copies, and
 /// arrays to the host. Freeing either blocks, so it is left to the next `sync()` or `collect()`.
-template <detail::Element T>
+template <BufferElement T>
 class HostBuffer : public BufferSlice<T> {
  public:
   /// The elements, for as long as the buffer lives. Touching them while queued work uses them is a
   /// data race: see `wait_idle`.
   std::span<T> span() const& noexcept SAFECU_LIFETIMEBOUND {
+    // Device memory can be assigned through a reference to the slice.
+    if (!detail::host_visible(detail::Access::state(*this))) return {};
     return {reinterpret_cast<T*>(this->native_handle()), this->size()};
   }
   /// The span of a temporary would dangle.
   void span() const&& = delete;
 
   /// Waits for the work that safecu has queued on this memory, on any stream and in any
-  /// `ExecutableGraph`. It cannot see launches of a graph that other code owns.
+  /// `ExecutableGraph`. It cannot see raw launches, of an executable or of a graph that other code
+  /// owns.
   [[nodiscard]] Result<void> wait_idle() const {
     return detail::wait_idle(detail::Access::state(*this));
   }
@@ -54,7 +58,7 @@ class HostBuffer : public BufferSlice<T> {
 
 /// Uninitialized page-locked host memory, which every device can reach. Copies with it are
 /// asynchronous and can be captured.
-template <detail::Element T>
+template <BufferElement T>
 class PinnedBuffer : public HostBuffer<T> {
  public:
   /// Allocates `count` elements. Fails as `Buffer::allocate` does.
@@ -68,7 +72,7 @@ class PinnedBuffer : public HostBuffer<T> {
 };
 
 /// Uninitialized memory that migrates to whichever processor touches it.
-template <detail::Element T>
+template <BufferElement T>
 class ManagedBuffer : public HostBuffer<T> {
  public:
   /// Allocates `count` elements. Fails as `Buffer::allocate` does.

@@ -15,7 +15,7 @@ struct AllocationInfo {
   std::size_t size = 0;                 ///< Its size in bytes.
   std::size_t offset = 0;               ///< How far into it the address lies.
   MemoryKind kind = MemoryKind::plain;  ///< Its kind.
-  int device = 0;                       ///< The ordinal of the device it was allocated through.
+  int device_ordinal = 0;               ///< The ordinal of the device it was allocated through.
 };
 
 /// The allocation behind any address in it, whoever made it. Freed memory and ordinary host memory

@@ -59,12 +59,15 @@ template <DeviceValue T>
 }
 
 /// Takes over the allocation that starts at `address`. On failure the caller still owns it.
+/// `keep` is destroyed once the memory is freed.
 /// \par Safety
 /// Nobody else may free it, and work queued outside safecu must have ended before it is dropped.
-template <detail::Element T>
-[[nodiscard]] Result<Buffer<T>> adopt_memory(const Device& device, T* address, std::size_t count) {
-  return detail::Access::make<Buffer<T>>(SAFECU_TRY(detail::wrap_memory(
-      device, reinterpret_cast<CUdeviceptr>(address), count, sizeof(T), alignof(T), {}, true)));
+template <BufferElement T>
+[[nodiscard]] Result<Buffer<T>> adopt_memory(const Device& device, T* address, std::size_t count,
+                                             KeepAlive keep = {}) {
+  return detail::Access::make<Buffer<T>>(
+      SAFECU_TRY(detail::wrap_memory(device, reinterpret_cast<CUdeviceptr>(address), count,
+                                     sizeof(T), alignof(T), std::move(keep), true)));
 }
 
 }  // namespace unsafe
