@@ -52,9 +52,9 @@ Result<void> ExecutableState::send_node(Copy& copy, NodeIndex index, bool with_p
     });
     if (result != CUDA_SUCCESS) [[unlikely]] {
       // The user may have lowered the limit on shared memory, which the driver does not say.
-      const Result<void> room =
-          call.kernel->reserve_shared(call.config.shared_bytes, *call.context);
-      return during(room ? check(result) : room, "updating a node of ", call.kernel->label());
+      Result<void> cause = call.kernel->reserve_shared(call.config.shared_bytes, *call.context);
+      if (cause) cause = check(result);
+      return during(std::move(cause), "updating a node of ", call.kernel->label());
     }
     told.patched_params = false;
     copy.needs_upload = true;
