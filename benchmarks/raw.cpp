@@ -29,6 +29,7 @@ bool load_driver() {
 #define SAFECU_ENTRY_POINT(name, version) \
   find("cu" #name, reinterpret_cast<void**>(&driver.name), version, 0, nullptr);
 #include "driver/entry_points.inc"
+#include "test_driver/extra_entry_points.inc"
 #undef SAFECU_ENTRY_POINT
   return dlsym(library, test_driver::controls_symbol) != nullptr;
 }

@@ -17,6 +17,7 @@ namespace bench {
 struct Driver {
 #define SAFECU_ENTRY_POINT(name, version) PFN_cu##name##_v##version name = nullptr;
 #include "driver/entry_points.inc"
+#include "test_driver/extra_entry_points.inc"
 #undef SAFECU_ENTRY_POINT
 };
 

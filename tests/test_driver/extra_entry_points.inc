@@ -1,4 +1,4 @@
-// Entry points that only tests call, in the form of driver/entry_points.inc.
+// Entry points that only tests and benchmarks call, in the form of driver/entry_points.inc.
 
 SAFECU_ENTRY_POINT(CtxCreate, 3020)
 SAFECU_ENTRY_POINT(MemHostRegister, 6050)
