@@ -81,15 +81,17 @@ void check_thread_state() {
   CHECK(mode == CU_STREAM_CAPTURE_MODE_GLOBAL);
 }
 
-/// Gives the name of the call that failed, or "" if the scenario makes fewer than `nth`.
-std::string_view run(const Scenario& scenario, CUresult code, std::uint64_t nth, Tally& tally) {
+/// Gives the name of the call that failed, or "" if the scenario makes fewer than `nth`. With a
+/// `name`, only that entry point's calls count.
+std::string_view run(const Scenario& scenario, CUresult code, std::uint64_t nth, Tally& tally,
+                     std::string_view name = "") {
   INFO(std::string(scenario.name), ", with call ", nth, " returning ", static_cast<int>(code));
   const auto before = live_objects();
   heard = {code};
   {
     std::optional<Rig> rig;
     if (scenario.with_rig != nullptr) rig.emplace();
-    driver().fail_call("", code, nth);
+    driver().fail_call(name, code, nth);
     if (rig) {
       scenario.with_rig(*rig);
     } else {
@@ -129,6 +131,17 @@ void fail_each_call(const Scenario& scenario, Tally& tally) {
       run(scenario, CUDA_ERROR_OUT_OF_MEMORY, nth, tally);
     }
   }
+}
+
+/// How often a scenario polls varies from run to run, so counting calls can step over a rare one.
+bool fail_by_name(std::string_view name, Tally& tally) {
+  for (const auto scenarios : {stream_scenarios(), graph_scenarios()}) {
+    for (const Scenario& scenario : scenarios) {
+      if (tally.failed.contains(name)) return true;
+      run(scenario, CUDA_ERROR_UNKNOWN, 1, tally, name);
+    }
+  }
+  return tally.failed.contains(name);
 }
 
 struct Listening {
@@ -177,7 +190,7 @@ TEST_SUITE("injection") {
 #include "driver/entry_points.inc"
 #undef SAFECU_ENTRY_POINT
          }) {
-      CHECK_MESSAGE((tally.failed.contains(name) || out_of_reach.contains(name)),
+      CHECK_MESSAGE((out_of_reach.contains(name) || fail_by_name(name, tally)),
                     "no scenario makes safecu call ", name);
     }
     std::cout << tally.runs << " failures in " << tally.failed.size()
