@@ -151,7 +151,8 @@ class KeyWriter {
       // "(char)97" and "97u" are 97.
       const bool negative = out_.ends_with(")-");
       if (items_.size() > 1 && out_[item.start] == '(' && (negative || out_.back() == ')')) {
-        out_.replace(item.start, npos, negative ? "-" : "");
+        out_.resize(item.start);
+        if (negative) out_ += '-';
       }
       put_word(token.substr(0, token.find_last_not_of("uUlL") + 1));
     } else if (items_.size() == 1 && (out_ == "void" || out_.ends_with(">::type"))) {

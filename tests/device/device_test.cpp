@@ -17,7 +17,7 @@ std::string raw_uuid(int ordinal) {
   constexpr std::string_view digits = "0123456789abcdef";
   std::string text;
   for (const char byte : uuid.bytes) text += {digits[(byte >> 4) & 15], digits[byte & 15]};
-  for (const std::size_t at : {8, 13, 18, 23}) text.insert(at, "-");
+  for (const std::size_t at : {8, 13, 18, 23}) text.insert(at, 1, '-');
   return text;
 }
 

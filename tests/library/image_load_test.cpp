@@ -78,7 +78,7 @@ TEST_SUITE("library") {
 
   TEST_CASE_FIXTURE(ImageRig, "an image in memory needs no alignment, no NUL and no long life") {
     for (const char* file : {"names.fatbin", "names.ptx"}) {
-      std::string padded = "x" + text_of(kernel_bytes(file)) + "garbage";
+      std::string padded = 'x' + text_of(kernel_bytes(file)) + "garbage";
       const Library library =
           must(load_text(std::string_view(padded).substr(1, padded.size() - 8)));
       padded.assign(padded.size(), 'x');
