@@ -1,7 +1,8 @@
 // An inference engine's decode loop. One step of 512 kernels is captured once. Each step then sets
 // 160 arguments, of which 64 change, and the result must equal that of direct launches.
 //
-//     decode_loop decode_loop_kernels.fatbin
+//     decode_loop decode_loop_kernels.fatbin [STEPS]
+#include <cstdlib>
 #include <iostream>
 #include <safecu/safecu.hpp>
 #include <vector>
@@ -13,7 +14,6 @@ namespace {
 using Op = cu::Kernel<void(unsigned*, unsigned)>;
 using Hidden = cu::Buffer<unsigned>;
 
-constexpr unsigned steps = 2048;
 constexpr unsigned ops_in_layer = 16;
 constexpr unsigned op_count = 32 * ops_in_layer;
 constexpr int width = 4;
@@ -33,7 +33,8 @@ unsigned argument(unsigned op, const Step& step) {
   return op % ops_in_layer < 2 ? step.position : step.batch_size;
 }
 
-cu::Result<void> decode_directly(const cu::Stream& stream, const Op& kernel, const Hidden& hidden) {
+cu::Result<void> decode_directly(const cu::Stream& stream, const Op& kernel, const Hidden& hidden,
+                                 unsigned steps) {
   for (Step step; step.position < steps; ++step.position) {
     for (unsigned op = 0; op < op_count; ++op) {
       SAFECU_TRY(kernel.launch(stream, config, hidden, argument(op, step)));
@@ -42,7 +43,8 @@ cu::Result<void> decode_directly(const cu::Stream& stream, const Op& kernel, con
   return {};
 }
 
-cu::Result<void> decode_by_graph(const cu::Stream& stream, const Op& kernel, const Hidden& hidden) {
+cu::Result<void> decode_by_graph(const cu::Stream& stream, const Op& kernel, const Hidden& hidden,
+                                 unsigned steps) {
   std::vector<std::pair<unsigned, cu::GraphNode>> varying;
   auto capture = SAFECU_TRY(cu::GraphCapture::begin(stream));
   for (unsigned op = 0; op < op_count; ++op) {
@@ -65,7 +67,7 @@ cu::Result<void> decode_by_graph(const cu::Stream& stream, const Op& kernel, con
   return {};
 }
 
-cu::Result<bool> compare(const char* path) {
+cu::Result<bool> compare(const char* path, unsigned steps) {
   const auto device = SAFECU_TRY(cu::Device::open(0));
   const auto stream = SAFECU_TRY(cu::Stream::create(device));
   const auto library = SAFECU_TRY(cu::Library::load_file(device, path));
@@ -73,11 +75,11 @@ cu::Result<bool> compare(const char* path) {
   const auto hidden = SAFECU_TRY(Hidden::allocate(stream, width));
 
   SAFECU_TRY(hidden.fill(stream, 1));
-  SAFECU_TRY(decode_directly(stream, kernel, hidden));
+  SAFECU_TRY(decode_directly(stream, kernel, hidden, steps));
   const auto expected = SAFECU_TRY(hidden.to_vector(stream));
 
   SAFECU_TRY(hidden.fill(stream, 1));
-  SAFECU_TRY(decode_by_graph(stream, kernel, hidden));
+  SAFECU_TRY(decode_by_graph(stream, kernel, hidden, steps));
   const bool same = SAFECU_TRY(hidden.to_vector(stream)) == expected;
   std::cout << "after " << steps << " steps the graph " << (same ? "equals" : "differs from")
             << " direct launches\n";
@@ -87,11 +89,12 @@ cu::Result<bool> compare(const char* path) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  if (argc != 2) {
-    std::cerr << "usage: decode_loop decode_loop_kernels.fatbin\n";
+  const auto steps = static_cast<unsigned>(argc == 3 ? std::strtoul(argv[2], nullptr, 10) : 2048);
+  if (argc < 2 || argc > 3 || steps == 0) {
+    std::cerr << "usage: decode_loop decode_loop_kernels.fatbin [STEPS]\n";
     return 2;
   }
-  const auto right = compare(argv[1]);
+  const auto right = compare(argv[1], steps);
   if (!right) std::cerr << right.error().message() << '\n';
   return right.value_or(false) ? 0 : 1;
 }

@@ -4,12 +4,13 @@
 #               The test driver needs a twin of each kernel: see tests/kernels/meson.build.
 #   'runtime'   The program is NAME.cu instead: nvcc compiles it, and it links the CUDA runtime,
 #               which cannot run on the test driver. So it is skipped without a GPU.
+#   'long'      It takes too long under compute-sanitizer, so tools/gpu-check runs it shortened.
 #   'libNAME'   It links that library of the toolkit, and is left out where that is missing.
 #
 # Each example is a test, on the test driver or, with `meson test --setup gpu`, on the GPU. It
 # checks its own result and exits with 0 if that is right, or with 77 to be skipped.
 examples = {
-  'decode_loop': ['kernels'],
+  'decode_loop': ['kernels', 'long'],
   'jacobi': ['kernels'],
   'mixed_capture': ['kernels', 'runtime', 'libcublas'],
   'compile_and_run': [],
@@ -39,7 +40,7 @@ foreach name, needs : examples
     elif need == 'runtime'
       sources = custom_target(input: name + '.cu', output: name + '.o', kwargs: nvcc_object)
       dependencies += cudart_dep
-    else
+    elif need != 'long'
       assert(need.startswith('lib'), 'the example @0@ needs "@1@"'.format(name, need))
       dependencies += cpp.find_library(need.substring(3), dirs: cuda_library_dirs,
                                        required: false, disabler: true)
@@ -51,6 +52,7 @@ foreach name, needs : examples
   if have_test_driver
     test(name, 'runtime' in needs ? gpu_only : with_driver,
          args: ('runtime' in needs ? [] : [test_driver_dir]) + [program] + arguments,
-         depends: test_driver, suite: 'examples', timeout: 300)
+         depends: test_driver, suite: 'long' in needs ? ['examples', 'long'] : 'examples',
+         timeout: 300)
   endif
 endforeach

@@ -37,7 +37,7 @@ class Scope {
 
   /// For launches, graph launches and pool calls, which take their context from the stream. That
   /// is measured on CUDA 13.0's driver, and not relied on for older ones.
-  [[nodiscard]] Result<void> enter_for(CUstream stream, CUcontext context) {
+  [[nodiscard, gnu::always_inline]] Result<void> enter_for(CUstream stream, CUcontext context) {
     if (is_default(stream) || api().version < 13000) return enter(context);
     return may_call_driver();
   }
@@ -50,7 +50,7 @@ class Scope {
   }
 
   /// The second half of `enter_relaxed`. Call it at most once.
-  [[nodiscard]] Result<void> relax() {
+  [[nodiscard, gnu::always_inline]] Result<void> relax() {
     return check(api().ThreadExchangeStreamCaptureMode(&mode_), "relaxing the capture mode");
   }
 

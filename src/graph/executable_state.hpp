@@ -135,6 +135,8 @@ class ExecutableState final : public Updatable {
   template <class Wanted>
   Result<void> send_by_host(Copy& copy, Wanted wanted);
   Result<void> send_node(Copy& copy, NodeIndex index, bool with_params);
+  Result<void> send_switch(Copy& copy, NodeIndex index);
+  Result<void> send_params(Copy& copy, NodeIndex index);
   Result<void> send_enabled(Copy& copy, NodeIndex index, bool enabled);
   Result<void> send_by_patch(Copy& copy, Work& work);
   void add_patches(Copy& copy, NodeIndex index);
@@ -145,6 +147,8 @@ class ExecutableState final : public Updatable {
   Copy* last_copy_ = &plain_;     // The one last launched or uploaded.
   std::size_t host_changes_ = 0;  // How many of the staged changes no patch can make.
   std::size_t regret_ = 0;        // What the plain copy would have saved lately, in host updates.
+
+  std::vector<void*> pointers_;  // Room for any node's arguments, as the driver takes them.
 
   const InstantiateOptions options_;
   const Ref<NativeExecutable> native_;

@@ -18,6 +18,13 @@ void prefetch(const KernelCall& call, const std::byte* bytes) {
   __builtin_prefetch(bytes);
 }
 
+[[gnu::cold, gnu::noinline]] Failure refused(const KernelCall& call, CUresult result) {
+  // The user may have lowered the limit on shared memory, which the driver does not say.
+  Result<void> cause = call.kernel->reserve_shared(call.config.shared_bytes, *call.context);
+  if (cause) cause = check(result);
+  return fail_in(cause.error(), "updating a node of ", call.kernel->label());
+}
+
 }  // namespace
 
 Result<void> ExecutableState::send_enabled(Copy& copy, NodeIndex index, bool enabled) {
@@ -29,44 +36,56 @@ Result<void> ExecutableState::send_enabled(Copy& copy, NodeIndex index, bool ena
   return {};
 }
 
+[[gnu::noinline]] Result<void> ExecutableState::send_switch(Copy& copy, NodeIndex index) {
+  const bool enabled = slots_[index].enabled;
+  Copy::Node& told = copy.told[index];
+  // A host update while the device updates the node is undefined. `choose_copy` spares batching
+  // this wait.
+  if (told.patched() && last_patch_.timeline) {
+    SAFECU_TRY(last_patch_.timeline->wait(last_patch_.position));
+  }
+  if (told.patched_enabled && told.enabled == enabled) {
+    SAFECU_TRY(send_enabled(copy, index, !enabled));  // Or the driver might see nothing to do.
+  }
+  if (told.enabled != enabled) SAFECU_TRY(send_enabled(copy, index, enabled));
+  told.patched_enabled = false;
+  return {};
+}
+
+Result<void> ExecutableState::send_params(Copy& copy, NodeIndex index) {
+  KernelCall& call = contents[index].call;
+  CUDA_KERNEL_NODE_PARAMS params{};
+  params.func = call.function;
+  write_shape(call.config, params);
+  void** pointer = params.kernelParams = pointers_.data();
+  std::byte* const bytes = call.bytes.data();
+  for (const ParamSpec& spec : call.layout->specs) *pointer++ = bytes + spec.offset;
+  const CUresult result =
+      api().GraphExecKernelNodeSetParams(copy.handle, copy.nodes[index], &params);
+  if (result != CUDA_SUCCESS) [[unlikely]]
+    return refused(call, result);
+  copy.told[index].patched_params = false;
+  copy.needs_upload = true;
+  ++batching_.host_updates;
+  return {};
+}
+
 // Any host update of a node replaces all that patches have done to it with the driver's host copy,
 // so that copy is brought up to date whole.
 Result<void> ExecutableState::send_node(Copy& copy, NodeIndex index, bool with_params) {
   Slot& slot = slots_[index];
-  Copy::Node& told = copy.told[index];
-  // A host update while the device updates the node is undefined. `choose_copy` spares batching
-  // this wait.
-  if (told.patched() && last_patch_.timeline) [[unlikely]]
-    SAFECU_TRY(last_patch_.timeline->wait(last_patch_.position));
-  if (told.patched_enabled && told.enabled == slot.enabled) [[unlikely]] {
-    SAFECU_TRY(send_enabled(copy, index, !slot.enabled));  // Or the driver might see nothing to do.
-  }
-  if (told.enabled != slot.enabled) SAFECU_TRY(send_enabled(copy, index, slot.enabled));
-  told.patched_enabled = false;
-
-  if (with_params || (slot.staged & (new_args | new_grid)) != 0 || told.patched_params) {
-    const KernelCall& call = contents[index].call;
-    CUDA_KERNEL_NODE_PARAMS params{};
-    const CUresult result = with_kernel_params(call, params, [&] {
-      return api().GraphExecKernelNodeSetParams(copy.handle, copy.nodes[index], &params);
-    });
-    if (result != CUDA_SUCCESS) [[unlikely]] {
-      // The user may have lowered the limit on shared memory, which the driver does not say.
-      Result<void> cause = call.kernel->reserve_shared(call.config.shared_bytes, *call.context);
-      if (cause) cause = check(result);
-      return during(std::move(cause), "updating a node of ", call.kernel->label());
-    }
-    told.patched_params = false;
-    copy.needs_upload = true;
-    ++batching_.host_updates;
-  }
+  const Copy::Node& told = copy.told[index];
+  if (told.patched() || told.enabled != slot.enabled) [[unlikely]]
+    SAFECU_TRY(send_switch(copy, index));
+  if (with_params || (slot.staged & (new_args | new_grid)) != 0 || told.patched_params) [[likely]]
+    SAFECU_TRY(send_params(copy, index));
   slot.staged &= listed;
   return {};
 }
 
 /// Sends the changed nodes that `wanted(slot)` picks, and leaves the others listed.
 template <class Wanted>
-Result<void> ExecutableState::send_by_host(Copy& copy, Wanted wanted) {
+[[gnu::flatten]] Result<void> ExecutableState::send_by_host(Copy& copy, Wanted wanted) {
   const std::span<NodeIndex> changed(changed_.data(), changed_count_);
   const auto first =
       std::ranges::find_if(changed, [&](NodeIndex index) { return wanted(slots_[index]); });

@@ -83,6 +83,7 @@ void ExecutableState::refresh_slot(NodeIndex index) {
   const std::vector<ParamSpec>& specs = content.call.layout->specs;
   if (!slot.users_patch) slot.quick_params = static_cast<std::uint16_t>(specs.size());
   slot.specs = specs.data();
+  pointers_.resize(std::max(pointers_.size(), specs.size()));
   slot.bytes = content.call.bytes.data();
   slot.holds = content.holds.data();
   slot.hold_count = static_cast<std::uint32_t>(content.holds.size());
@@ -198,6 +199,7 @@ Result<void> ExecutableState::replace_kernel(NodeIndex index) {
   SAFECU_TRY(scope.enter_relaxed(next_.call.context->native()));
   Slot& slot = slots_[index];
   const std::uint8_t staged = slot.staged;
+  pointers_.resize(std::max(pointers_.size(), next_.call.layout->specs.size()));
   std::swap(contents[index], next_);
   std::unique_lock lock(graph().mutex);
   Result<void> sent = send_node(plain_, index, true);

@@ -5,16 +5,18 @@
 namespace safecu::detail {
 namespace {
 
+[[gnu::always_inline]] inline CUresult submit_plain(CUfunction function, const LaunchConfig& config,
+                                                    CUstream stream, void** pointers) {
+  const auto narrow = [](auto value) { return static_cast<unsigned>(value); };
+  return api().LaunchKernel(function, narrow(config.grid.x), narrow(config.grid.y),
+                            narrow(config.grid.z), narrow(config.block.x), narrow(config.block.y),
+                            narrow(config.block.z), narrow(config.shared_bytes), stream, pointers,
+                            nullptr);
+}
+
 CUresult submit(const Call& call, CUstream stream, void** pointers) {
   const LaunchConfig& config = *call.config;
-  if (config.cluster == no_cluster && !config.cooperative && !config.priority &&
-      !config.programmatic_stream_serialization) [[likely]] {
-    CUlaunchConfig shape;
-    write_shape(config, shape);
-    return api().LaunchKernel(call.function, shape.gridDimX, shape.gridDimY, shape.gridDimZ,
-                              shape.blockDimX, shape.blockDimY, shape.blockDimZ,
-                              shape.sharedMemBytes, stream, pointers, nullptr);
-  }
+  if (!has_attributes(config)) return submit_plain(call.function, config, stream, pointers);
   LaunchAttributes attributes(config);
   const CUlaunchConfig native = attributes.native(config, stream);
   return api().LaunchKernelEx(&native, call.function, pointers, nullptr);
@@ -77,9 +79,11 @@ void add_holds(const Call& call, std::vector<Hold>& holds) {
   }
 }
 
-Result<void> launch(KernelState& kernel, StreamState& stream, const LaunchConfig& config,
-                    std::span<const Arg> args) {
-  const auto code = SAFECU_TRY(kernel.pin());
+namespace {
+
+[[gnu::noinline]] Result<void> check_and_launch(KernelState& kernel, Resource& code,
+                                                StreamState& stream, const LaunchConfig& config,
+                                                std::span<const Arg> args) {
   Work work(stream);
   SAFECU_TRY(work.begin_launch());
   const Call call = SAFECU_TRY(check_call(kernel, work.context(), work.graph_id(), config, args));
@@ -90,7 +94,7 @@ Result<void> launch(KernelState& kernel, StreamState& stream, const LaunchConfig
     node = KernelCall(call, SAFECU_TRY(kernel.own()));
     add_holds(call, work.holds());
   } else {
-    SAFECU_TRY(work.retain(*code));
+    SAFECU_TRY(work.retain(code));
     for (const Arg& arg : args) {
       if (arg.resource != nullptr) SAFECU_TRY(work.retain(*resource_of(arg)));
     }
@@ -101,6 +105,59 @@ Result<void> launch(KernelState& kernel, StreamState& stream, const LaunchConfig
   if (result != CUDA_SUCCESS) [[unlikely]]
     return refused(call, result);
   work.queued(std::move(node));
+  return {};
+}
+
+constexpr std::size_t most_routine_args = 32;
+
+/// Whether `check_and_launch` would find nothing to refuse, to note or to wait for. If so, this has
+/// filled `pointers`.
+[[gnu::always_inline]] inline bool is_routine(const KernelState& kernel, const Binding& binding,
+                                              const Timeline& timeline, const LaunchConfig& config,
+                                              std::span<const Arg> args, void** pointers) {
+  const Context& context = *timeline.context();
+  if (timeline.may_capture() || has_attributes(config) ||
+      !within(config.grid, context.limits().max_grid) ||
+      !within(config.block, context.limits().max_block) ||
+      volume(config.block) > binding.max_threads || !kernel.known_to_need_no_cluster(context) ||
+      args.size() != binding.layout.specs.size() || args.size() > most_routine_args) [[unlikely]]
+    return false;
+  const ParamSpec* spec = binding.layout.specs.data();
+  for (const Arg& arg : args) {
+    const Resource* resource = resource_of(arg);
+    if (!spec++->takes(arg)) [[unlikely]]
+      return false;
+    if (resource != nullptr && (!resource->ready_on(timeline) || resource->graph() != 0 ||
+                                resource->context().get() != &context)) [[unlikely]]
+      return false;
+    *pointers++ = const_cast<void*>(arg.data);
+  }
+  return true;
+}
+
+}  // namespace
+
+// The driver's own code evicts ours from the processor's caches, so each instruction here costs
+// several times the usual. Most launches therefore take a short way, which refuses nothing itself.
+Result<void> launch(KernelState& kernel, StreamState& stream, const LaunchConfig& config,
+                    std::span<const Arg> args) {
+  const auto code = SAFECU_TRY(kernel.pin());
+  Context& context = *stream.context();
+  Timeline& timeline = stream.timeline();
+  const Binding* binding = kernel.known_binding(context);
+  std::array<void*, most_routine_args> pointers;  // NOLINT(*-member-init): as far as it is used.
+  if (binding == nullptr || !code->ready_on(timeline) ||
+      !is_routine(kernel, *binding, timeline, config, args, pointers.data())) [[unlikely]]
+    return check_and_launch(kernel, *code, stream, config, args);
+
+  Scope scope;
+  SAFECU_TRY(scope.enter_for(stream.native(), context.native()));
+  SAFECU_TRY(timeline.before_work());
+  if (config.shared_bytes != 0) SAFECU_TRY(kernel.reserve_shared(config.shared_bytes, context));
+  const CUresult result = submit_plain(binding->function, config, stream.native(), pointers.data());
+  if (result != CUDA_SUCCESS) [[unlikely]]
+    return refused({&kernel, &context, binding->function, &binding->layout, &config, args}, result);
+  timeline.after_work();
   return {};
 }
 

@@ -33,6 +33,20 @@ struct Call {
 [[nodiscard]] Result<void> check_grid(KernelState& kernel, const Context& context,
                                       CUfunction function, const LaunchConfig& config);
 
+inline bool has_attributes(const LaunchConfig& config) {
+  return config.cluster != no_cluster || config.cooperative || config.priority ||
+         config.programmatic_stream_serialization;
+}
+
+/// Whether each extent is at least 1 and at most its limit.
+inline bool within(const Dim3& dim, const std::array<int, 3>& most) {
+  const auto fits = [](std::uint64_t extent, std::uint64_t limit) { return extent - 1 < limit; };
+  return fits(dim.x, most[0]) && fits(dim.y, most[1]) && fits(dim.z, most[2]);
+}
+
+/// Only for extents that are `within` a limit, which cannot overflow it.
+inline std::int64_t volume(const Dim3& dim) { return dim.x * dim.y * dim.z; }
+
 /// The grid of a checked config, in blocks.
 inline std::array<unsigned, 3> grid_in_blocks(const LaunchConfig& config) {
   const Dim3 scale = config.cluster == no_cluster ? Dim3{} : config.cluster;

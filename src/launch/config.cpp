@@ -10,9 +10,6 @@ constexpr std::int64_t portable_cluster_size = 8;
 
 std::array<std::int64_t, 3> extents(const Dim3& dim) { return {dim.x, dim.y, dim.z}; }
 
-/// Only for extents that have passed `check_extents`, which cannot overflow it.
-std::int64_t volume(const Dim3& dim) { return dim.x * dim.y * dim.z; }
-
 [[gnu::cold]] Failure bad_extents(const char* what, const Dim3& dim,
                                   const std::array<int, 3>& most) {
   if (dim.x < 1 || dim.y < 1 || dim.z < 1) {
@@ -24,8 +21,7 @@ std::int64_t volume(const Dim3& dim) { return dim.x * dim.y * dim.z; }
 }
 
 Result<void> check_extents(const char* what, const Dim3& dim, const std::array<int, 3>& most) {
-  const auto within = [](std::int64_t extent, int limit) { return extent >= 1 && extent <= limit; };
-  if (within(dim.x, most[0]) && within(dim.y, most[1]) && within(dim.z, most[2])) [[likely]]
+  if (within(dim, most)) [[likely]]
     return {};
   return bad_extents(what, dim, most);
 }

@@ -67,12 +67,15 @@ class KernelState final : public Shared {
 
   /// Loads the kernel in `context`, and reads the layout, on first use.
   [[nodiscard]] Result<const Binding*> bind(const Context& context) {
-    for (const Binding* each = bindings_.load(std::memory_order_acquire); each != nullptr;
-         each = each->next.get()) {
-      if (each->context == context.id()) [[likely]]
-        return each;
-    }
+    if (const Binding* known = known_binding(context)) [[likely]]
+      return known;
     return add_binding(context);
+  }
+  /// Null before the first use.
+  const Binding* known_binding(const Context& context) const {
+    const Binding* each = bindings_.load(std::memory_order_acquire);
+    while (each != nullptr && each->context != context.id()) each = each->next.get();
+    return each;
   }
   /// The parameters in the context that the library was loaded through.
   const ParamCache& param_cache() const { return param_cache_; }
@@ -85,10 +88,13 @@ class KernelState final : public Shared {
   [[nodiscard]] Result<int> attribute(FunctionAttribute which, int ordinal);
   /// The cluster size that the kernel always has, or `no_cluster`.
   [[nodiscard]] Result<Dim3> required_cluster(const Context& context) {
-    constexpr auto width = static_cast<std::size_t>(FunctionAttribute::required_cluster_width);
-    if (rows_[context.ordinal()].values[width].load(std::memory_order_relaxed) == 0) [[likely]]
+    if (known_to_need_no_cluster(context)) [[likely]]
       return no_cluster;
     return fetch_required_cluster(context);
+  }
+  bool known_to_need_no_cluster(const Context& context) const {
+    constexpr auto width = static_cast<std::size_t>(FunctionAttribute::required_cluster_width);
+    return rows_[context.ordinal()].values[width].load(std::memory_order_relaxed) == 0;
   }
   [[nodiscard]] Result<void> set_attribute(FunctionAttribute which, std::int64_t value,
                                            int ordinal);

@@ -24,19 +24,36 @@ Failure out_of_memory(const Status& cause, const Context& context, const PoolSta
 }
 
 template <class Allocate>
-Result<Bytes> allocate_with_retry(const Context& context, const PoolState* pool,
-                                  Allocate allocate) {
-  serve_drops();
-  Result<Bytes> bytes = allocate();
-  if (bytes || bytes.error().code() != Errc::out_of_memory) return bytes;
+[[gnu::cold, gnu::noinline]] Result<Bytes> collect_and_retry(const Context& context,
+                                                             const PoolState* pool,
+                                                             Allocate allocate) {
   static_cast<void>(collect());  // Its failures have gone to the hook.
   Result<Bytes> again = allocate();
   if (again || again.error().code() != Errc::out_of_memory) return again;
   return out_of_memory(again.error(), context, pool);
 }
 
+template <class Allocate>
+Result<Bytes> allocate_with_retry(const Context& context, const PoolState* pool,
+                                  Allocate allocate) {
+  serve_drops();
+  Result<Bytes> bytes = allocate();
+  if (!bytes && bytes.error().code() == Errc::out_of_memory) [[unlikely]]
+    bytes = collect_and_retry(context, pool, allocate);
+  return bytes;
+}
+
+/// On a capturing stream the driver would make an allocation node.
+template <class Allocate>
+[[gnu::noinline]] Result<void> beside_capture(const Context& context, Allocate allocate) {
+  Scope scope;
+  SAFECU_TRY(scope.enter(context.native()));
+  return on_private_stream(allocate);
+}
+
 Result<Bytes> from_pool(StreamState& stream, PoolState* pool, std::size_t size) {
   const Ref<Context>& context = stream.context();
+  Timeline& timeline = stream.timeline();
   Scope scope;
   SAFECU_TRY(scope.enter_for(stream.native(), context->native()));
   SAFECU_TRY(scope.relax());
@@ -45,18 +62,11 @@ Result<Bytes> from_pool(StreamState& stream, PoolState* pool, std::size_t size) 
     return pool != nullptr ? api().MemAllocFromPoolAsync(&address, size, pool->native, on)
                            : api().MemAllocAsync(&address, size, on);
   };
-  // On a capturing stream the driver would make an allocation node.
-  const bool capturing = SAFECU_TRY(stream.timeline().capturing());
-  if (capturing) {
-    Scope inner;
-    SAFECU_TRY(inner.enter(context->native()));
-    SAFECU_TRY(on_private_stream(allocate));
-  } else {
-    SAFECU_TRY(check(allocate(stream.native())));
-  }
+  const bool capturing = SAFECU_TRY(timeline.capturing());
+  SAFECU_TRY(capturing ? beside_capture(*context, allocate) : check(allocate(stream.native())));
   auto allocation =
       Allocation::owning(context, {address, size, MemoryKind::pool}, Ref<PoolState>::share(pool));
-  if (!capturing) allocation->born_on(stream.timeline());
+  if (!capturing) allocation->born_on(timeline);
   return bytes_of(std::move(allocation));
 }
 
@@ -132,8 +142,8 @@ Result<Bytes> wrap(const Device& device, CUdeviceptr address, std::size_t size,
 
 }  // namespace
 
-Result<Bytes> allocate_on_stream(const Stream& stream, const MemoryPool* pool, std::size_t count,
-                                 std::size_t element) {
+[[gnu::flatten]] Result<Bytes> allocate_on_stream(const Stream& stream, const MemoryPool* pool,
+                                                  std::size_t count, std::size_t element) {
   StreamState& state = *SAFECU_TRY(during(state_of(stream), "allocation"));
   const Context& context = *state.context();
   const std::size_t size = SAFECU_TRY(during(byte_count(count, element), "allocation"));

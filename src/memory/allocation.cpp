@@ -1,41 +1,19 @@
 #include "memory/allocation.hpp"
 
-#include <cstddef>
+#include "memory/usage.hpp"
 
 namespace safecu::detail {
-namespace {
-
-struct Counters {
-  std::atomic<std::size_t> count{0};
-  std::atomic<std::size_t> pool_bytes{0};
-  std::atomic<std::size_t> plain_bytes{0};
-};
-
-Counters& counters_of(int ordinal) {
-  static auto& counters = *new std::vector<Counters>(api().device_count);
-  return counters[ordinal];
-}
-
-}  // namespace
-
-Usage usage_on(int ordinal) {
-  const Counters& counters = counters_of(ordinal);
-  return {counters.count, counters.pool_bytes, counters.plain_bytes};
-}
 
 Allocation::Allocation(Ref<Context> context, const Memory& memory)
     : Resource(std::move(context)), memory_(memory) {
   if (memory.kind == MemoryKind::pinned || memory.kind == MemoryKind::managed) set_host_visible();
 }
 
-Allocation::~Allocation() { count(false); }
+Allocation::~Allocation() { count(-1); }
 
-void Allocation::count(bool add) const {
-  if (!owned_ || host_visible()) return;
-  Counters& counters = counters_of(context()->ordinal());
-  auto& bytes = memory_.kind == MemoryKind::pool ? counters.pool_bytes : counters.plain_bytes;
-  counters.count.fetch_add(add ? 1 : SIZE_MAX, std::memory_order_relaxed);
-  bytes.fetch_add(add ? memory_.size : 0 - memory_.size, std::memory_order_relaxed);
+void Allocation::count(int sign) const {
+  if (owned_ && !host_visible())
+    count_usage(context()->ordinal(), memory_.kind, memory_.size, sign);
 }
 
 Ref<Allocation> Allocation::owning(Ref<Context> context, const Memory& memory, Ref<PoolState> pool,
@@ -44,7 +22,7 @@ Ref<Allocation> Allocation::owning(Ref<Context> context, const Memory& memory, R
   allocation->owned_ = memory.address != 0;
   allocation->pool_ = std::move(pool);
   allocation->keeper_ = std::move(keeper);
-  allocation->count(true);
+  allocation->count(1);
   return allocation;
 }
 
@@ -90,20 +68,6 @@ bool Allocation::release_in_order(Timeline& timeline) noexcept {
   return owned_ && memory_.kind == MemoryKind::pool && !keeper_ &&
          timeline.context()->ordinal() == context()->ordinal() &&
          timeline.free_in_order(memory_.address);
-}
-
-Bytes bytes_of(Ref<Allocation> allocation) {
-  const Allocation::Memory memory = allocation->memory();
-  return {std::move(allocation), memory.size == 0 ? 0 : memory.address, memory.size};
-}
-
-Result<std::size_t> byte_count(std::size_t count, std::size_t element) {
-  std::size_t bytes = 0;
-  if (__builtin_mul_overflow(count, element, &bytes) || bytes > PTRDIFF_MAX) {
-    return fail(Errc::out_of_range, count, " elements of ", element,
-                " bytes overflow the address space");
-  }
-  return bytes;
 }
 
 }  // namespace safecu::detail

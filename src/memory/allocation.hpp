@@ -23,15 +23,6 @@ class PoolState final : public Resource {
   CUresult release() noexcept override;
 };
 
-/// The sum of safecu's own device allocations on one device.
-struct Usage {
-  std::size_t count = 0;
-  std::size_t pool_bytes = 0;
-  std::size_t plain_bytes = 0;
-};
-
-Usage usage_on(int ordinal);
-
 class Allocation final : public Resource {
  public:
   struct Memory {
@@ -57,7 +48,7 @@ class Allocation final : public Resource {
  private:
   Allocation(Ref<Context> context, const Memory& memory);
   ~Allocation() override;
-  void count(bool add) const;
+  void count(int sign) const;
   CUresult release() noexcept override;
   bool release_blocks() const noexcept override;
   bool release_in_order(Timeline& timeline) noexcept override;
@@ -69,13 +60,23 @@ class Allocation final : public Resource {
 };
 
 /// All of `allocation`.
-Bytes bytes_of(Ref<Allocation> allocation);
+inline Bytes bytes_of(Ref<Allocation> allocation) {
+  const Allocation::Memory memory = allocation->memory();
+  return {std::move(allocation), memory.size == 0 ? 0 : memory.address, memory.size};
+}
 
 [[nodiscard]] inline Result<Allocation*> state_of(const Bytes& bytes) {
   return live(bytes.allocation, "buffer");
 }
 
 /// `count * element`, or `out_of_range` if that overflows.
-[[nodiscard]] Result<std::size_t> byte_count(std::size_t count, std::size_t element);
+[[nodiscard]] inline Result<std::size_t> byte_count(std::size_t count, std::size_t element) {
+  std::size_t bytes = 0;
+  if (__builtin_mul_overflow(count, element, &bytes) || bytes > PTRDIFF_MAX) [[unlikely]] {
+    return fail(Errc::out_of_range, count, " elements of ", element,
+                " bytes overflow the address space");
+  }
+  return bytes;
+}
 
 }  // namespace safecu::detail

@@ -3,6 +3,7 @@
 
 #include "core/table.hpp"
 #include "memory/allocation.hpp"
+#include "memory/usage.hpp"
 
 namespace safecu {
 

@@ -34,9 +34,13 @@ class Resource : public Shared {
   /// Comes before queuing work that names this on `timeline`, and makes that work wait for a
   /// stream-ordered allocation.
   [[nodiscard]] Result<void> use_on(Timeline& timeline) {
-    if (ordered_on_.load(std::memory_order_acquire) == &timeline) [[likely]]
+    if (ready_on(timeline)) [[likely]]
       return {};
     return first_use_on(timeline);
+  }
+  /// Whether `use_on` has nothing to do.
+  bool ready_on(const Timeline& timeline) const {
+    return ordered_on_.load(std::memory_order_acquire) == &timeline;
   }
 
   /// Makes the release wait for `timeline`, and nothing else.

@@ -59,6 +59,29 @@ TEST_SUITE("launch") {
     CHECK(dims.shared_bytes == 1024);
   }
 
+  TEST_CASE_FIXTURE(Shapes, "a launch that repeats an earlier one is checked like the first") {
+    const LibraryKernel report = kernel("report_dims");
+    for (int round = 0; round < 2; ++round) {
+      const auto dims = must(seen({.grid = {1, 2, 3}, .block = {4, 5, 6}, .shared_bytes = 7}));
+      CHECK(std::to_array(dims.grid) == Extents{1, 2, 3});
+      CHECK(std::to_array(dims.block) == Extents{4, 5, 6});
+      CHECK(dims.shared_bytes == 7);
+    }
+    for (const LaunchConfig& bad : std::to_array<LaunchConfig>({{.grid = 0},
+                                                                {.grid = (1LL << 32) + 1},
+                                                                {.grid = {1, -1}},
+                                                                {.grid = {1, 1, 65536}},
+                                                                {.block = {1, 1, 65}},
+                                                                {.block = {64, 32}},
+                                                                {.shared_bytes = 1 << 30},
+                                                                {.priority = 100}})) {
+      CHECK(fails_with(seen(bad), Errc::out_of_range));
+    }
+    CHECK(fails_with(report.launch(stream, {}), Errc::argument_mismatch));
+    CHECK(fails_with(report.launch(stream, {}, 1), Errc::argument_mismatch));
+    CHECK(fails_with(report.launch(stream, {}, out, 1), Errc::argument_mismatch));
+  }
+
   TEST_CASE_FIXTURE(Rig, "for_elements covers every element and no more") {
     for (const int n : {0, 1, 255, 256, 257, 1000}) {
       CAPTURE(n);

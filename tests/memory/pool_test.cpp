@@ -1,4 +1,8 @@
 // Pools, running out of memory, and the queries about memory.
+#include <array>
+#include <optional>
+#include <thread>
+
 #include "support/fixture.hpp"
 #include "support/latch.hpp"
 
@@ -263,6 +267,22 @@ TEST_SUITE("memory") {
     CHECK(after.buffer_count == before.buffer_count);
     CHECK(after.pool_buffer_bytes == before.pool_buffer_bytes);
     CHECK(after.plain_buffer_bytes == before.plain_buffer_bytes);
+  }
+
+  TEST_CASE_FIXTURE(Rig, "the memory report counts the buffers of threads that have ended") {
+    const MemoryReport before = must(memory_report(device));
+    std::array<std::optional<Bytes>, 3> kept;
+    for (auto& each : kept) {
+      std::thread([&] {
+        static thread_local std::optional<Bytes> dropped_last;
+        dropped_last = must(Bytes::allocate(stream, 1));
+        each = must(Bytes::allocate(stream, 100));
+      }).join();
+    }
+    kept[0].reset();
+    const MemoryReport report = must(memory_report(device));
+    CHECK(report.buffer_count == before.buffer_count + 2);
+    CHECK(report.pool_buffer_bytes == before.pool_buffer_bytes + 200);
   }
 
   TEST_CASE_FIXTURE(Rig, "the memory report counts a dropped buffer until it is freed") {
