@@ -64,10 +64,9 @@ Result<Bytes> from_pool(StreamState& stream, PoolState* pool, std::size_t size) 
   };
   const bool capturing = SAFECU_TRY(timeline.capturing());
   SAFECU_TRY(capturing ? beside_capture(*context, allocate) : check(allocate(stream.native())));
-  auto allocation =
-      Allocation::owning(context, {address, size, MemoryKind::pool}, Ref<PoolState>::share(pool));
-  if (!capturing) allocation->born_on(timeline);
-  return bytes_of(std::move(allocation));
+  return bytes_of(capturing ? Allocation::owning(context, {address, size, MemoryKind::pool},
+                                                 Ref<PoolState>::share(pool))
+                            : Allocation::in_order(timeline, address, size, pool));
 }
 
 Result<Bytes> outside_pools(const Ref<Context>& context, MemoryKind kind, std::size_t size) {

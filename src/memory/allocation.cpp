@@ -3,17 +3,47 @@
 #include "memory/usage.hpp"
 
 namespace safecu::detail {
+namespace {
+
+// Reuse would hide a dangling pointer from AddressSanitizer.
+#if defined(__SANITIZE_ADDRESS__)
+constexpr bool reuse_blocks = false;
+#elif defined(__clang__)
+constexpr bool reuse_blocks = !__has_feature(address_sanitizer);
+#else
+constexpr bool reuse_blocks = true;
+#endif
+
+}  // namespace
 
 Allocation::Allocation(Ref<Context> context, const Memory& memory)
     : Resource(std::move(context)), memory_(memory) {
   if (memory.kind == MemoryKind::pinned || memory.kind == MemoryKind::managed) set_host_visible();
 }
 
+Allocation::Allocation(Timeline& birth, CUdeviceptr address, std::size_t size, PoolState* pool)
+    : Resource(birth),
+      memory_{address, size, MemoryKind::pool},
+      owned_(true),
+      pool_(Ref<PoolState>::share(pool)) {
+  count(1);
+}
+
+void* Allocation::operator new(std::size_t size) {
+  void* spare = std::exchange(Sheet::of_this_thread().spare_block, nullptr);
+  return spare != nullptr ? spare : ::operator new(size);
+}
+
+void Allocation::operator delete(void* object) noexcept {
+  if (reuse_blocks) object = std::exchange(Sheet::of_this_thread().spare_block, object);
+  if (object != nullptr) ::operator delete(object);
+}
+
 Allocation::~Allocation() { count(-1); }
 
 void Allocation::count(int sign) const {
   if (owned_ && !host_visible())
-    count_usage(context()->ordinal(), memory_.kind, memory_.size, sign);
+    Sheet::of_this_thread().count(context()->ordinal(), memory_.kind, memory_.size, sign);
 }
 
 Ref<Allocation> Allocation::owning(Ref<Context> context, const Memory& memory, Ref<PoolState> pool,
@@ -24,6 +54,11 @@ Ref<Allocation> Allocation::owning(Ref<Context> context, const Memory& memory, R
   allocation->keeper_ = std::move(keeper);
   allocation->count(1);
   return allocation;
+}
+
+Ref<Allocation> Allocation::in_order(Timeline& birth, CUdeviceptr address, std::size_t size,
+                                     PoolState* pool) {
+  return Ref<Allocation>::adopt(new Allocation(birth, address, size, pool));
 }
 
 Ref<Allocation> Allocation::borrowing(Ref<Context> context, const Memory& memory,

@@ -35,20 +35,27 @@ class Allocation final : public Resource {
   /// is freed.
   static Ref<Allocation> owning(Ref<Context> context, const Memory& memory,
                                 Ref<PoolState> pool = {}, Ref<Resource> keeper = {});
+  /// The same for pool memory whose allocation has just been queued on `birth`.
+  static Ref<Allocation> in_order(Timeline& birth, CUdeviceptr address, std::size_t size,
+                                  PoolState* pool);
   /// Memory that lasts as long as `keeper`, or by the user's word if that is null.
   static Ref<Allocation> borrowing(Ref<Context> context, const Memory& memory,
                                    Ref<Resource> keeper);
   /// Memory that exists while a graph runs.
   static Ref<Allocation> in_graph(Ref<Context> context, const Memory& memory, std::uint64_t graph);
 
-  using Resource::born_on;
   const Memory& memory() const { return memory_; }
   bool reachable_from(const Context& other) const override;
 
+  /// The memory of each thread's last dropped object serves its next one.
+  static void* operator new(std::size_t size);
+  static void operator delete(void* object) noexcept;
+
  private:
   Allocation(Ref<Context> context, const Memory& memory);
+  Allocation(Timeline& birth, CUdeviceptr address, std::size_t size, PoolState* pool);
   ~Allocation() override;
-  void count(int sign) const;
+  [[gnu::always_inline]] inline void count(int sign) const;
   CUresult release() noexcept override;
   bool release_blocks() const noexcept override;
   bool release_in_order(Timeline& timeline) noexcept override;

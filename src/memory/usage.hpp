@@ -1,8 +1,11 @@
-// How much device memory safecu's own buffers take.
+// Each thread's books on safecu's own buffers. They spare an allocation and its drop four locked
+// instructions and two calls to the heap.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <safecu/memory/query.hpp>
+#include <vector>
 
 namespace safecu::detail {
 
@@ -15,7 +18,46 @@ struct Usage {
 /// It may or may not include what other threads are allocating or freeing meanwhile.
 Usage usage_on(int ordinal);
 
-/// `sign` is 1 for an allocation and -1 for its release, which may be on another thread.
-void count_usage(int ordinal, MemoryKind kind, std::size_t bytes, int sign);
+/// One thread writes it. When that ends, it goes to the next thread as it stands.
+class Sheet {
+ public:
+  static Sheet& of_this_thread() {
+    if (own_ == nullptr) [[unlikely]]
+      take();
+    return *own_;
+  }
+
+  /// `sign` is 1 for an allocation and -1 for its release, which may be on another sheet.
+  void count(int ordinal, MemoryKind kind, std::size_t bytes, int sign) {
+    Counters& counters = devices_[ordinal];
+    add(counters.count, sign);
+    add(kind == MemoryKind::pool ? counters.pool_bytes : counters.plain_bytes,
+        sign * static_cast<std::int64_t>(bytes));
+  }
+
+  /// The memory of the last `Allocation` that was deleted, or null.
+  void* spare_block = nullptr;
+
+ private:
+  friend Usage usage_on(int ordinal);
+  class Return;
+  using Counter = std::atomic<std::int64_t>;
+
+  struct Counters {
+    Counter count{0};
+    Counter pool_bytes{0};
+    Counter plain_bytes{0};
+  };
+
+  explicit Sheet(int device_count) : devices_(device_count) {}
+  [[gnu::cold]] static void take();
+  static void add(Counter& counter, std::int64_t amount) {
+    counter.store(counter.load(std::memory_order_relaxed) + amount, std::memory_order_relaxed);
+  }
+
+  static constinit thread_local Sheet* own_;
+
+  std::vector<Counters> devices_;
+};
 
 }  // namespace safecu::detail

@@ -15,8 +15,8 @@ class DropQueue {
  public:
   void drop(Resource& resource) noexcept {
     if (on_driver_thread || process() == Process::exiting) return enqueue(unseen_, resource);
-    Round round{{}};
-    settle(resource, round);
+    if (!released_in_order(resource)) return settle_now(resource);
+    delete &resource;
   }
 
   /// The first failure, if there was one.
@@ -75,7 +75,7 @@ class DropQueue {
     }
   };
 
-  void enqueue(List& list, Resource& resource) {
+  [[gnu::noinline]] void enqueue(List& list, Resource& resource) {
     const std::lock_guard lock(mutex_);
     list.push(resource);
     ++size_;
@@ -145,7 +145,7 @@ class DropQueue {
   }
 
   /// Takes the resource's positions, and gives the stream to release it on: the only busy one.
-  static Timeline* fence(Resource& resource) {
+  [[gnu::noinline]] static Timeline* fence(Resource& resource) {
     Timeline* busy = resource.first_use_.timeline.get();
     int busy_count = 0;
     resource.for_each_use([&](Resource::Use& use) {
@@ -164,6 +164,11 @@ class DropQueue {
     if (only != nullptr && resource.release_in_order(*only)) return true;
     Timeline* busy = fence(resource);
     return busy != nullptr && busy != only && resource.release_in_order(*busy);
+  }
+
+  [[gnu::noinline]] void settle_now(Resource& resource) {
+    Round round{{}};
+    settle(resource, round);
   }
 
   void settle(Resource& resource, Round& round) {
@@ -225,7 +230,7 @@ struct Hook {
 
 }  // namespace
 
-void drop(Resource& resource) noexcept { immortal<DropQueue>().drop(resource); }
+[[gnu::flatten]] void drop(Resource& resource) noexcept { immortal<DropQueue>().drop(resource); }
 
 void serve_drops(const Patience& patience) noexcept {
   auto& queue = immortal<DropQueue>();

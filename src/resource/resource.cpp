@@ -25,12 +25,12 @@ void Shared::last_ref_dropped() noexcept {
 
 void Resource::unreferenced() noexcept { drop(*this); }
 
-void Resource::born_on(Timeline& timeline) {
-  first_use_ = {{Ref<Timeline>::share(&timeline), timeline.note_birth()}, true};
-  born_ = true;
-  ordered_on_.store(&timeline, std::memory_order_relaxed);
-  noted_on_.store(&timeline, std::memory_order_relaxed);
-}
+Resource::Resource(Timeline& birth)
+    : context_(Ref<Context>::adopt(birth.context().shared())),
+      ordered_on_(&birth),
+      noted_on_(&birth),
+      born_(true),
+      first_use_{{Ref<Timeline>::share(&birth), birth.note_birth()}, true} {}
 
 Timeline* Resource::birth_timeline() const { return born_ ? first_use_.timeline.get() : nullptr; }
 

@@ -71,6 +71,12 @@ class Resource : public Shared {
   virtual bool reachable_from(const Context& /*context*/) const { return true; }
 
  protected:
+  /// For what exists from the present end of `birth`, in that stream's context.
+  explicit Resource(Timeline& birth);
+  ~Resource() override {
+    if (born_) context_.forget();
+  }
+
   /// Gives the handle back to the driver, with the context current and captures relaxed. After a
   /// failure it is called again, so it must remember what it has done. `CUDA_ERROR_NOT_READY` is
   /// no failure, and asks to be called later.
@@ -84,8 +90,6 @@ class Resource : public Shared {
 
   void unreferenced() noexcept override;
 
-  /// For constructors: this exists from the present end of `timeline`.
-  void born_on(Timeline& timeline);
   Timeline* birth_timeline() const;
   void set_graph(std::uint64_t graph) { graph_ = graph; }
   void set_host_visible() { host_visible_ = true; }
@@ -107,7 +111,7 @@ class Resource : public Shared {
   void add_use(Timeline& timeline, bool ordered);
   Use* find_use(const Timeline& timeline);
 
-  Ref<Context> context_;
+  Ref<Context> context_;  // Not counted if `born_`: the stream of the birth holds it.
   std::uint64_t graph_ = 0;
   // The last timeline found in the list with `ordered` set, and the last found at all.
   std::atomic<const Timeline*> ordered_on_{nullptr};

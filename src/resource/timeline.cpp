@@ -85,7 +85,7 @@ bool Timeline::can_use_stream() const {
 
 Position Timeline::take_position() {
   // Work that finds the flag set was queued before this clears it, so any later mark covers it.
-  if (dirty_.load() && dirty_.exchange(false)) ++last_;
+  if ((dirty_.load() && dirty_.exchange(false)) || last_ < last_free_) ++last_;
   return last_;
 }
 
@@ -94,11 +94,10 @@ Position Timeline::fence() {
   return take_position();
 }
 
-Position Timeline::note_birth() {
-  const Position birth = ++last_;
-  unmarked_birth_.store(true, std::memory_order_release);
-  if (is_per_thread()) mark_or_report();
-  return birth;
+Position Timeline::last_free() {
+  const std::lock_guard lock(mutex_);
+  if (last_ < last_free_) ++last_;
+  return last_free_;
 }
 
 void Timeline::retire(Position position) {
@@ -209,7 +208,7 @@ Result<void> Timeline::wait_for(const Fence& fence) {
   return check(api().StreamWaitEvent(stream_, event, 0), "waiting for another stream");
 }
 
-bool Timeline::free_in_order(CUdeviceptr address) noexcept {
+[[gnu::flatten]] bool Timeline::free_in_order(CUdeviceptr address) noexcept {
   Scope scope;
   if (!scope.enter_for(stream_, context()->native()) || !scope.relax()) return false;
   std::unique_lock lock(mutex_);
@@ -218,7 +217,7 @@ bool Timeline::free_in_order(CUdeviceptr address) noexcept {
   // In a lost context the free may or may not have happened, so it must not be tried again.
   const CUresult result = api().MemFreeAsync(address, stream_);
   if (result != CUDA_SUCCESS && !is_fatal(result)) return false;
-  last_free_.store(++last_, std::memory_order_relaxed);
+  last_free_.store(last_ + 1, std::memory_order_relaxed);
   lock.unlock();
   if (is_per_thread()) mark_or_report();
   return true;
@@ -245,7 +244,7 @@ void Timeline::close() {
   // The lock may be held by a call that waits for room in the stream, behind this very callback.
   std::unique_lock lock(mutex_, std::defer_lock);
   if (!on_driver_thread) lock.lock();
-  end_.store(on_driver_thread ? last_ + (dirty_.load() ? 1 : 0) : take_position());
+  end_.store(on_driver_thread ? last_ + (dirty_.load() || last_ < last_free_ ? 1 : 0) : take_position());
 }
 
 }  // namespace safecu::detail

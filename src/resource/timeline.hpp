@@ -42,7 +42,13 @@ class Timeline final : public Resource {
   }
 
   /// Comes after queuing an allocation, and gives its position.
-  Position note_birth();
+  Position note_birth() {
+    const Position birth = ++last_;
+    unmarked_birth_.store(true, std::memory_order_release);
+    if (is_per_thread()) [[unlikely]]
+      mark_or_report();
+    return birth;
+  }
 
   /// The position after all work so far.
   Position fence();
@@ -69,7 +75,7 @@ class Timeline final : public Resource {
   /// From now on it cannot, so that the position taken at the stream's drop is its last.
   void stop_frees() { takes_frees_.store(false); }
   /// The position after the last such free.
-  Position last_free() const { return last_free_.load(); }
+  Position last_free();
 
   /// Whether the stream, which must be there, is part of a capture. One that only safecu knows and
   /// never captures cannot be, which spares its every operation a driver call.
@@ -126,7 +132,7 @@ class Timeline final : public Resource {
   std::atomic<bool> in_our_capture_{false};
   std::atomic<std::uint64_t> last_capture_{0};
   std::atomic<Position> reached_{0};
-  std::atomic<Position> last_free_{0};
+  std::atomic<Position> last_free_{0};  // It may be the next position, which is then due.
   std::atomic<Position> end_{open};
 
   std::atomic<Position> last_{0};  // Each position is taken after the work that it follows.
@@ -135,8 +141,7 @@ class Timeline final : public Resource {
   std::vector<Mark> marks_;  // Ascending; those before first_mark_ are retired.
   std::size_t first_mark_ = 0;
   std::vector<CUevent> spare_events_;
-  std::vector<CUevent>
-      awaited_;  // Threads are waiting on these, so they must not be recorded anew.
+  std::vector<CUevent> awaited_;  // Threads wait on these, so they must not be recorded anew.
 };
 
 }  // namespace safecu::detail

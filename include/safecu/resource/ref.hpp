@@ -72,6 +72,9 @@ class Ref {
     return Ref<U>::adopt(std::exchange(object_, nullptr));
   }
 
+  /// Becomes null, and leaves the count to the caller.
+  void forget() noexcept { object_ = nullptr; }
+
   Shared* shared() const noexcept { return object_; }
   T* get() const noexcept { return static_cast<T*>(object_); }
   T& operator*() const noexcept { return *get(); }
