@@ -25,6 +25,8 @@ class NativeExecutable final : public Resource {
   std::unordered_map<NodeIndex, Ref<Resource>> marked_code;
   /// What its last launch left allocated.
   std::vector<CUdeviceptr> left_allocated;
+  /// What its disabled fills write to, once there is one.
+  CUdeviceptr scratch = 0;
   bool launched = false;
   /// Whether it has nodes for which the driver frees device memory, and so waits for all kernels.
   bool heavy = false;
@@ -55,12 +57,14 @@ class ExecutableState final : public Updatable {
   // staging.cpp
   [[nodiscard]] Result<void> set_arg(const NodeId& node, std::size_t index,
                                      const Arg& arg) override;
-  [[nodiscard]] Result<void> set_enabled(const NodeId& node, bool enabled);
-  [[nodiscard]] Result<bool> is_enabled(const NodeId& node) const;
   [[nodiscard]] Result<void> keep(std::vector<Hold> holds) override;
   [[nodiscard]] Result<NodeIndex> index_of(const NodeId& node) const override;
   void node_removed(NodeIndex index);
   void allow_updates(bool allowed);
+
+  // switching.cpp
+  [[nodiscard]] Result<void> set_enabled(const NodeId& node, bool enabled);
+  [[nodiscard]] Result<bool> is_enabled(const NodeId& node) const;
 
   // sending.cpp
   [[nodiscard]] Result<void> submit(StreamState& stream, bool launch);
@@ -81,6 +85,8 @@ class ExecutableState final : public Updatable {
       // A patch has changed these, so the host copy, which any host update sends whole, is stale.
       bool patched_params = false;
       bool patched_enabled = false;
+      bool params_due = false;       // Disabling it has dropped an update.
+      std::uint16_t updated_at = 0;  // The value of `loads` at its last host update.
 
       bool patched() const { return patched_params || patched_enabled; }
     };
@@ -90,12 +96,25 @@ class ExecutableState final : public Updatable {
       told[index].missed |= what | listed;
     }
 
+    /// It errs toward true once in 65,536 loads, which costs one needless call.
+    bool has_unloaded_update(NodeIndex index) const {
+      return told[index].updated_at == loads || all_updated_at == loads;
+    }
+
     CUgraphExec handle = nullptr;
     std::vector<CUgraphNode> nodes;  // In the graph that it was made from; null once removed.
     std::vector<Node> told;
     std::vector<NodeIndex> behind;  // The nodes with something missed.
     bool needs_upload = true;       // It has had host updates since the last.
+    std::uint16_t loads = 1;        // Counts its uploads and launches.
+    std::uint16_t all_updated_at = 0;
   };
+
+  struct Fill {
+    CUDA_MEMSET_NODE_PARAMS_v2 params{};
+    bool known = true;  // If not, they are those from before an update from another graph.
+  };
+  using Fills = std::unordered_map<NodeIndex, Fill>;
 
   ~ExecutableState() override;
 
@@ -113,7 +132,6 @@ class ExecutableState final : public Updatable {
   Result<void> write_call(NodeIndex index, const Call& call, Ref<CodeOwner> owner) override;
   Result<void> write_node(NodeIndex index, NodeSpec spec) override;
   Result<void> replace_kernel(NodeIndex index) override;
-  Result<NodeIndex> switchable(const NodeId& node) const;
   bool try_swap_address(const NodeId& node, std::size_t index, const Arg& arg);
   void stage_change(NodeIndex index, std::uint8_t what);
   void refresh_slot(NodeIndex index);
@@ -122,6 +140,17 @@ class ExecutableState final : public Updatable {
   void let_go(Resource& resource);
   void let_go(const Content& content);
   void wait_before_launch(const Fence& fence);
+
+  // switching.cpp
+  Result<Fills> read_fills() const;
+  /// The driver's copies have the fill's real values, whether or not it is to be disabled.
+  void fill_was_set(NodeIndex index);
+  Result<void> prepare_fill_switch(const Fill& fill);
+  bool must_upload_to_disable(const Copy& copy, NodeIndex index) const;
+  Result<NodeIndex> switchable(const NodeId& node) const;
+  Result<void> switch_now(NodeIndex index, bool enabled);
+  Result<void> send_switch(Copy& copy, NodeIndex index);
+  Result<void> send_enabled(Copy& copy, NodeIndex index, bool enabled);
 
   // sending.cpp
   Result<void> check_patches();
@@ -135,9 +164,7 @@ class ExecutableState final : public Updatable {
   template <class Wanted>
   Result<void> send_by_host(Copy& copy, Wanted wanted);
   Result<void> send_node(Copy& copy, NodeIndex index, bool with_params);
-  Result<void> send_switch(Copy& copy, NodeIndex index);
   Result<void> send_params(Copy& copy, NodeIndex index);
-  Result<void> send_enabled(Copy& copy, NodeIndex index, bool enabled);
   Result<void> send_by_patch(Copy& copy, Work& work);
   void add_patches(Copy& copy, NodeIndex index);
   Result<void> upload(Copy& copy, Work& work);
@@ -160,11 +187,13 @@ class ExecutableState final : public Updatable {
 
   std::vector<Content> unpaired_;  // What it holds for no known node.
   std::vector<Hold> kept_;
+  Fills fills_;
 
   Ref<Timeline> last_stream_;
   Fence last_patch_;
   std::vector<Fence> waits_;  // What the next launch must follow.
   bool has_host_visible_ = false;
+  bool has_switched_ = false;
   bool has_users_nodes_ = false;
   bool allocates_ = false;
   bool several_contexts_ = false;  // A capture has forked to another device.

@@ -50,7 +50,7 @@ CUresult NativeExecutable::release() noexcept {
     if (result != CUDA_SUCCESS) return result;
     *each = nullptr;
   }
-  return CUDA_SUCCESS;
+  return scratch != 0 ? api().MemFree(scratch) : CUDA_SUCCESS;
 }
 
 ExecutableState::ExecutableState(Ref<NativeGraph> source, const InstantiateOptions& options)
@@ -140,6 +140,7 @@ Result<Ref<ExecutableState>> ExecutableState::instantiate(GraphState& source,
   ExecutableState& self = *made;
   NativeExecutable& native = *self.native_;
   self.fixed_ = SAFECU_TRY(read_and_check(source));
+  self.fills_ = SAFECU_TRY(self.read_fills());
   native.left_allocated = left_allocated(graph);
 
   self.slots_.resize(graph.nodes.size());
@@ -225,6 +226,8 @@ Result<void> ExecutableState::update(GraphState& other) {
   SAFECU_TRY(check_update(other));
   SAFECU_TRY(fixed_.check_update(SAFECU_TRY(read_and_check(other))));
   SAFECU_TRY(settle());
+  const bool paired = &other.graph() == &graph() && graph().structure == first_structure_;
+  Fills fills = paired ? SAFECU_TRY(read_fills()) : fills_;
 
   CUgraphExecUpdateResultInfo info{};
   const CUresult result = api().GraphExecUpdate(native_->handle, other.graph().handle(), &info);
@@ -238,8 +241,14 @@ Result<void> ExecutableState::update(GraphState& other) {
     return Failure(Status(Errc::update_refused, text(refusal(info.result), where), result));
   }
   SAFECU_TRY(check(result));
-  take_contents(other, &other.graph() == &graph() && graph().structure == first_structure_);
-  return {};
+  take_contents(other, paired);
+  plain_.all_updated_at = plain_.loads;
+  fills_ = std::move(fills);
+  for (auto& [index, fill] : fills_) {
+    fill.known = paired;
+    fill_was_set(index);
+  }
+  return exposed_ ? settle() : Result<void>();
 }
 
 Result<Ref<ExecutableState>> ExecutableState::reinstantiate(GraphState& other) const {

@@ -14,5 +14,6 @@ safecu_sources += files(
   'read_back.cpp',
   'sending.cpp',
   'staging.cpp',
+  'switching.cpp',
   'updatable.cpp',
 )

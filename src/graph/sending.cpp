@@ -27,31 +27,6 @@ void prefetch(const KernelCall& call, const std::byte* bytes) {
 
 }  // namespace
 
-Result<void> ExecutableState::send_enabled(Copy& copy, NodeIndex index, bool enabled) {
-  SAFECU_TRY(check(api().GraphNodeSetEnabled(copy.handle, copy.nodes[index], enabled ? 1 : 0),
-                   "switching a node"));
-  copy.told[index].enabled = enabled;
-  copy.needs_upload = true;
-  ++batching_.host_updates;
-  return {};
-}
-
-[[gnu::noinline]] Result<void> ExecutableState::send_switch(Copy& copy, NodeIndex index) {
-  const bool enabled = slots_[index].enabled;
-  Copy::Node& told = copy.told[index];
-  // A host update while the device updates the node is undefined. `choose_copy` spares batching
-  // this wait.
-  if (told.patched() && last_patch_.timeline) {
-    SAFECU_TRY(last_patch_.timeline->wait(last_patch_.position));
-  }
-  if (told.patched_enabled && told.enabled == enabled) {
-    SAFECU_TRY(send_enabled(copy, index, !enabled));  // Or the driver might see nothing to do.
-  }
-  if (told.enabled != enabled) SAFECU_TRY(send_enabled(copy, index, enabled));
-  told.patched_enabled = false;
-  return {};
-}
-
 Result<void> ExecutableState::send_params(Copy& copy, NodeIndex index) {
   KernelCall& call = contents[index].call;
   CUDA_KERNEL_NODE_PARAMS params{};
@@ -64,7 +39,9 @@ Result<void> ExecutableState::send_params(Copy& copy, NodeIndex index) {
       api().GraphExecKernelNodeSetParams(copy.handle, copy.nodes[index], &params);
   if (result != CUDA_SUCCESS) [[unlikely]]
     return refused(call, result);
-  copy.told[index].patched_params = false;
+  Copy::Node& told = copy.told[index];
+  told.patched_params = told.params_due = false;
+  told.updated_at = copy.loads;
   copy.needs_upload = true;
   ++batching_.host_updates;
   return {};
@@ -77,7 +54,8 @@ Result<void> ExecutableState::send_node(Copy& copy, NodeIndex index, bool with_p
   const Copy::Node& told = copy.told[index];
   if (told.patched() || told.enabled != slot.enabled) [[unlikely]]
     SAFECU_TRY(send_switch(copy, index));
-  if (with_params || (slot.staged & (new_args | new_grid)) != 0 || told.patched_params) [[likely]]
+  if (with_params || (slot.staged & (new_args | new_grid)) != 0 || told.patched_params ||
+      told.params_due) [[likely]]
     SAFECU_TRY(send_params(copy, index));
   slot.staged &= listed;
   return {};
@@ -159,6 +137,7 @@ Result<void> ExecutableState::upload(Copy& copy, Work& work) {
   SAFECU_TRY(check(api().GraphUpload(copy.handle, work.native()), "uploading it"));
   work.queued();
   copy.needs_upload = false;
+  ++copy.loads;
   last_copy_ = &copy;
   stream_follows_ = true;
   return {};
@@ -238,6 +217,10 @@ void ExecutableState::aim_at(Copy& copy) {
 
 Result<void> ExecutableState::send_changes(Copy& copy, Work& work) {
   aim_at(copy);
+  const auto at_risk = [&](NodeIndex index) { return must_upload_to_disable(copy, index); };
+  if (has_switched_ && std::ranges::any_of(std::span(changed_.data(), changed_count_), at_risk)) {
+    SAFECU_TRY(upload(copy, work));
+  }
   const bool marked = &copy == &marked_;
   SAFECU_TRY(send_by_host(copy, [&](const Slot& slot) {
     const bool patchable = marked ? slot.device_node != nullptr : slot.users_patch && patcher_;
@@ -333,6 +316,7 @@ Result<void> ExecutableState::submit(StreamState& stream, bool launch) {
     SAFECU_TRY(check(api().GraphLaunch(copy.handle, work.native())));
     work.queued();
     native_->launched = true;
+    ++copy.loads;
     last_copy_ = &copy;
     stream_follows_ = true;
   }

@@ -2,15 +2,6 @@
 #include "graph/executable_state.hpp"
 
 namespace safecu::detail {
-namespace {
-
-/// The driver keeps more than the grid for such a launch, and a patch would leave that stale.
-bool grid_is_special(const KernelCall& call) {
-  if (call.config.cooperative || call.config.cluster != no_cluster) return true;
-  return call.kernel != nullptr && call.kernel->required_cluster(*call.context) != no_cluster;
-}
-
-}  // namespace
 
 void Stage::add_range(Slot& slot, Range range) {
   for (const Range* known = &slot.range;; known = &ranges_[known->next]) {
@@ -165,8 +156,8 @@ Result<void> ExecutableState::write_grid(NodeIndex index, const Dim3& grid) {
   LaunchConfig& config = contents[index].call.config;
   if (config.grid == grid && !slots_[index].users_patch) return {};
   config.grid = grid;
-  stage_change(index,
-               patcher_ && grid_is_special(contents[index].call) ? new_grid | host_only : new_grid);
+  stage_change(
+      index, patcher_ && contents[index].call.grid_is_special() ? new_grid | host_only : new_grid);
   return {};
 }
 
@@ -229,6 +220,7 @@ Result<void> ExecutableState::write_node(NodeIndex index, NodeSpec spec) {
   SAFECU_TRY(scope.enter_relaxed(graph().context()->native()));
   const auto send = [&](Copy& copy) {
     copy.needs_upload = true;
+    copy.told[index].updated_at = copy.loads;
     return api().GraphExecNodeSetParams(copy.handle, copy.nodes[index], &spec.params);
   };
   const CUresult result = send(plain_);
@@ -251,34 +243,10 @@ Result<void> ExecutableState::write_node(NodeIndex index, NodeSpec spec) {
   std::swap(content, spec.content);
   acquire(content);
   let_go(spec.content);
-  return {};
-}
-
-Result<NodeIndex> ExecutableState::switchable(const NodeId& node) const {
-  const NodeIndex index = SAFECU_TRY(index_of(node));
-  const NodeKind kind = graph().nodes[index].kind;
-  if (kind == NodeKind::kernel || kind == NodeKind::copy || kind == NodeKind::fill) return index;
-  return fail(Errc::not_supported, "only kernel, copy and fill nodes can be disabled, and this ",
-              "one's kind is ", to_string(kind));
-}
-
-Result<void> ExecutableState::set_enabled(const NodeId& node, bool enabled) {
-  const NodeIndex index = SAFECU_TRY(switchable(node));
-  Slot& slot = slots_[index];
-  if (exposed_) {
-    Scope scope;
-    SAFECU_TRY(scope.enter_relaxed(graph().context()->native()));
-    SAFECU_TRY(send_enabled(plain_, index, enabled));
-  } else if (slot.enabled != enabled || slot.users_patch) {
-    const bool special = patcher_ && !slot.users_patch && grid_is_special(contents[index].call);
-    stage_change(index, special ? new_enabled | host_only : new_enabled);
-  }
-  slot.enabled = enabled;
-  return {};
-}
-
-Result<bool> ExecutableState::is_enabled(const NodeId& node) const {
-  return slots_[SAFECU_TRY(switchable(node))].enabled;
+  if (spec.params.type != CU_GRAPH_NODE_TYPE_MEMSET) return {};
+  fills_[index] = {spec.params.memset};
+  fill_was_set(index);
+  return exposed_ ? settle() : Result<void>();
 }
 
 }  // namespace safecu::detail

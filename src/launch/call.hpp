@@ -105,6 +105,12 @@ struct KernelCall {
   LaunchConfig config;
   std::vector<std::byte> bytes;  ///< The argument block.
 
+  /// The driver keeps more than the grid for such a launch, and a patch would leave that stale.
+  bool grid_is_special() const {
+    if (config.cooperative || config.cluster != no_cluster) return true;
+    return kernel != nullptr && kernel->required_cluster(*context) != no_cluster;
+  }
+
   /// Becomes `call`, in the memory that it has.
   void assign(const Call& call, Ref<CodeOwner> library);
 };

@@ -186,8 +186,6 @@ TEST_SUITE("driver") {
   TEST_CASE("driver: a while node loops, and its graph has one executable and no clone") {
     Gpu gpu;
     const CUdeviceptr remaining = gpu.new_memory(4);
-    // With no launch since the allocation, compute-sanitizer takes a body's access for an overrun.
-    must(gpu.step(0).launch(gpu.stream));
     const CUgraph graph = new_graph();
     CUgraphNodeParams loop = conditional(gpu, graph, CU_GRAPH_COND_TYPE_WHILE, 1, 1);
     add_node(graph, loop);

@@ -8,5 +8,6 @@ test_sources += files(
   'model_test.cpp',
   'nodes_test.cpp',
   'rig.cpp',
+  'switching_test.cpp',
   'updates_test.cpp',
 )

@@ -77,6 +77,10 @@ class Use {
     for (const std::size_t index : std::exchange(executable_->changed, {})) {
       Step& step = executable_->steps[index];
       step.queued_for_upload = false;
+      if (step.enabled) step.has_new_task = false;
+      if (std::exchange(step.lost_task, false)) {
+        violation("a node was updated and then disabled, and the real driver drops that update");
+      }
       changes_.emplace_back(index, LoadedStep{step.task, step.enabled});
     }
   }

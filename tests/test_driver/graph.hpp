@@ -130,6 +130,8 @@ struct Step {
   Ref<DeviceNode> device_node;
   std::vector<std::uint64_t> changed_at;  ///< Ticks of host updates that the device still lacks.
   bool queued_for_upload = false;
+  bool has_new_task = false;  ///< No upload or launch has taken it with the step enabled.
+  bool lost_task = false;     ///< The step was disabled meanwhile, and has not been set since.
 };
 
 /// What the device holds of a step.

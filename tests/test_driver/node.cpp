@@ -192,6 +192,14 @@ CUresult api::GraphKernelNodeSetParams(CUgraphNode node, const CUDA_KERNEL_NODE_
   return GraphNodeSetParams(node, &parameters);
 }
 
+CUresult api::GraphMemsetNodeGetParams(CUgraphNode handle, CUDA_MEMSET_NODE_PARAMS* out) {
+  const Ref<Node> node = get<Node>(handle);
+  require(node->task.type == CU_GRAPH_NODE_TYPE_MEMSET);
+  const Fill& fill = node->task.fill;
+  at(out) = {fill.target, fill.pitch, fill.value, fill.element_size, fill.width, fill.height};
+  return CUDA_SUCCESS;
+}
+
 CUresult api::GraphKernelNodeGetParams(CUgraphNode handle, CUDA_KERNEL_NODE_PARAMS* out) {
   const Ref<Node> node = kernel_node(handle);
   KernelCall& call = node->task.kernel;

@@ -34,7 +34,14 @@ CUgraphExecUpdateResult compare(const Executable& executable, const Task& old, c
            lives_alike(old.copy.source, next.copy.source);
   } else if (old.type == CU_GRAPH_NODE_TYPE_MEMSET) {
     const auto shape = [](const Fill& of) { return std::tie(of.pitch, of.element_size, of.width); };
-    fits = lives_alike(old.fill.target, next.fill.target) && old.fill.height == next.fill.height &&
+    // Unlike what cuda.h says, a fill may move between host and device memory.
+    const auto on_host = [](const Fill& of) {
+      const Allocation* target = allocation_at(of.target);
+      return target != nullptr && target->is_host();
+    };
+    fits = (on_host(old.fill) || on_host(next.fill) ||
+            lives_alike(old.fill.target, next.fill.target)) &&
+           old.fill.height == next.fill.height &&
            (old.fill.height == 1 || shape(old.fill) == shape(next.fill));
   } else if (old.type == CU_GRAPH_NODE_TYPE_CONDITIONAL) {
     fits = old.loops == next.loops && old.is_switch == next.is_switch;
@@ -101,6 +108,8 @@ void update_child(Executable& executable, std::size_t index, CUgraph graph) {
 
 void Executable::set_task(std::size_t step, Ref<Task> task) {
   steps[step].task = std::move(task);
+  steps[step].has_new_task = true;
+  steps[step].lost_task = false;
   mark_changed(step);
 }
 
@@ -154,7 +163,12 @@ CUresult api::GraphNodeSetEnabled(CUgraphExec handle, CUgraphNode node, unsigned
   const Ref<Executable> executable = get<Executable>(handle);
   const std::size_t index = step_of(*executable, node);
   require(executable->steps[index].task->type <= CU_GRAPH_NODE_TYPE_MEMSET);
-  executable->steps[index].enabled = enabled != 0;
+  Step& step = executable->steps[index];
+  if (enabled == 0 && step.task->type == CU_GRAPH_NODE_TYPE_MEMSET) {
+    violation("a fill node was disabled, which on the real driver can drop its edges");
+  }
+  if (enabled == 0 && step.enabled && step.has_new_task) step.lost_task = true;
+  step.enabled = enabled != 0;
   executable->mark_changed(index);
   return CUDA_SUCCESS;
 }

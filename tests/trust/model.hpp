@@ -110,6 +110,7 @@ struct Run {
   bool batched = false;
   bool unique = false;
   bool irregular = false;
+  Token scratch{};  ///< The word that its disabled fills write.
 };
 
 }  // namespace trust

@@ -220,8 +220,12 @@ void World::change_run(RunEntry& run, Action& action) {
       .when(std::ranges::find(lineage.nodes, action.node) == lineage.nodes.end(), Errc::not_found);
   if (below(6) != 0) return change_node(run.handle, action, refusals, true);
   const bool enabled = below(3) != 0;
-  refusals.when(action.kind > Action::copy, Errc::not_supported);
-  if (agrees(run.handle.set_enabled(action.node, enabled), refusals)) action.enabled = enabled;
+  refusals.when(action.kind > Action::copy, Errc::not_supported)
+      .when(action.kind == Action::fill && !action.known && enabled != action.enabled,
+            Errc::update_refused);
+  if (!agrees(run.handle.set_enabled(action.node, enabled), refusals)) return;
+  action.enabled = enabled;
+  if (action.kind == Action::fill && !enabled) run.model->scratch = device_cells_;
 }
 
 void World::change_executable() {
