@@ -248,7 +248,8 @@ class ModelChain : Rig {
 TEST_SUITE_BEGIN("graph");
 
 TEST_CASE("random updates of every kind give exactly what a plain model does") {
-  for (unsigned seed = 0; seed < (test::simulated() ? 2U : 16U); ++seed) {
+  const std::uint64_t seeds = test::setting("SAFECU_MODEL_SEEDS", test::simulated() ? 2 : 16);
+  for (unsigned seed = 0; seed < seeds; ++seed) {
     for (const bool batch : {false, true}) {
       CAPTURE(seed);
       CAPTURE(batch);

@@ -14,6 +14,11 @@ std::string describe(const safecu::Status* status) {
 
 }  // namespace
 
+std::uint64_t setting(const char* name, std::uint64_t otherwise) {
+  const char* text = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): only main() sets any.
+  return text != nullptr ? std::stoull(text) : otherwise;
+}
+
 std::string kernel_path(std::string_view file) {
   return SAFECU_TEST_KERNELS_DIR "/" + std::string(file);
 }

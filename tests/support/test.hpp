@@ -40,6 +40,9 @@ bool simulated();
 /// The test driver's controls. Fails the test on the real driver.
 test_driver::Controls& driver();
 
+/// The number in an environment variable.
+std::uint64_t setting(const char* name, std::uint64_t otherwise);
+
 /// The path of a built kernel file, such as "basic.fatbin". kernels/meson.build lists them.
 std::string kernel_path(std::string_view file);
 

@@ -2,24 +2,14 @@
 //
 //     SAFECU_RANDOM_OPERATIONS=10000000   how many; 100,000 by default
 //     SAFECU_RANDOM_SEED=7                1 by default
-#include <cstdlib>
 #include <iostream>
 
 #include "trust/world.hpp"
 
-namespace {
-
-std::uint64_t setting(const char* name, std::uint64_t otherwise) {
-  const char* text = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): nothing sets any.
-  return text != nullptr ? std::stoull(text) : otherwise;
-}
-
-}  // namespace
-
 TEST_SUITE("random") {
   TEST_CASE("handles can be made, used, moved and dropped in any order") {
-    const std::uint64_t seed = setting("SAFECU_RANDOM_SEED", 1);
-    const std::uint64_t count = setting("SAFECU_RANDOM_OPERATIONS", 100'000);
+    const std::uint64_t seed = test::setting("SAFECU_RANDOM_SEED", 1);
+    const std::uint64_t count = test::setting("SAFECU_RANDOM_OPERATIONS", 100'000);
     const auto hooked = std::make_shared<std::string>();
     safecu::set_drop_error_hook(
         [hooked](const safecu::Status& error) { *hooked = error.message(); });
