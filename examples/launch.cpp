@@ -41,7 +41,9 @@ cu::Result<bool> run(const char* path) {
   const cu::KernelAttributes attributes = view.attributes();
   std::cout << SAFECU_TRY(attributes.num_regs(device)) << " registers\n";
 
-  { const auto dropped = std::move(library); }  // The queued launches still run.
+  {
+    const auto dropped = std::move(library);
+  }  // The queued launches still run.
   const auto late = attributes.num_regs(device);
   if (late || late.error().code() != cu::Errc::expired) return false;
   std::cout << late.error().message() << '\n';

@@ -4,7 +4,7 @@
 #               The test driver needs a twin of each kernel: see tests/kernels/meson.build.
 #   'runtime'   The program is NAME.cu instead: nvcc compiles it, and it links the CUDA runtime,
 #               which cannot run on the test driver. So it is skipped without a GPU.
-#   'long'      It takes too long under compute-sanitizer, so tools/gpu-check runs it shortened.
+#   'long'      It takes a number of steps. All of them run only on a GPU, outside compute-sanitizer.
 #   'libNAME'   It links that library of the toolkit, and is left out where that is missing.
 #
 # Each example is a test, on the test driver or, with `meson test --setup gpu`, on the GPU. It
@@ -49,10 +49,14 @@ foreach name, needs : examples
 
   program = executable(name, sources, dependencies: dependencies, link_depends: arguments,
                        link_language: 'cpp')
-  if have_test_driver
-    test(name, 'runtime' in needs ? gpu_only : with_driver,
-         args: ('runtime' in needs ? [] : [test_driver_dir]) + [program] + arguments,
-         depends: test_driver, suite: 'long' in needs ? ['examples', 'long'] : 'examples',
-         timeout: 300)
+  if not have_test_driver
+    continue
   endif
+  if 'long' in needs
+    test(name + ', whole', gpu_only, args: [program] + arguments, suite: 'long', timeout: 300)
+    arguments += '16'
+  endif
+  test(name, 'runtime' in needs ? gpu_only : with_driver,
+       args: ('runtime' in needs ? [] : [test_driver_dir]) + [program] + arguments,
+       depends: test_driver, suite: 'examples', timeout: 300)
 endforeach

@@ -33,6 +33,7 @@ const Status::Details& Status::details() const noexcept {
 }
 
 Errc Status::code() const noexcept { return details().code; }
+// NOLINTNEXTLINE(clang-analyzer-core.uninitialized.UndefReturn): it misreads `new Details{...}`.
 CUresult Status::driver_code() const noexcept { return details().driver_code; }
 const std::string& Status::message() const noexcept { return details().message; }
 

@@ -75,7 +75,7 @@ Result<void> queue_callback(const Stream& stream, Callback callback) {
 
 Result<void> keep_on(StreamState& stream, std::initializer_list<Ref<Resource>> resources) {
   Work work(stream);
-  const Result<void> begun = work.begin();
+  Result<void> begun = work.begin();
   if (begun && work.capturing()) {
     for (const Ref<Resource>& resource : resources) {
       if (resource) SAFECU_TRY(work.retain(*resource));

@@ -46,7 +46,7 @@ class NativeExecutable final : public Resource {
 /// step, and notes what the other has missed.
 class ExecutableState final : public Updatable {
  public:
-  ExecutableState(Ref<NativeGraph> graph, const InstantiateOptions& options);
+  ExecutableState(Ref<NativeGraph> source, const InstantiateOptions& options);
 
   // instantiate.cpp; these need a relaxed scope.
   [[nodiscard]] static Result<Ref<ExecutableState>> instantiate(GraphState& source,

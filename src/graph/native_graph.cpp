@@ -99,7 +99,7 @@ void NativeGraph::set_state(State state) {
 
 Result<void> NativeGraph::check_usable() const {
   SAFECU_TRY(may_call_driver());
-  switch (state_) {
+  switch (state()) {
     case State::usable:
       return {};
     case State::capturing:

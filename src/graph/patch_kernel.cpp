@@ -19,7 +19,7 @@ constexpr std::string_view declarations = R"(
 
 // Thread i applies patch i and those after it for the same node, unless patch i - 1 is for that
 // node too. Patches come from `far` or, if that is null, from `near`.
-constexpr std::string_view body = R"({
+constexpr std::string_view entry_body = R"({
   .local .align 8 .b8 value_bytes[8];
   .reg .pred %pinned, %p;
   .reg .b32 %i, %n, %offset, %kind, %error, %a, %b, %c;
@@ -154,7 +154,7 @@ std::string patch_kernel_ptx(bool large_parameters) {
     ptx += text(".visible .entry ", entry_name(entry),
                 "(\n    .param .u64 far,\n    .param .u64 status,\n    .param .u32 count,\n"
                 "    .param .u32 token,\n    .param .align 8 .b8 near[",
-                patch_capacities[entry] * sizeof(Patch), "]\n)\n", body);
+                patch_capacities[entry] * sizeof(Patch), "]\n)\n", entry_body);
   }
   return ptx;
 }

@@ -188,8 +188,7 @@ Result<void> ExecutableState::write_call(NodeIndex index, const Call& call, Ref<
 Result<void> ExecutableState::replace_kernel(NodeIndex index) {
   Scope scope;
   SAFECU_TRY(scope.enter_relaxed(next_.call.context->native()));
-  Slot& slot = slots_[index];
-  const std::uint8_t staged = slot.staged;
+  const std::uint8_t staged = slots_[index].staged;
   pointers_.resize(std::max(pointers_.size(), next_.call.layout->specs.size()));
   std::swap(contents[index], next_);
   std::unique_lock lock(graph().mutex);

@@ -10,7 +10,7 @@ namespace {
 using Kind = NameNode::Kind;
 using Parts = std::span<const NameNode* const>;
 
-constexpr int deepest_nesting = 256;
+constexpr int deepest_printing = 256;
 
 // NOLINTBEGIN(misc-no-recursion): `step` bounds the depth and the work.
 class Printer {
@@ -94,7 +94,7 @@ class Printer {
   }
 
   const NameNode* find_pack(const NameNode& node, int depth) {
-    if (depth >= deepest_nesting || !spend(1) || !node.dependent) return nullptr;
+    if (depth >= deepest_printing || !spend(1) || !node.dependent) return nullptr;
     if (node.kind == Kind::parameter) {
       const NameNode* found = argument_for(node, arguments_);
       return found != nullptr && found->kind == Kind::pack ? found : nullptr;
@@ -215,7 +215,7 @@ class Printer {
   }
 
   void step(const NameNode& node, Side side) {
-    if (depth_ >= deepest_nesting) budget_ = 0;
+    if (depth_ >= deepest_printing) budget_ = 0;
     if (!spend(1)) return;
     ++depth_;
     if (node.kind == Kind::doubtful) {

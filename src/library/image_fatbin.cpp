@@ -110,19 +110,14 @@ bool is_whole_zstd_frame(ByteView frame, std::uint64_t unpacked_size) {
   return holds(frame, offset, checksum_size);
 }
 
-template <class... Parts>
-Failure bad(const Parts&... parts) {
-  return fail(Errc::invalid_image, parts...);
-}
-
 Result<void> check_strings(const Entry& entry, ByteView header) {
-  if (!holds(header, entry.name.offset, entry.name.size)) return bad("its name overruns it");
+  if (!holds(header, entry.name.offset, entry.name.size)) return bad_image("its name overruns it");
   if (entry.options_offset == 0) return {};
   if (holds(header, entry.options_offset, sizeof(Extent))) {
     const auto options = read_at<Extent>(header, entry.options_offset);
     if (holds(header, options.offset, options.size)) return {};
   }
-  return bad("its options overrun it");
+  return bad_image("its options overrun it");
 }
 
 Result<void> check_payload(const Entry& entry, ByteView payload) {
@@ -130,35 +125,37 @@ Result<void> check_payload(const Entry& entry, ByteView payload) {
   const std::uint64_t compression = entry.flags & compression_flags;
   if (compression == 0) {
     if (entry.kind != cubin_kind || scrambled) return {};
-    if (!as_text(payload).starts_with(elf_magic)) return bad("it should be a cubin, and is not");
+    if (!as_text(payload).starts_with(elf_magic))
+      return bad_image("it should be a cubin, and is not");
     SAFECU_TRY(check_cubin(payload));
     return {};
   }
   if (entry.compressed_size > payload.size()) {
-    return bad("it has ", payload.size(), " bytes, and its compressed data takes ",
-               entry.compressed_size);
+    return bad_image("it has ", payload.size(), " bytes, and its compressed data takes ",
+                     entry.compressed_size);
   }
   if (entry.unpacked_size > max_image_bytes) {
-    return bad("it would unpack to ", entry.unpacked_size, " bytes, and the limit is ",
-               max_image_bytes);
+    return bad_image("it would unpack to ", entry.unpacked_size, " bytes, and the limit is ",
+                     max_image_bytes);
   }
   if (scrambled) return {};
   const ByteView packed = payload.first(entry.compressed_size);
   if ((compression == lz4_flag && lz4_unpacked_size(packed) != entry.unpacked_size) ||
       (compression == zstd_flag && !is_whole_zstd_frame(packed, entry.unpacked_size))) {
-    return bad("its compressed data does not unpack to the ", entry.unpacked_size,
-               " bytes that it states");
+    return bad_image("its compressed data does not unpack to the ", entry.unpacked_size,
+                     " bytes that it states");
   }
   return {};
 }
 
 /// Checks the entry at the start of `rest`.
 Result<Entry> check_entry(ByteView rest) {
-  if (!holds(rest, 0, sizeof(Entry))) return bad("only ", rest.size(), " bytes are left for it");
+  if (!holds(rest, 0, sizeof(Entry)))
+    return bad_image("only ", rest.size(), " bytes are left for it");
   const auto entry = read_at<Entry>(rest, 0);
   if (entry.header_size < sizeof entry || !holds(rest, entry.header_size, entry.payload_size)) {
-    return bad("it claims a header of ", entry.header_size, " bytes and ", entry.payload_size,
-               " of code, and ", rest.size(), " are left");
+    return bad_image("it claims a header of ", entry.header_size, " bytes and ", entry.payload_size,
+                     " of code, and ", rest.size(), " are left");
   }
   SAFECU_TRY(check_strings(entry, rest.first(entry.header_size)));
   SAFECU_TRY(check_payload(entry, rest.subspan(entry.header_size, entry.payload_size)));
@@ -185,19 +182,20 @@ std::string describe(const Entry& entry) {
 
 Result<FatbinContents> check_fatbin(ByteView bytes) {
   if (!holds(bytes, 0, sizeof(Header))) {
-    return bad("the fatbin is cut short: it has ", bytes.size(), " bytes, and its header takes ",
-               sizeof(Header));
+    return bad_image("the fatbin is cut short: it has ", bytes.size(),
+                     " bytes, and its header takes ", sizeof(Header));
   }
   const auto header = read_at<Header>(bytes, 0);
   if (header.version != 1 || header.header_size < sizeof header) {
-    return bad("the fatbin is damaged or of an unknown layout: version ", header.version,
-               ", with a header of ", header.header_size, " bytes");
+    return bad_image("the fatbin is damaged or of an unknown layout: version ", header.version,
+                     ", with a header of ", header.header_size, " bytes");
   }
   if (!holds(bytes, header.header_size, header.entries_size)) {
-    return bad("the fatbin is cut short: it has ", bytes.size(), " bytes, and its entries take ",
-               header.entries_size, " at offset ", header.header_size);
+    return bad_image("the fatbin is cut short: it has ", bytes.size(),
+                     " bytes, and its entries take ", header.entries_size, " at offset ",
+                     header.header_size);
   }
-  if (header.entries_size == 0) return bad("it is a fatbin with no code in it");
+  if (header.entries_size == 0) return bad_image("it is a fatbin with no code in it");
 
   FatbinContents contents{.description = "a fatbin with ", .only_ltoir = true};
   ByteView rest = bytes.subspan(header.header_size, header.entries_size);

@@ -9,6 +9,8 @@
 #include <string>
 #include <string_view>
 
+#include "core/fail.hpp"
+
 namespace safecu::detail {
 
 using ByteView = std::span<const std::byte>;
@@ -16,6 +18,11 @@ using ByteView = std::span<const std::byte>;
 inline constexpr std::string_view elf_magic = "\177ELF";
 inline constexpr std::string_view fatbin_magic = "\x50\xed\x55\xba";
 inline constexpr std::string_view ltoir_magic = "\xed\x43\x4e\x7f";
+
+template <class... Parts>
+Failure bad_image(const Parts&... parts) {
+  return fail(Errc::invalid_image, parts...);
+}
 
 inline std::string_view as_text(ByteView bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};

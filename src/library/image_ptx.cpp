@@ -12,11 +12,6 @@ using namespace std::string_view_literals;
 
 constexpr std::size_t npos = std::string_view::npos;
 
-template <class... Parts>
-Failure bad(const Parts&... parts) {
-  return fail(Errc::invalid_image, parts...);
-}
-
 struct Encoding {
   std::size_t unit_size = 1;
   bool big_endian = false;
@@ -99,9 +94,9 @@ constexpr std::array foreign_texts = std::to_array<ForeignText>({
 Failure not_ptx(std::string_view source, std::string_view otherwise) {
   source = source.substr(0, std::size_t{1} << 20);
   for (const ForeignText& foreign : foreign_texts) {
-    if (source.find(foreign.mark) != npos) return bad(foreign.cause);
+    if (source.find(foreign.mark) != npos) return bad_image(foreign.cause);
   }
-  return bad(otherwise);
+  return bad_image(otherwise);
 }
 
 /// One pass that knows comments, strings and braces, and nothing else of the language.
@@ -165,9 +160,9 @@ class Cleaner {
       return not_ptx(source_, "it is not a cubin, a fatbin or PTX, which starts with .version");
     }
     if (!is_plain(rest_[0])) {
-      return bad("line ", line_, " of the PTX has ",
-                 rest_[0] == '\0' ? "a NUL" : "a character that is not printable ASCII",
-                 " outside comments and strings");
+      return bad_image("line ", line_, " of the PTX has ",
+                       rest_[0] == '\0' ? "a NUL" : "a character that is not printable ASCII",
+                       " outside comments and strings");
     }
     if (line_ != last_code_line_) last_code_start_ = out_.size();
     last_code_line_ = line_;
@@ -187,7 +182,7 @@ class Cleaner {
     out_ += "/*";
     while (!skip("*/")) {
       if (rest_.empty()) {
-        return bad("the PTX is cut short: the comment from line ", first_line, " never ends");
+        return bad_image("the PTX is cut short: the comment from line ", first_line, " never ends");
       }
       if (!take_blank()) take_in_comment();
     }
@@ -210,7 +205,8 @@ class Cleaner {
         out_ += static_cast<char>('0' + ((static_cast<unsigned char>(letter) >> shift) & 7));
       }
     }
-    if (rest_.empty()) return bad("the PTX is cut short: it ends in a string, on line ", line_);
+    if (rest_.empty())
+      return bad_image("the PTX is cut short: it ends in a string, on line ", line_);
     if (rest_[0] == '"') out_ += take();
     last_token_ = "\"";
     return {};
@@ -235,9 +231,9 @@ class Cleaner {
   }
 
   Result<void> check_end() const {
-    if (target_.empty()) return bad("the PTX is cut short or incomplete: it has no .target");
+    if (target_.empty()) return bad_image("the PTX is cut short or incomplete: it has no .target");
     if (depth_ != 0) {
-      return bad("the PTX is cut short: the { on line ", block_line_, " is never closed");
+      return bad_image("the PTX is cut short: the { on line ", block_line_, " is never closed");
     }
     if (last_token_ == ";" || last_token_ == "}") return {};
     // These end with their line instead of a semicolon.
@@ -245,8 +241,8 @@ class Cleaner {
     for (const char* directive : {".version", ".target", ".address_size", ".file", "@@DWARF"}) {
       if (last_line.starts_with(directive)) return {};
     }
-    return bad("the PTX is cut short: line ", last_code_line_,
-               " ends in the middle of a statement");
+    return bad_image("the PTX is cut short: line ", last_code_line_,
+                     " ends in the middle of a statement");
   }
 
   std::string_view source_;
@@ -276,7 +272,7 @@ Result<PtxText> check_ptx(ByteView bytes) {
     source = decoded;
   }
   source = without_terminators(source);
-  if (source.empty()) return bad("it holds only zeros or blanks");
+  if (source.empty()) return bad_image("it holds only zeros or blanks");
   return Cleaner(source).run();
 }
 

@@ -129,7 +129,7 @@ Result<BufferSlice<std::byte>> Library::global_bytes(std::string_view name,
 }
 
 Result<BufferSlice<std::byte>> Library::managed_bytes(std::string_view name) const {
-  const Device home = Access::make<Device>(SAFECU_TRY(library_of(*this))->home());
+  const auto home = Access::make<Device>(SAFECU_TRY(library_of(*this))->home());
   return during(find_variable(*this, name, home, MemoryKind::managed), "finding managed variable ",
                 name);
 }

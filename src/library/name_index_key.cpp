@@ -8,8 +8,6 @@
 namespace safecu::detail {
 namespace {
 
-constexpr std::size_t npos = std::string_view::npos;
-
 /// Words that say nothing about which kernel is meant.
 constexpr std::array noise = std::to_array<std::string_view>(
     {"__global__", "__grid_constant__", "__restrict__", "__restrict", "restrict", "struct", "class",
@@ -83,7 +81,8 @@ class KeyWriter {
       }
     }
     end_item();
-    if (parameters_start_ == npos || !out_.ends_with(')')) return {std::move(out_), std::nullopt};
+    if (parameters_start_ == std::string_view::npos || !out_.ends_with(')'))
+      return {std::move(out_), std::nullopt};
     std::string parameters = out_.substr(parameters_start_);
     out_.resize(parameters_start_);
     return {std::move(out_), parameters == "(void)" ? "()" : std::move(parameters)};
@@ -159,7 +158,7 @@ class KeyWriter {
       // What came so far was the result type: void, or an enable_if that yields it.
       out_ = token;
       item.start = 0;
-      parameters_start_ = npos;
+      parameters_start_ = std::string_view::npos;
     } else if (!follows_type || item.bracket != '(' || token == "double") {
       put_name(token);
     }  // What is left is the name of a parameter.
@@ -201,7 +200,7 @@ class KeyWriter {
   std::string_view rest_;
   std::string out_;
   std::vector<Item> items_{1};
-  std::size_t parameters_start_ = npos;
+  std::size_t parameters_start_ = std::string_view::npos;
 };
 
 }  // namespace

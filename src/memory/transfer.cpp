@@ -138,7 +138,7 @@ Result<void> check_copy(const Bytes& target, const Bytes& source, std::size_t el
 }
 
 Pattern::Pattern(const Bytes& target, const void* value, std::size_t element)
-    : bytes(static_cast<const std::byte*>(value)), period(element), unit_size(4) {
+    : bytes(static_cast<const std::byte*>(value)), period(element) {
   // A value of 1, 2 or 4 bytes keeps its size, so that a node's shape does not depend on the value.
   for (const std::size_t length : {4, 2, 1}) {
     if (element % length == 0 && target.address % length == 0 &&

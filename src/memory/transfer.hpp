@@ -17,8 +17,8 @@ struct Pattern {
   unsigned unit(std::size_t index) const;
 
   const std::byte* bytes;
-  std::size_t period;     ///< The run's length in bytes.
-  std::size_t unit_size;  ///< 1, 2 or 4. One call fills the target if this is the whole period.
+  std::size_t period;         ///< The run's length in bytes.
+  std::size_t unit_size = 4;  ///< 1, 2 or 4. One call fills the target if this is the whole period.
 };
 
 }  // namespace safecu::detail

@@ -104,6 +104,7 @@ class Resource : public Shared {
   template <class Visit>
   void for_each_use(Visit visit) {
     if (first_use_.timeline) visit(first_use_);
+    // NOLINTNEXTLINE(misc-const-correctness): some visitors change it.
     for (Use& use : more_uses_) visit(use);
   }
 

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <ranges>
 #include <unordered_set>
 
 #include "resource/drop.hpp"
@@ -123,8 +124,8 @@ Result<CUevent> Timeline::record() {
          api().EventQuery(marks_[first_mark_].event) == CUDA_SUCCESS) {
     retire(marks_[first_mark_].position);
   }
-  const auto unawaited = std::find_if(
-      spare_events_.rbegin(), spare_events_.rend(),
+  const auto unawaited = std::ranges::find_if(
+      std::views::reverse(spare_events_),
       [&](CUevent spare) { return std::ranges::find(awaited_, spare) == awaited_.end(); });
   if (unawaited != spare_events_.rend()) {
     std::swap(*unawaited, spare_events_.back());
@@ -244,7 +245,8 @@ void Timeline::close() {
   // The lock may be held by a call that waits for room in the stream, behind this very callback.
   std::unique_lock lock(mutex_, std::defer_lock);
   if (!on_driver_thread) lock.lock();
-  end_.store(on_driver_thread ? last_ + (dirty_.load() || last_ < last_free_ ? 1 : 0) : take_position());
+  const Position due = dirty_.load() || last_ < last_free_ ? 1 : 0;
+  end_.store(on_driver_thread ? last_ + due : take_position());
 }
 
 }  // namespace safecu::detail

@@ -6,7 +6,7 @@
 namespace test_driver {
 namespace {
 
-constexpr int width = CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH;
+constexpr int cluster_width = CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH;
 
 int read_attribute(const Kernel& kernel, CUdevice device, CUfunction_attribute which) {
   const KernelImage& image = kernel.image(device);
@@ -114,8 +114,8 @@ int Function::attribute(CUfunction_attribute which) const {
 Dim Function::required_cluster() const {
   Dim size = image->cluster;
   for (int i = 0; i < 3; ++i) {
-    const auto& inherited = kernel->settings[context->device][width + i];
-    size[i] = settings[width + i].value_or(inherited.value_or(size[i]));
+    const auto& inherited = kernel->settings[context->device][cluster_width + i];
+    size[i] = settings[cluster_width + i].value_or(inherited.value_or(size[i]));
   }
   return size;
 }

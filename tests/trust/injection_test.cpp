@@ -115,7 +115,8 @@ std::string_view run(const Scenario& scenario, CUresult code, std::uint64_t nth,
   if (victim.empty() || heard.raw_call) return victim;
 
   ++tally.runs;
-  ++(heard.caller ? tally.statuses : heard.hook ? tally.hooks : tally.recovered);
+  int& unreturned = heard.hook ? tally.hooks : tally.recovered;
+  ++(heard.caller ? tally.statuses : unreturned);
   tally.failed.insert(victim);
   const bool retried = code == CUDA_ERROR_OUT_OF_MEMORY;
   CHECK((heard.caller || heard.hook || retried || recoverable.contains(victim)));

@@ -47,6 +47,8 @@ struct Action {
 /// Each follows the one before it.
 using Actions = std::vector<Action>;
 
+// NOLINTBEGIN(misc-no-recursion): graphs nest two deep here.
+
 /// Calls `visit` on each action that runs, in order.
 template <class Visit>
 void for_each_step(const Actions& actions, const Visit& visit) {
@@ -84,6 +86,8 @@ inline bool same_shape(const Actions& left, const Actions& right) {
   }
   return true;
 }
+
+// NOLINTEND(misc-no-recursion)
 
 /// What a graph's executables still know of it once it is gone.
 struct Lineage {

@@ -119,7 +119,7 @@ void World::compare(unsigned found, const Cell& cell, test::Where where) {
 }
 
 const World::Slice& World::slice_of(const Memory& memory) {
-  return std::visit([](const Slice& slice) -> const Slice& { return slice; }, memory.handle);
+  return *std::visit([](const Slice& slice) { return &slice; }, memory.handle);
 }
 
 World::Draft World::draft(Action::Kind kind) {
@@ -183,7 +183,7 @@ void World::apply(const Action& action) {
 
 void World::prepare(std::size_t lane, const Action& action) {
   if (!lanes_[lane].capturing) return order(lane, action);
-  Capture& capture = capture_.value();
+  Capture& capture = open_capture();
   if (capture.tail != lane) must(lanes_[lane].stream.wait(lanes_[capture.tail].stream));
   capture.tail = lane;
   if (lane == capture.origin) capture.joined = true;
@@ -191,7 +191,7 @@ void World::prepare(std::size_t lane, const Action& action) {
 
 void World::queued(std::size_t lane, Action action) {
   if (!lanes_[lane].capturing) return apply(action);
-  Capture& capture = capture_.value();
+  Capture& capture = open_capture();
   action.node = must(capture.handle.last_node(lanes_[lane].stream));
   capture.added.push_back(std::move(action));
   capture.joined = lane == capture.origin;
@@ -275,8 +275,7 @@ void World::create_others() {
 void World::replace_stream() {
   const std::size_t index = below(lanes_.size());
   Lane& lane = lanes_[index];
-  if (lane.capturing && (index == capture_.value().origin || index == capture_.value().tail))
-    return;
+  if (lane.capturing && (index == open_capture().origin || index == open_capture().tail)) return;
   Stream old = std::move(lane.stream);
   agrees(lane.stream.is_done(), Refusals().when(true, Errc::expired));
   lane.stream = must(Stream::create(device_, {.priority = -static_cast<int>(below(2))}));

@@ -195,8 +195,8 @@ class World {
 
   // world_graphs.cpp
   static Refusals refusals_of(const GraphEntry& graph);
-  void add_node(GraphEntry& graph, Action::Kind kind);
-  void add_compound(GraphEntry& graph, Action::Kind kind);
+  void add_node(GraphEntry& entry, Action::Kind kind);
+  void add_compound(GraphEntry& entry, Action::Kind kind);
   static void append(Plan& plan, Action action, safecu::GraphNode node);
   void change_node(safecu::UpdatableGraph& graph, Action& action, Refusals refusals, bool in_run);
   void change_run(RunEntry& run, Action& action);
@@ -241,6 +241,11 @@ class World {
   std::vector<View> views_;
   std::vector<GraphEntry> graphs_;
   std::vector<RunEntry> runs_;
+  Capture& open_capture() {
+    if (!capture_) test::stop("no capture is open");
+    return *capture_;
+  }
+
   std::optional<Capture> capture_;
 };
 

@@ -16,6 +16,7 @@ std::vector<GraphNode> last_of(const std::shared_ptr<Plan>& plan) {
   return {plan->actions.back().node};
 }
 
+// NOLINTBEGIN(misc-no-recursion): graphs nest two deep here.
 /// A real driver may refuse to move a copy or fill to another kind of memory.
 bool has_transfers(const Actions& actions) {
   return std::ranges::any_of(actions, [](const Action& action) {
@@ -23,6 +24,7 @@ bool has_transfers(const Actions& actions) {
            (action.inner && has_transfers(*action.inner));
   });
 }
+// NOLINTEND(misc-no-recursion)
 
 }  // namespace
 
