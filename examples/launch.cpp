@@ -42,8 +42,8 @@ cu::Result<bool> run(const char* path) {
   std::cout << SAFECU_TRY(attributes.num_regs(device)) << " registers\n";
 
   {
-    const auto dropped = std::move(library);
-  }  // The queued launches still run.
+    const auto dropped = std::move(library);  // The queued launches still run.
+  }
   const auto late = attributes.num_regs(device);
   if (late || late.error().code() != cu::Errc::expired) return false;
   std::cout << late.error().message() << '\n';

@@ -17,27 +17,27 @@ constinit thread_local bool on_driver_thread = false;
 namespace {
 
 constexpr int oldest_driver = 12040;
-constexpr const char* opening = "opening the CUDA driver";
+constexpr const char* opening_driver = "opening the CUDA driver";
 
 Failure unusable(CUresult result, const char* call) {
   if (result == CUDA_ERROR_STUB_LIBRARY) {
     return Failure(Status(Errc::no_driver,
-                          text(opening,
+                          text(opening_driver,
                                ": libcuda.so.1 is the toolkit's link-time stub; take its stubs "
                                "folder off the library path and install the NVIDIA driver"),
                           result));
   }
   if (result == CUDA_ERROR_NO_DEVICE) {
-    return Failure(Status(Errc::no_device,
-                          text(opening, ": it finds no GPU (is CUDA_VISIBLE_DEVICES hiding it?)"),
-                          result));
+    return Failure(Status(
+        Errc::no_device,
+        text(opening_driver, ": it finds no GPU (is CUDA_VISIBLE_DEVICES hiding it?)"), result));
   }
-  const Status cause = driver_failure(result, {opening, ": ", call}).value();
+  const Status cause = driver_failure(result, {opening_driver, ": ", call}).value();
   return Failure(Status(Errc::no_driver, cause.message(), result));
 }
 
 Failure lacks(const char* symbol) {
-  return fail(Errc::no_driver, opening, ": libcuda.so.1 lacks ", symbol,
+  return fail(Errc::no_driver, opening_driver, ": libcuda.so.1 lacks ", symbol,
               "; reinstall the NVIDIA driver");
 }
 
@@ -49,8 +49,9 @@ Result<void> check_version(void* library) {
     return unusable(result, "cuDriverGetVersion");
   }
   if (loaded_api.version < oldest_driver) {
-    return fail(Errc::no_driver, opening, ": it supports CUDA ", version_text(loaded_api.version),
-                ", and safecu needs ", version_text(oldest_driver), " or later; update the driver");
+    return fail(Errc::no_driver, opening_driver, ": it supports CUDA ",
+                version_text(loaded_api.version), ", and safecu needs ",
+                version_text(oldest_driver), " or later; update the driver");
   }
   return {};
 }
@@ -86,7 +87,8 @@ Result<void> load() {
   void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) {
     // NOLINTNEXTLINE(concurrency-mt-unsafe): glibc keeps the text per thread.
-    return fail(Errc::no_driver, opening, ": no NVIDIA driver is installed (", dlerror(), ")");
+    return fail(Errc::no_driver, opening_driver, ": no NVIDIA driver is installed (", dlerror(),
+                ")");
   }
   SAFECU_TRY(check_version(library));
   SAFECU_TRY(find_entry_points(library));
