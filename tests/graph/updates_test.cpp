@@ -190,6 +190,21 @@ TEST_CASE_FIXTURE(Rig, "a steady-state step allocates nothing") {
   }
 }
 
+TEST_CASE_FIXTURE(Rig, "a launch waits for the allocation of a buffer that an update gave it") {
+  const auto fill = must(graph.add_fill({}, state, 1));
+  const auto reader = must(step_buffer.add_to_graph(graph, {fill}, one, state, state));
+  auto executable = must(graph.instantiate());
+  run(executable);
+  Busy busy(*this, other);
+  const auto fresh = must(Buffer<unsigned>::allocate(other, 1));
+  must(executable.set_fill(fill, fresh, 6));
+  must(executable.set_arg(reader, 1, fresh));
+  must(executable.launch(stream));
+  for (int poll = 0; poll < 100; ++poll) REQUIRE_FALSE(must(stream.is_done()));
+  busy.end();
+  CHECK(take() == 6);
+}
+
 TEST_CASE_FIXTURE(Rig, "one field of a struct argument can be set") {
   using kernels::Fields;
   const auto kernel = must(library.kernel("step_fields"));
