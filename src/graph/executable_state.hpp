@@ -147,6 +147,7 @@ class ExecutableState final : public Updatable {
   void fill_was_set(NodeIndex index);
   Result<void> prepare_fill_switch(const Fill& fill);
   bool must_upload_to_disable(const Copy& copy, NodeIndex index) const;
+  Result<void> mind_priority(const Work& work);
   Result<NodeIndex> switchable(const NodeId& node) const;
   Result<void> switch_now(NodeIndex index, bool enabled);
   Result<void> send_switch(Copy& copy, NodeIndex index);
@@ -175,7 +176,8 @@ class ExecutableState final : public Updatable {
   std::size_t host_changes_ = 0;  // How many of the staged changes no patch can make.
   std::size_t regret_ = 0;        // What the plain copy would have saved lately, in host updates.
 
-  std::vector<void*> pointers_;  // Room for any node's arguments, as the driver takes them.
+  std::uint8_t host_bits_ = host_only;  // The bits of `staged` that call for a host update.
+  std::vector<void*> pointers_;         // Room for any node's arguments, as the driver takes them.
 
   const InstantiateOptions options_;
   const Ref<NativeExecutable> native_;

@@ -178,7 +178,7 @@ bool ExecutableState::marked_pays() {
 bool ExecutableState::host_would_meet_patch() const {
   const auto meets = [&](NodeIndex index) {
     const Copy::Node& told = marked_.told[index];
-    return told.patched() && ((slots_[index].staged | told.missed) & host_only) != 0;
+    return told.patched() && ((slots_[index].staged | told.missed) & host_bits_) != 0;
   };
   return std::ranges::any_of(marked_.behind, meets) ||
          (host_changes_ != 0 &&
@@ -224,7 +224,7 @@ Result<void> ExecutableState::send_changes(Copy& copy, Work& work) {
   const bool marked = &copy == &marked_;
   SAFECU_TRY(send_by_host(copy, [&](const Slot& slot) {
     const bool patchable = marked ? slot.device_node != nullptr : slot.users_patch && patcher_;
-    return !patchable || (slot.staged & host_only) != 0;
+    return !patchable || (slot.staged & host_bits_) != 0;
   }));
   host_changes_ = 0;
   if (marked && !native_->marked_code.empty()) native_->marked_code.clear();
@@ -234,7 +234,7 @@ Result<void> ExecutableState::send_changes(Copy& copy, Work& work) {
 Result<void> ExecutableState::settle() {
   aim_at(plain_);
   Result<void> sent = send_by_host(plain_, [&](const Slot& slot) {
-    return !patcher_ || !slot.users_patch || (slot.staged & host_only) != 0;
+    return !patcher_ || !slot.users_patch || (slot.staged & host_bits_) != 0;
   });
   host_changes_ = 0;
   return sent;
@@ -297,7 +297,10 @@ Result<void> ExecutableState::submit(StreamState& stream, bool launch) {
   SAFECU_TRY(work.refuse_capture("an executable cannot be a node (use add_child_graph)"));
 
   if (patcher_) SAFECU_TRY(check_patches());
-  if (last_stream_.get() != &work.timeline()) switch_to(work.timeline());
+  if (last_stream_.get() != &work.timeline()) {
+    SAFECU_TRY(mind_priority(work));
+    switch_to(work.timeline());
+  }
   for (const Fence& fence : waits_) SAFECU_TRY(work.timeline().wait_for(fence));
 
   Copy& copy = *SAFECU_TRY(choose_copy());

@@ -13,7 +13,7 @@ void Stage::add_range(Slot& slot, Range range) {
 }
 
 void ExecutableState::stage_change(NodeIndex index, std::uint8_t what) {
-  if ((what & ~slots_[index].staged & host_only) != 0) ++host_changes_;
+  if ((what & host_bits_) != 0 && (slots_[index].staged & host_bits_) == 0) ++host_changes_;
   stage(slots_[index], index, what);
 }
 

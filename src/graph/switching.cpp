@@ -1,11 +1,14 @@
-// Enabling and disabling an executable's nodes, around two faults of cuGraphNodeSetEnabled. Both
-// were measured with raw calls on an H100 with driver 580:
+// Enabling and disabling an executable's nodes, around three faults that show on an H100 with
+// driver 580:
 //
 // - A disabled fill of a few bytes no longer orders the nodes after it behind those before it, and
 //   the launch may fault. So a fill is never disabled, but aimed at a word of scratch memory.
 // - Disabling a node drops any update of it that no launch or upload has taken yet. Enabled again,
 //   it runs with its old values, even with its old kernel's arguments for its new kernel. An upload
 //   before disabling it prevents that, and so does sending the values again afterwards.
+// - A launch on a stream of another priority than the last undoes what kernels have switched,
+// though
+//   not their other patches. So once any priority is in play, only the host switches nodes.
 #include "device/states.hpp"
 #include "graph/executable_state.hpp"
 
@@ -94,6 +97,25 @@ Result<void> ExecutableState::send_switch(Copy& copy, NodeIndex index) {
   }
   if (told.enabled != enabled) SAFECU_TRY(send_enabled(copy, index, enabled));
   told.patched_enabled = false;
+  return {};
+}
+
+Result<void> ExecutableState::mind_priority(const Work& work) {
+  if (!patcher_ || (host_bits_ & new_enabled) != 0) return {};
+  Scope scope;
+  SAFECU_TRY(scope.enter(work.context().native()));
+  int priority = 0;
+  SAFECU_TRY(check(api().StreamGetPriority(work.native(), &priority), "reading a priority"));
+  if (priority == 0) return {};
+  host_bits_ |= new_enabled;
+  for (NodeIndex index = 0; index < slots_.size(); ++index) {
+    if (plain_.told[index].patched_enabled ||
+        (batching_.active && marked_.told[index].patched_enabled)) {
+      stage_change(index, new_enabled);
+    }
+  }
+  const auto by_host = [&](NodeIndex index) { return (slots_[index].staged & host_bits_) != 0; };
+  host_changes_ = std::ranges::count_if(std::span(changed_.data(), changed_count_), by_host);
   return {};
 }
 

@@ -136,5 +136,27 @@ TEST_CASE_FIXTURE(Switching, "an update is not lost if its node is disabled for 
   }
 }
 
+TEST_CASE_FIXTURE(Switching, "batched switches hold across streams of unlike priority") {
+  const auto urgent = must(Stream::create(device, {.priority = -1}));
+  Words values(40, 1);
+  const Nodes nodes = add_chain(graph, values);
+  for (const bool urgent_first : {false, true}) {
+    auto executable = instantiate(Way::batched);
+    for (unsigned turn = 0; turn < 6; ++turn) {
+      for (const GraphNode node : nodes) must(executable.set_arg(node, 1, turn + 2));
+      must(executable.set_enabled(nodes[turn], false));
+      if (turn % 3 == 2) must(executable.set_enabled(nodes[turn - 1], true));
+      values.assign(nodes.size() - (turn + 1) + (turn + 1) / 3, turn + 2);
+      for (const bool on_urgent : {urgent_first, !urgent_first, urgent_first}) {
+        CAPTURE(turn);
+        must(executable.launch(on_urgent ? urgent : stream));
+        must(urgent.sync());
+        CHECK(take() == steps(values));
+      }
+    }
+    CHECK(must(executable.batching()).patch_launches > 0);
+  }
+}
+
 TEST_SUITE_END();
 }  // namespace graph_test

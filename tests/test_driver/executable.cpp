@@ -70,7 +70,7 @@ void append(const Graph& graph, Plan& plan) {
 // An upload, or a launch with the upload that it implies.
 class Use {
  public:
-  Use(Ref<Executable> executable, bool launch)
+  Use(Ref<Executable> executable, bool launch, int priority)
       : executable_(std::move(executable)),
         user_objects_(executable_->user_objects),
         launch_(launch) {
@@ -82,6 +82,10 @@ class Use {
         violation("a node was updated and then disabled, and the real driver drops that update");
       }
       changes_.emplace_back(index, LoadedStep{step.task, step.enabled});
+    }
+    // On a stream of another priority, the real driver undoes what kernels have switched.
+    if (launch && std::exchange(executable_->priority, priority) != priority) {
+      for (const Step& step : executable_->steps) host_switches_.push_back(step.enabled);
     }
   }
 
@@ -106,6 +110,9 @@ class Use {
       self.loaded[index] = std::move(loaded);
       step.changed_at.erase(step.changed_at.begin());
       self.launch_had_to_upload |= step.device_node != nullptr;
+    }
+    for (std::size_t index = 0; index < host_switches_.size(); ++index) {
+      self.loaded[index].enabled = host_switches_[index];
     }
     for (const std::size_t index : self.special) {
       const Ref<Condition>& condition = self.loaded[index].task->condition;
@@ -134,6 +141,7 @@ class Use {
   Ref<Executable> executable_;
   Ref<const UserObjects> user_objects_;
   std::vector<std::pair<std::size_t, LoadedStep>> changes_;
+  std::vector<bool> host_switches_;
   bool launch_;
   bool started_ = false;
   std::size_t next_ = 0;
@@ -151,7 +159,7 @@ Ref<Stream> stream_for(const Executable& executable, CUstream handle) {
 
 void use(const Ref<Executable>& executable, const Ref<Stream>& stream, bool launch) {
   order_after(stream, executable->last_use);
-  executable->last_use = enqueue(stream, Use(executable, launch));
+  executable->last_use = enqueue(stream, Use(executable, launch, stream->priority));
 }
 
 void check_launch(const Executable& executable, const Task& task) {

@@ -158,6 +158,7 @@ struct Executable {
 
   std::vector<LoadedStep> loaded;
   std::deque<std::uint64_t> launches_queued_at;
+  int priority = 0;  ///< Of the stream of its last launch.
   bool uploaded = false;
   bool running = false;
   bool launch_had_to_upload = false;
