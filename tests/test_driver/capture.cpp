@@ -127,10 +127,11 @@ CUgraphNode capture_task(Stream& stream, Task task) {
   require(!capture.invalidated, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
   if (!capture.graph->allows(task.type)) invalidate(capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
   const Frontier& frontier = stream.frontier;
-  const Node& node = add_node(*capture.graph, std::move(task), frontier.nodes.data(),
-                              frontier.edges.data(), frontier.nodes.size());
-  stream.frontier = {{node.handle}, {CUgraphEdgeData{}}};
-  return node.handle;
+  const CUgraphNode node = add_node(*capture.graph, std::move(task), frontier.nodes.data(),
+                                    frontier.edges.data(), frontier.nodes.size())
+                               .handle;
+  stream.frontier = {{node}, {CUgraphEdgeData{}}};
+  return node;
 }
 
 void wait_in_capture(const Ref<Stream>& stream, const Event& event) {

@@ -336,15 +336,15 @@ void World::fork_capture() {
   if (!capture_ || std::ranges::count(lanes_, false, &Lane::capturing) == 1) return;
   const std::size_t lane = running_lane();
   enter_capture(lane);
-  must(lanes_[lane].stream.wait(lanes_[capture_->tail].stream));
-  capture_->forked = true;
+  must(lanes_[lane].stream.wait(lanes_[open_capture().tail].stream));
+  open_capture().forked = true;
 }
 
 void World::end_capture() {
   if (!capture_) return;
   const std::size_t way = below(8);
-  if (way > 1) prepare(capture_->origin, {});
-  Capture capture = std::move(*capture_);
+  if (way > 1) prepare(open_capture().origin, {});
+  Capture capture = std::move(open_capture());
   capture_.reset();
   for (Lane& lane : lanes_) lane.capturing = false;
   Plan& plan = *capture.plan;
