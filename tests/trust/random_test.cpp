@@ -2,9 +2,41 @@
 //
 //     SAFECU_RANDOM_OPERATIONS=10000000   how many; 100,000 by default
 //     SAFECU_RANDOM_SEED=7                1 by default
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <cstdio>
 #include <iostream>
 
 #include "trust/world.hpp"
+
+namespace {
+
+/// Ends the process with the number of an operation that hangs, which a timeout would not tell.
+class Watchdog {
+ public:
+  Watchdog() { static_cast<void>(std::signal(SIGALRM, report)); }
+  Watchdog(const Watchdog&) = delete;
+  Watchdog& operator=(const Watchdog&) = delete;
+  ~Watchdog() { alarm(0); }
+
+  static void before(std::uint64_t operation) {
+    length_ = std::snprintf(text_.data(), text_.size(), "operation %ju has hung for 50 seconds\n",
+                            static_cast<std::uintmax_t>(operation));
+    alarm(50);
+  }
+
+ private:
+  static void report(int /*signal*/) {
+    _exit(write(STDERR_FILENO, text_.data(), length_) < 0 ? 2 : 1);
+  }
+
+  static inline std::array<char, 64> text_{};
+  static inline int length_ = 0;
+};
+
+}  // namespace
 
 TEST_SUITE("random") {
   TEST_CASE("handles can be made, used, moved and dropped in any order") {
@@ -17,10 +49,12 @@ TEST_SUITE("random") {
     trust::Totals totals;
     trust::Token callables;
     {
+      const Watchdog watchdog;
       trust::World world(seed);
       std::uint64_t done = 0;
       INFO("seed ", seed, ", operation ", done, ": ", std::string(world.operation()));
       while (done < count) {
+        Watchdog::before(done);
         world.operate();
         if (++done % 2'000 == 0) world.audit();
       }
