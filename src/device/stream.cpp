@@ -21,7 +21,7 @@ Result<bool> catch_up(StreamState& stream, bool wait) {
   const CUresult result = (wait ? api().StreamSynchronize : api().StreamQuery)(stream.native());
   if (result == CUDA_ERROR_NOT_READY) return false;
   SAFECU_TRY(check(result));
-  timeline.advance(position);
+  wait ? timeline.advance(position) : timeline.advance_by_query(position);
   return true;
 }
 

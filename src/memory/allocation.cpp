@@ -100,9 +100,11 @@ bool Allocation::release_blocks() const noexcept {
 }
 
 bool Allocation::release_in_order(Timeline& timeline) noexcept {
-  return owned_ && memory_.kind == MemoryKind::pool && !keeper_ &&
-         timeline.context()->ordinal() == context()->ordinal() &&
-         timeline.free_in_order(memory_.address);
+  const bool queued = owned_ && memory_.kind == MemoryKind::pool && !keeper_ &&
+                      timeline.context()->ordinal() == context()->ordinal() &&
+                      timeline.free_in_order(memory_.address);
+  if (queued && pool_ && pool_->owned) pool_->note_use(timeline);  // See PoolState::release.
+  return queued;
 }
 
 }  // namespace safecu::detail

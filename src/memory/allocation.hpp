@@ -21,6 +21,7 @@ class PoolState final : public Resource {
  private:
   ~PoolState() override;
   CUresult release() noexcept override;
+  void forget(Timeline& timeline) noexcept override;
 };
 
 class Allocation final : public Resource {

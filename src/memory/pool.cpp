@@ -27,6 +27,12 @@ Result<void> write(CUmemoryPool pool, CUmemPool_attribute attribute, cuuint64_t 
   return check(api().MemPoolSetAttribute(pool, attribute, &value), "changing a pool's settings");
 }
 
+/// In a lost context there is nothing left to confirm.
+CUresult confirm_frees(Timeline& timeline) {
+  const Result<void> seen = timeline.confirm();
+  return seen || is_fatal(seen.error().driver_code()) ? CUDA_SUCCESS : seen.error().driver_code();
+}
+
 }  // namespace
 
 PoolState::PoolState(Ref<Context> context, CUmemoryPool pool, bool is_owned)
@@ -42,8 +48,21 @@ PoolState::~PoolState() {
   std::erase(pools.all, this);
 }
 
+// cuda.h allows destroying a pool whose frees are outstanding, but driver 580 then uses the pool's
+// freed state on the thread of its host callbacks, and crashes or hangs. So a pool outlives the
+// frees of its buffers. The driver counts a free as outstanding until a synchronization with its
+// stream has seen it end: a query, a trim or a synchronization with another stream will not do.
 CUresult PoolState::release() noexcept {
-  return owned ? api().MemPoolDestroy(native) : CUDA_SUCCESS;
+  if (!owned) return CUDA_SUCCESS;
+  CUresult result = CUDA_SUCCESS;
+  for_each_timeline([&](Timeline& timeline) {
+    if (result == CUDA_SUCCESS) result = confirm_frees(timeline);
+  });
+  return result == CUDA_SUCCESS ? api().MemPoolDestroy(native) : result;
+}
+
+void PoolState::forget(Timeline& timeline) noexcept {
+  undo([&] { return confirm_frees(timeline); }, "confirming a pool's frees");
 }
 
 std::vector<Ref<PoolState>> PoolState::owned_on(int ordinal) {

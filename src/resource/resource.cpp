@@ -60,7 +60,7 @@ Result<void> Resource::first_use_on(Timeline& timeline) {
 
 void Resource::add_use(Timeline& timeline, bool ordered) {
   std::vector<Use> finished;  // Dropped after the lock.
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   Use* use = find_use(timeline);
   if (use == nullptr) {
     // Forget streams that are gone, or a library would remember every stream it ever ran on. The
@@ -77,6 +77,8 @@ void Resource::add_use(Timeline& timeline, bool ordered) {
   use->ordered = use->ordered || ordered;
   if (use->ordered) ordered_on_.store(&timeline, std::memory_order_release);
   noted_on_.store(&timeline, std::memory_order_release);
+  lock.unlock();
+  for (const Use& old : finished) forget(*old.timeline);
 }
 
 Result<void> Resource::wait_idle() {

@@ -88,6 +88,9 @@ class Resource : public Shared {
   /// Queues the release behind the only stream that is still using this, if that can be done.
   virtual bool release_in_order(Timeline& /*timeline*/) noexcept { return false; }
 
+  /// A stream that it was used on is gone, with all its work, and is being taken off its list.
+  virtual void forget(Timeline& /*timeline*/) noexcept {}
+
   void unreferenced() noexcept override;
 
   Timeline* birth_timeline() const;

@@ -67,6 +67,7 @@ std::vector<Ref<Timeline>> Timeline::all() {
 
 CUresult Timeline::release() noexcept {
   retire(lost);
+  if (last_retired_ != nullptr) spare_events_.push_back(std::exchange(last_retired_, nullptr));
   for (; !spare_events_.empty(); spare_events_.pop_back()) {
     const CUresult result = api().EventDestroy(spare_events_.back());
     if (result != CUDA_SUCCESS && !is_fatal(result)) return result;
@@ -105,7 +106,8 @@ void Timeline::retire(Position position) {
   if (position > reached_.load()) reached_.store(position);
   if (position >= last_) unmarked_birth_.store(false, std::memory_order_relaxed);
   for (; first_mark_ < marks_.size() && marks_[first_mark_].position <= position; ++first_mark_) {
-    spare_events_.push_back(marks_[first_mark_].event);
+    if (last_retired_ != nullptr) spare_events_.push_back(last_retired_);
+    last_retired_ = marks_[first_mark_].event;
   }
   if (2 * first_mark_ >= marks_.size()) {
     marks_.erase(marks_.begin(), marks_.begin() + static_cast<std::ptrdiff_t>(first_mark_));
@@ -116,6 +118,19 @@ void Timeline::retire(Position position) {
 void Timeline::advance(Position position) {
   const std::lock_guard lock(mutex_);
   retire(position);
+}
+
+void Timeline::advance_by_query(Position position) {
+  const std::lock_guard lock(mutex_);
+  if (has_reached(last_free_)) retire(position);
+}
+
+Result<void> Timeline::confirm() {
+  Scope scope;
+  SAFECU_TRY(scope.enter_relaxed(context()->native()));
+  const std::lock_guard lock(mutex_);
+  if (last_retired_ == nullptr) return {};
+  return check(api().EventSynchronize(last_retired_), "confirming that a stream's work has ended");
 }
 
 Result<CUevent> Timeline::record() {
@@ -145,11 +160,15 @@ Result<CUevent> Timeline::record() {
   return event;
 }
 
-Result<CUevent> Timeline::mark_for(Position position) {
+const Timeline::Mark* Timeline::find_mark(Position position) const {
   const auto found =
       std::ranges::lower_bound(marks_.begin() + static_cast<std::ptrdiff_t>(first_mark_),
                                marks_.end(), position, {}, &Mark::position);
-  if (found != marks_.end()) return found->event;
+  return found != marks_.end() ? &*found : nullptr;
+}
+
+Result<CUevent> Timeline::mark_for(Position position) {
+  if (const Mark* found = find_mark(position)) return found->event;
   return record();
 }
 
@@ -184,7 +203,7 @@ Result<bool> Timeline::reach(Position position, bool wait) {
     awaited_.erase(std::ranges::find(awaited_, event));
     if (result == CUDA_ERROR_NOT_READY) return false;
     SAFECU_TRY(check(result, "waiting for a stream's work"));
-    retire(position);
+    if (!has_reached(position)) retire(find_mark(position)->position);
     return true;
   };
   Result<bool> reached = ask();

@@ -66,6 +66,11 @@ class Timeline final : public Resource {
   [[nodiscard]] Result<bool> wait(Position position) { return reach(position, true); }
   /// Takes note of a synchronization that began after `position` was taken.
   void advance(Position position);
+  /// The same for a query of the stream. That leaves no mark for `confirm`, so it passes no free.
+  void advance_by_query(Position position);
+  /// Has a synchronization see what polls have found, without waiting. Only then does the driver
+  /// count the frees up to there as ended.
+  [[nodiscard]] Result<void> confirm();
 
   /// Makes this stream's later work wait for `fence`, if that can be marked.
   [[nodiscard]] Result<void> wait_for(const Fence& fence);
@@ -114,6 +119,7 @@ class Timeline final : public Resource {
   // These need the lock, and those that call the driver a scope.
   bool can_use_stream() const;
   Position take_position();
+  const Mark* find_mark(Position position) const;
   Result<CUevent> mark_for(Position position);
   Result<CUevent> record();
   void retire(Position position);
@@ -140,6 +146,7 @@ class Timeline final : public Resource {
   std::mutex mutex_;
   std::vector<Mark> marks_;  // Ascending; those before first_mark_ are retired.
   std::size_t first_mark_ = 0;
+  CUevent last_retired_ = nullptr;  // For `confirm`.
   std::vector<CUevent> spare_events_;
   std::vector<CUevent> awaited_;  // Threads wait on these, so they must not be recorded anew.
 };

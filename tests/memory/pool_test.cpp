@@ -93,6 +93,43 @@ TEST_SUITE("memory") {
     CHECK(read(memory) == std::vector(3, 4));
   }
 
+  TEST_CASE_FIXTURE(Rig, "a dropped pool outlives the frees of its buffers, and no drop waits") {
+    std::optional pool = must(MemoryPool::create(device));
+    std::optional memory = must(Buffer<int>::allocate(stream, 3, *pool));
+    const auto unrelated = new_stream();
+    must(collect());
+    const Latch still_busy(unrelated.native_handle());
+    Latch latch(stream.native_handle());
+    memory.reset();
+    pool.reset();
+    CHECK(pending_drops() == 1);
+    latch.open();
+    // With queries alone, after which the driver still counts the free as outstanding.
+    while (!must(stream.is_done())) std::this_thread::yield();
+    for (int tries = 0; tries < 1000 && pending_drops() != 0; ++tries) must(Event::create(device));
+    CHECK(pending_drops() == 0);
+  }
+
+  TEST_CASE_FIXTURE(Rig, "a pool outlives many streams that are never synchronized") {
+    const auto pool = must(MemoryPool::create(device));
+    for (int round = 0; round < 20; ++round) {
+      must(Buffer<int>::allocate(new_stream(), 1, pool));
+      while (pending_drops() != 0) must(Event::create(device));
+    }
+    CHECK(must(pool.statistics()).used_bytes == 0);
+  }
+
+  TEST_CASE_FIXTURE(Rig, "pools can be dropped while host callbacks run") {
+    int calls = 0;
+    for (int round = 0; round < 200; ++round) {
+      const auto pool = must(MemoryPool::create(device));
+      must(Buffer<int>::allocate(stream, 1, pool));
+      must(stream.launch_host_callback([&calls] { ++calls; }));
+    }
+    must(stream.sync());
+    CHECK(calls == 200);
+  }
+
   TEST_CASE_FIXTURE(Rig, "a pool of another device is refused") {
     NEEDS_TWO_DEVICES();
     CHECK(fails_with(Bytes::allocate(stream, 1, must(MemoryPool::create(open_device(1)))),

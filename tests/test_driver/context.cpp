@@ -178,7 +178,7 @@ CUresult api::CtxSynchronize() {
   check_no_capture_in(*context);
   check_unsafe_call();
   wait_for_all(*context);
-  trim_pools_to_thresholds();
+  synchronize_pools(nullptr);
   return context->fault;
 }
 

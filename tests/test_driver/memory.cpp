@@ -167,6 +167,9 @@ CUresult api::MemFreeAsync(CUdeviceptr address, CUstream handle) {
   submit(stream, std::move(task));
   // A later launch may allocate graph memory again, at the same address.
   if (allocation->kind != Memory::graph) allocation->freed_at = end_of(stream);
+  if (allocation->pool != nullptr && !allocation->pool->is_default) {
+    allocation->pool->unseen_frees.push_back(end_of(stream));
+  }
   return stream->context->fault;
 }
 

@@ -15,6 +15,7 @@ struct Pool {
   std::size_t max_size = 0;
   std::array<std::uint64_t, 9> values{0, 1, 1, 1};  ///< By CUmemPool_attribute.
   std::array<bool, 2> open_to{};                    ///< By device.
+  std::vector<Point> unseen_frees;                  ///< No synchronization has seen these end.
 
   /// The statistics follow the calls, not the stream: a pool reuses what is queued to be freed.
   void take(std::size_t bytes);
@@ -23,7 +24,9 @@ struct Pool {
 };
 
 Ref<Pool> default_pool(CUdevice device);
-void trim_pools_to_thresholds();
+/// What a synchronization does to pools: it sees the frees up to `point` on that stream, or with
+/// null all that have ended, and trims every pool.
+void synchronize_pools(const Point* point);
 
 enum class Memory { plain, managed, pinned, registered, pool, graph, variable, managed_variable };
 

@@ -1,6 +1,7 @@
 // Memory pools, and the memory of graphs.
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "test_driver/capture.hpp"
 #include "test_driver/memory.hpp"
@@ -94,8 +95,13 @@ Ref<Pool> default_pool(CUdevice device) {
   return pool;
 }
 
-void trim_pools_to_thresholds() {
+void synchronize_pools(const Point* point) {
+  const auto seen = [point](const Point& free) {
+    if (point == nullptr) return free.reached();
+    return free.stream == point->stream && free.count <= point->count;
+  };
   for (const auto& [handle, pool] : the<Table<Pool>>()) {
+    std::erase_if(pool->unseen_frees, seen);
     pool->trim(pool->values[CU_MEMPOOL_ATTR_RELEASE_THRESHOLD]);
   }
 }
@@ -167,6 +173,13 @@ CUresult api::MemPoolDestroy(CUmemoryPool handle) {
   const Ref<Pool> pool = get<Pool>(handle);
   if (pool->is_default) refuse("a default pool", CUDA_ERROR_INVALID_VALUE);
   check_unsafe_call();
+  // The real driver accepts it, and may crash later.
+  const auto can_end = [](const Point& point) {
+    return point.stream->context->fault == CUDA_SUCCESS;
+  };
+  if (std::ranges::any_of(std::exchange(pool->unseen_frees, {}), can_end)) {
+    violation("a pool is destroyed before a synchronization has seen its frees end");
+  }
   retire(*pool);
   pool->trim(0);
   count(Object::pool, -1);

@@ -16,11 +16,11 @@ CUresult poll(const Point& point, int& polls) {
   return point.stream == nullptr ? CUDA_SUCCESS : point.stream->context->fault;
 }
 
-CUresult synchronize(const Point& point) {
-  const Ref<Stream> stream = point.stream;  // Another thread may change `point` during the wait.
+CUresult synchronize(const Point& given) {
+  const Point point = given;  // NOLINT(performance-*): another thread may change it in the wait.
   wait_for(point);
-  trim_pools_to_thresholds();
-  return stream == nullptr ? CUDA_SUCCESS : stream->context->fault;
+  synchronize_pools(&point);
+  return point.stream == nullptr ? CUDA_SUCCESS : point.stream->context->fault;
 }
 
 Ref<Stream> stream_to_wait_for(CUstream handle) {
