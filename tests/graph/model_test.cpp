@@ -57,8 +57,8 @@ class ModelChain : Rig {
     seed % 2 == 0 ? add_nodes() : capture_nodes();
   }
 
-  /// Runs steps with no sync between them, and compares now and then.
-  BatchingInfo run_steps(bool batch) {
+  /// Compares now and then. Whether the GPU has caught up decides how a step's changes are sent.
+  BatchingInfo run_steps(bool batch, bool sync_each_step) {
     auto executable = must(graph.instantiate({.batch_updates = batch}));
     const std::array<const Stream*, 3> streams{&stream, &other, &third_};
     for (int turn = 1; turn <= 90; ++turn) {
@@ -70,6 +70,7 @@ class ModelChain : Rig {
         if (below(2) == 0) make_changes(executable);
       }
       must(executable.launch(chosen));
+      if (sync_each_step) must(chosen.sync());
       for (const ModelNode& model : models_) run_model(model, cells_);
 
       if (turn % 30 != 0) continue;
@@ -184,6 +185,7 @@ class ModelChain : Rig {
   void apply(ExecutableGraph& executable, ModelNode& model, Change change) {
     const auto index = [&](std::size_t forward) { return model.reversed ? 3 - forward : forward; };
     if (model.kind != NodeKind::kernel && change < enable) change = whole;
+    if (!switching_ && (change == enable || change == there_and_back)) return;
     switch (change) {
       case scalar:
         must(executable.set_arg(model.node, index(1), model.value = any_value()));
@@ -233,6 +235,8 @@ class ModelChain : Rig {
     }
   }
 
+  // Off under compute-sanitizer, which cannot follow a kernel that enables nodes.
+  const bool switching_ = test::setting("SAFECU_MODEL_SWITCHING", 1) != 0;
   Stream third_ = must(Stream::create(device));
   Library code_ = must(Library::load_file(device, test::kernel_path("chains.fatbin")));
   LibraryKernel forward_ = must(code_.kernel("step_all"));
@@ -253,7 +257,7 @@ TEST_CASE("random updates of every kind give exactly what a plain model does") {
     for (const bool batch : {false, true}) {
       CAPTURE(seed);
       CAPTURE(batch);
-      const BatchingInfo batching = ModelChain(seed).run_steps(batch);
+      const BatchingInfo batching = ModelChain(seed).run_steps(batch, seed % 3 == 1);
       CHECK(batching.host_updates > 0);
       CHECK((batching.patch_launches > 0) == batch);
     }
