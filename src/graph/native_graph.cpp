@@ -13,7 +13,7 @@ struct KindSpec {
   CUgraphNodeType type;
 };
 
-/// In the order of NodeKind, without `other`.
+/// In the order of NodeKind, after `other`.
 constexpr auto kinds = std::to_array<KindSpec>({
     {"kernel", CU_GRAPH_NODE_TYPE_KERNEL},
     {"copy", CU_GRAPH_NODE_TYPE_MEMCPY},
@@ -27,7 +27,7 @@ constexpr auto kinds = std::to_array<KindSpec>({
     {"free", CU_GRAPH_NODE_TYPE_MEM_FREE},
     {"conditional", CU_GRAPH_NODE_TYPE_CONDITIONAL},
 });
-static_assert(kinds.size() == static_cast<std::size_t>(NodeKind::other));
+static_assert(kinds.size() == static_cast<std::size_t>(NodeKind::conditional));
 
 constinit std::atomic<std::uint64_t> last_graph_id{0};
 // One count for all graphs, so that a clone can tell the nodes that it got from those added later.
@@ -36,14 +36,15 @@ constinit std::atomic<std::uint32_t> last_generation{0};
 }  // namespace
 
 std::string_view to_string(NodeKind kind) noexcept {
-  const auto index = static_cast<std::size_t>(kind);
+  const auto index = static_cast<std::size_t>(kind) - 1;
   return index < kinds.size() ? kinds[index].name : "other";
 }
 
 namespace detail {
 
 NodeKind kind_of(CUgraphNodeType type) {
-  return static_cast<NodeKind>(std::ranges::find(kinds, type, &KindSpec::type) - kinds.begin());
+  const auto* found = std::ranges::find(kinds, type, &KindSpec::type);
+  return found == kinds.end() ? NodeKind::other : static_cast<NodeKind>(found - kinds.begin() + 1);
 }
 
 Result<CUgraphDeviceNode> mark_updatable(CUgraphNode node) {

@@ -62,8 +62,9 @@ class Dependencies {
   std::span<const GraphNode> state_;
 };
 
-/// What a node does.
+/// What a node does. Later releases may add kinds.
 enum class NodeKind {
+  other,          ///< A kind that only other code makes.
   kernel,         ///< Launches a kernel.
   copy,           ///< Copies memory.
   fill,           ///< Fills memory.
@@ -75,7 +76,6 @@ enum class NodeKind {
   allocate,       ///< Allocates graph memory.
   free,           ///< Frees graph memory.
   conditional,    ///< An if, if-else, while or switch.
-  other,          ///< A kind that only other code makes.
 };
 
 /// The enumerator's name, such as "kernel".
