@@ -154,21 +154,25 @@ class ExecutableState final : public Updatable {
   Result<void> send_enabled(Copy& copy, NodeIndex index, bool enabled);
 
   // sending.cpp
-  Result<void> check_patches();
-  void stop_patching(std::string reason);
+  void settle_if_exposed() noexcept;
   void switch_to(Timeline& timeline);
   Result<Copy*> choose_copy();
   bool marked_pays();
   bool host_would_meet_patch() const;
   void aim_at(Copy& copy);
   Result<void> send_changes(Copy& copy, Work& work);
-  template <class Wanted>
-  Result<void> send_by_host(Copy& copy, Wanted wanted);
+  Result<void> send_by_host(Copy& copy);
+  Result<void> send_usual(const NodeIndex*& next, const NodeIndex* end);
   Result<void> send_node(Copy& copy, NodeIndex index, bool with_params);
   Result<void> send_params(Copy& copy, NodeIndex index);
-  Result<void> send_by_patch(Copy& copy, Work& work);
-  void add_patches(Copy& copy, NodeIndex index);
   Result<void> upload(Copy& copy, Work& work);
+
+  // patching.cpp
+  Result<void> send_by_patch(Copy& copy, Work& work);
+  const NodeIndex* add_usual_patches(Copy& copy, const NodeIndex* next, const NodeIndex* end);
+  void add_patches(Copy& copy, NodeIndex index);
+  Result<void> check_patches();
+  void stop_patching(std::string reason);
 
   Copy plain_;                    // From the source graph, in which the user may have marked nodes.
   Copy marked_;                   // In use while batching is active.
@@ -178,6 +182,8 @@ class ExecutableState final : public Updatable {
 
   std::uint8_t host_bits_ = host_only;  // The bits of `staged` that call for a host update.
   std::vector<void*> pointers_;         // Room for any node's arguments, as the driver takes them.
+  /// Each kernel node's function and shape, as the driver takes them.
+  std::vector<CUDA_KERNEL_NODE_PARAMS> prepared_;
 
   const InstantiateOptions options_;
   const Ref<NativeExecutable> native_;

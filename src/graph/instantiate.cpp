@@ -75,7 +75,8 @@ Result<CUgraphExec> ExecutableState::create_native(CUgraph from, GraphState& sou
   CUresult result = api().GraphInstantiateWithParams(&handle, from, &params);
   const bool refused = result == CUDA_ERROR_NOT_SUPPORTED || result == CUDA_ERROR_INVALID_VALUE;
   const bool one_at_a_time = refused && from == graph().handle() && !source.check_clonable();
-  // The executable that stands in the way, or the memory that is missing, may be in the queue.
+  // The executable or clone that stands in the way, or the memory that is missing, may be in the
+  // queue.
   if (result == CUDA_ERROR_OUT_OF_MEMORY || (one_at_a_time && graph().executables().empty())) {
     static_cast<void>(collect());
     result = api().GraphInstantiateWithParams(&handle, from, &params);
@@ -86,6 +87,10 @@ Result<CUgraphExec> ExecutableState::create_native(CUgraph from, GraphState& sou
                           "a graph with allocate, conditional or device-updatable nodes cannot "
                           "have a second executable",
                           result));
+  }
+  if (result == CUDA_ERROR_NOT_SUPPORTED && graph().has(NodeKind::conditional)) {
+    return driver_failure(result, {"a graph with conditional nodes cannot be instantiated while a "
+                                   "clone or child node that was made from it earlier exists"});
   }
   if (params.result_out == CUDA_GRAPH_INSTANTIATE_INVALID_STRUCTURE) {
     return driver_failure(result,
@@ -145,6 +150,7 @@ Result<Ref<ExecutableState>> ExecutableState::instantiate(GraphState& source,
 
   self.slots_.resize(graph.nodes.size());
   self.slot_count_ = graph.nodes.size();
+  self.prepared_.resize(graph.nodes.size());
   self.changed_.resize(graph.nodes.size());
   self.plain_.told.resize(graph.nodes.size());
   self.plain_.nodes.resize(graph.nodes.size());
@@ -248,7 +254,8 @@ Result<void> ExecutableState::update(GraphState& other) {
     fill.known = paired;
     fill_was_set(index);
   }
-  return exposed_ ? settle() : Result<void>();
+  settle_if_exposed();
+  return {};
 }
 
 Result<Ref<ExecutableState>> ExecutableState::reinstantiate(GraphState& other) const {

@@ -11,6 +11,7 @@ safecu_sources += files(
   'order.cpp',
   'patch_kernel.cpp',
   'patcher.cpp',
+  'patching.cpp',
   'read_back.cpp',
   'sending.cpp',
   'staging.cpp',

@@ -20,10 +20,15 @@ class Patcher {
   ~Patcher() { kernel_.close_channel(channel_); }
 
   void clear() { count_ = 0; }
+  /// Where to write up to `count` more patches. `added` then says how many they were.
+  Patch* room_for(std::size_t count) {
+    while (room_ - count_ < count) grow();
+    return patches_.data() + count_;
+  }
+  void added(std::size_t count) { count_ += count; }
   void add(const Patch& patch) {
-    if (count_ == room_) [[unlikely]]
-      grow();
-    patches_[count_++] = patch;
+    *room_for(1) = patch;
+    added(1);
   }
 
   /// Queues what was added, and counts its kernels in `launches`.

@@ -1,22 +1,12 @@
 // Sending an executable's staged changes, and launching it.
-#include <bit>
-
 #include "graph/executable_state.hpp"
 
 namespace safecu::detail {
 namespace {
 
 // Costs as measured, in host updates of a plain node.
-constexpr std::size_t patch_cost = 16;         // Launching the patch kernel.
+constexpr std::size_t patch_cost = 20;         // Launching the patch kernel.
 constexpr std::size_t marked_update_cost = 8;  // A host update of a marked node.
-
-/// Has the next node's values arrive while the driver is busy with this one.
-void prefetch(const KernelCall& call, const std::byte* bytes) {
-  __builtin_prefetch(&call.function);
-  __builtin_prefetch(&call.config.cluster);
-  __builtin_prefetch(&call.bytes);
-  __builtin_prefetch(bytes);
-}
 
 [[gnu::cold, gnu::noinline]] Failure refused(const KernelCall& call, CUresult result) {
   // The user may have lowered the limit on shared memory, which the driver does not say.
@@ -28,17 +18,12 @@ void prefetch(const KernelCall& call, const std::byte* bytes) {
 }  // namespace
 
 Result<void> ExecutableState::send_params(Copy& copy, NodeIndex index) {
-  KernelCall& call = contents[index].call;
+  const KernelCall& call = contents[index].call;
   CUDA_KERNEL_NODE_PARAMS params{};
-  params.func = call.function;
-  write_shape(call.config, params);
-  void** pointer = params.kernelParams = pointers_.data();
-  std::byte* const bytes = call.bytes.data();
-  for (const ParamSpec& spec : call.layout->specs) *pointer++ = bytes + spec.offset;
-  const CUresult result =
-      api().GraphExecKernelNodeSetParams(copy.handle, copy.nodes[index], &params);
-  if (result != CUDA_SUCCESS) [[unlikely]]
-    return refused(call, result);
+  const CUresult result = with_kernel_params(call, params, [&] {
+    return api().GraphExecKernelNodeSetParams(copy.handle, copy.nodes[index], &params);
+  });
+  if (result != CUDA_SUCCESS) return refused(call, result);
   Copy::Node& told = copy.told[index];
   told.patched_params = told.params_due = false;
   told.updated_at = copy.loads;
@@ -47,90 +32,96 @@ Result<void> ExecutableState::send_params(Copy& copy, NodeIndex index) {
   return {};
 }
 
+/// The loop that a step without batching spends its time in. It sends the plain copy's nodes from
+/// `next` on while they need new parameters and nothing else, and leaves `next` at the first other.
+Result<void> ExecutableState::send_usual(const NodeIndex*& next, const NodeIndex* end) {
+  // Copies, as the compiler would load members again after each call.
+  Slot* const slots = slots_.data();
+  CUDA_KERNEL_NODE_PARAMS* const prepared = prepared_.data();
+  const CUgraphNode* const nodes = plain_.nodes.data();
+  CUresult result = CUDA_SUCCESS;
+  const NodeIndex* at = next;
+  for (; at != end; ++at) {
+    const NodeIndex index = *at;
+    Slot& slot = slots[index];
+    Copy::Node& told = plain_.told[index];
+    const unsigned changes = slot.staged & ~listed;
+    if (changes == 0 || (changes & ~(new_args | new_grid)) != 0 || slot.quick_params == 0 ||
+        told.enabled != slot.enabled || nodes[index] == nullptr) [[unlikely]]
+      break;
+    if (end - at > 2) [[likely]] {  // These arrive while the driver is busy.
+      __builtin_prefetch(&slots[at[2]]);
+      __builtin_prefetch(slots[at[1]].bytes);
+      __builtin_prefetch(&prepared[at[1]]);
+      __builtin_prefetch(&prepared[at[1]].ctx);
+    }
+    void** const pointers = prepared[index].kernelParams = pointers_.data();
+    std::byte* const bytes = slot.bytes;
+    const ParamSpec* const specs = slot.specs;
+    for (std::size_t i = 0; i < slot.quick_params; ++i) pointers[i] = bytes + specs[i].offset;
+    result = api().GraphExecKernelNodeSetParams(plain_.handle, nodes[index], &prepared[index]);
+    if (result != CUDA_SUCCESS) [[unlikely]]
+      break;
+    told.params_due = false;
+    told.updated_at = plain_.loads;
+    slot.staged = 0;
+  }
+  plain_.needs_upload = plain_.needs_upload || at != next;
+  batching_.host_updates += at - std::exchange(next, at);
+  if (result != CUDA_SUCCESS) return refused(contents[*at].call, result);
+  return {};
+}
+
 // Any host update of a node replaces all that patches have done to it with the driver's host copy,
 // so that copy is brought up to date whole.
 Result<void> ExecutableState::send_node(Copy& copy, NodeIndex index, bool with_params) {
   Slot& slot = slots_[index];
   const Copy::Node& told = copy.told[index];
-  if (told.patched() || told.enabled != slot.enabled) [[unlikely]]
-    SAFECU_TRY(send_switch(copy, index));
+  if (told.patched() || told.enabled != slot.enabled) SAFECU_TRY(send_switch(copy, index));
   if (with_params || (slot.staged & (new_args | new_grid)) != 0 || told.patched_params ||
-      told.params_due) [[likely]]
+      told.params_due) {
     SAFECU_TRY(send_params(copy, index));
+  }
   slot.staged &= listed;
   return {};
 }
 
-/// Sends the changed nodes that `wanted(slot)` picks, and leaves the others listed.
-template <class Wanted>
-[[gnu::flatten]] Result<void> ExecutableState::send_by_host(Copy& copy, Wanted wanted) {
-  const std::span<NodeIndex> changed(changed_.data(), changed_count_);
-  const auto first =
-      std::ranges::find_if(changed, [&](NodeIndex index) { return wanted(slots_[index]); });
-  if (first == changed.end()) return {};
+/// Sends the changed nodes that no patch can serve, and leaves the others listed.
+Result<void> ExecutableState::send_by_host(Copy& copy) {
+  // In the plain copy, only the nodes that the user has marked have a device node.
+  const bool marked = &copy == &marked_;
+  const auto by_host = [marked, can_patch = patcher_ != nullptr, bits = host_bits_,
+                        slots = slots_.data()](NodeIndex index) {
+    const Slot& slot = slots[index];
+    const bool patchable = marked ? slot.device_node != nullptr : slot.users_patch && can_patch;
+    return !patchable || (slot.staged & bits) != 0;
+  };
+  const NodeIndex* const begin = changed_.data();
+  const NodeIndex* const end = begin + changed_count_;
+  const NodeIndex* next = std::find_if(begin, end, by_host);
+  if (next == end) return {};
   Scope scope;  // The driver crashes if there is no current context.
   SAFECU_TRY(scope.enter_relaxed(graph().context()->native()));
   const std::lock_guard lock(graph().mutex);
   Result<void> result;
-  changed_count_ = first - changed.begin();
-  for (auto next = first; next != changed.end(); ++next) {
+  for (changed_count_ = next - begin; next != end; ++next) {
+    if (result && !marked) result = send_usual(next, end);
+    if (next == end) break;
     const NodeIndex index = *next;
     Slot& slot = slots_[index];
-    if (next + 1 != changed.end()) prefetch(contents[next[1]].call, slots_[next[1]].bytes);
-    if (result && wanted(slot)) [[likely]] {
+    if (result && by_host(index)) {
       // Only a raw call can remove a node whose changes have not been sent, and they go with it.
-      const bool needed = slot.staged != listed && copy.nodes[index] != nullptr;
-      Result<void> sent = needed ? send_node(copy, index, false) : Result<void>();
-      if (sent) [[likely]] {
-        slot.staged = 0;
-        continue;
+      if (slot.staged != listed && copy.nodes[index] != nullptr) {
+        result = send_node(copy, index, false);
       }
-      slot.staged |= host_only;  // Part of it may have gone out.
-      result = std::move(sent);
+      // After a failure, part of it may have gone out.
+      slot.staged = result ? 0 : slot.staged | host_only;
+      if (result) continue;
     }
     changed_[changed_count_++] = index;
   }
   if (changed_count_ == 0) ranges_.clear();
   return result;
-}
-
-inline void ExecutableState::add_patches(Copy& copy, NodeIndex index) {
-  const Slot& slot = slots_[index];
-  Copy::Node& told = copy.told[index];
-  if ((slot.staged & new_args) != 0) [[likely]] {
-    for (const Range* range = &slot.range;; range = &ranges_[range->next]) {
-      const std::uint32_t end = range->offset + range->size;
-      for (std::uint32_t offset = range->offset; offset < end; offset += 8) {
-        const std::uint32_t size = std::min(end - offset, 8U);
-        std::uint64_t value = 0;
-        if (size == 4) {  // The usual sizes, spelled out so that they are single loads.
-          std::uint32_t word = 0;
-          std::memcpy(&word, slot.bytes + offset, 4);
-          value = word;
-        } else if (size == 8) {
-          std::memcpy(&value, slot.bytes + offset, 8);
-        } else {
-          std::array<std::byte, 8> part{};
-          std::memcpy(part.data(), slot.bytes + offset, size);
-          value = std::bit_cast<std::uint64_t>(part);
-        }
-        patcher_->add({slot.device_node, value, offset, size});
-      }
-      if (range->next == Range::none) break;
-    }
-    told.patched_params = true;
-  }
-  if ((slot.staged & new_grid) != 0) {
-    const auto grid = grid_in_blocks(contents[index].call.config);
-    const std::uint64_t value =
-        grid[0] | std::uint64_t{grid[1]} << 32 | std::uint64_t{grid[2]} << 48;
-    patcher_->add({slot.device_node, value, 0, Patch::set_grid});
-    told.patched_params = true;
-  }
-  if ((slot.staged & new_enabled) != 0) {
-    patcher_->add({slot.device_node, slot.enabled ? 1U : 0U, 0, Patch::set_enabled});
-    told.patched_enabled = true;
-  }
 }
 
 Result<void> ExecutableState::upload(Copy& copy, Work& work) {
@@ -140,24 +131,6 @@ Result<void> ExecutableState::upload(Copy& copy, Work& work) {
   ++copy.loads;
   last_copy_ = &copy;
   stream_follows_ = true;
-  return {};
-}
-
-Result<void> ExecutableState::send_by_patch(Copy& copy, Work& work) {
-  // A patch is silently lost under an upload that is still to come. The upload also orders it after
-  // the launches on other streams, whose values it must not touch.
-  if (copy.needs_upload || !stream_follows_) SAFECU_TRY(upload(copy, work));
-  patcher_->clear();
-  const std::span<const NodeIndex> changed(changed_.data(), changed_count_);
-  for (const NodeIndex index : changed) add_patches(copy, index);
-  unfollowed_patch_ = true;
-  const Result<void> sent = patcher_->send(work, batching_.patch_launches);
-  if (last_patch_.timeline.get() != &work.timeline()) last_patch_.timeline = last_stream_;
-  last_patch_.position = work.timeline().fence();
-  SAFECU_TRY(sent);
-  for (const NodeIndex index : changed) slots_[index].staged = 0;
-  changed_count_ = 0;
-  ranges_.clear();
   return {};
 }
 
@@ -195,8 +168,12 @@ Result<ExecutableState::Copy*> ExecutableState::choose_copy() {
 void ExecutableState::aim_at(Copy& copy) {
   if (batching_.active) {
     Copy& other = &copy == &plain_ ? marked_ : plain_;
+    const Slot* const slots = slots_.data();
+    const Copy::Node* const told = other.told.data();
     for (const NodeIndex index : std::span(changed_.data(), changed_count_)) {
-      const Slot& slot = slots_[index];
+      const Slot& slot = slots[index];
+      if ((slot.staged & ~told[index].missed) == 0) [[likely]]
+        continue;
       // All its arguments will have to be sent.
       const bool too_large = &other == &marked_ && (slot.staged & new_args) != 0 &&
                              contents[index].call.bytes.size() > largest_patch;
@@ -221,41 +198,28 @@ Result<void> ExecutableState::send_changes(Copy& copy, Work& work) {
   if (has_switched_ && std::ranges::any_of(std::span(changed_.data(), changed_count_), at_risk)) {
     SAFECU_TRY(upload(copy, work));
   }
-  const bool marked = &copy == &marked_;
-  SAFECU_TRY(send_by_host(copy, [&](const Slot& slot) {
-    const bool patchable = marked ? slot.device_node != nullptr : slot.users_patch && patcher_;
-    return !patchable || (slot.staged & host_bits_) != 0;
-  }));
+  SAFECU_TRY(send_by_host(copy));
   host_changes_ = 0;
-  if (marked && !native_->marked_code.empty()) native_->marked_code.clear();
+  if (&copy == &marked_ && !native_->marked_code.empty()) native_->marked_code.clear();
   return changed_count_ != 0 ? send_by_patch(copy, work) : Result<void>();
 }
 
 Result<void> ExecutableState::settle() {
   aim_at(plain_);
-  Result<void> sent = send_by_host(plain_, [&](const Slot& slot) {
-    return !patcher_ || !slot.users_patch || (slot.staged & host_bits_) != 0;
-  });
+  Result<void> sent = send_by_host(plain_);
   host_changes_ = 0;
   return sent;
 }
 
-void ExecutableState::stop_patching(std::string reason) {
-  if (!patcher_) return;
-  patcher_.reset();
-  batching_.active = false;
-  batching_.reason = std::move(reason);
-  for (NodeIndex index = 0; index < slots_.size(); ++index) {
-    if (plain_.told[index].patched()) stage_change(index, host_only);
-  }
-}
-
-Result<void> ExecutableState::check_patches() {
-  const std::optional<Status> failure = patcher_->failure();
-  if (!failure) [[likely]]
-    return {};
-  stop_patching("a patch failed on the GPU");
-  return fail(failure->code(), failure->message(), "; from now on the host sends the changes");
+// The changes have been accepted, so a failure here is not their caller's. They stay staged for the
+// next launch that safecu makes.
+void ExecutableState::settle_if_exposed() noexcept {
+  if (!exposed_) return;
+  Result<void> sent = settle();
+  if (!sent) sent = settle();
+  if (sent) return;
+  report_drop_error(
+      fail_in(sent.error(), "sending changes to an executable's native_handle").value());
 }
 
 void ExecutableState::expose() noexcept {
@@ -263,9 +227,7 @@ void ExecutableState::expose() noexcept {
   exposed_ = true;
   allow_updates(false);
   stop_patching("native_handle() was called");
-  Result<void> sent = settle();
-  if (!sent) sent = settle();
-  if (!sent) report_drop_error(fail_in(sent.error(), "native_handle of an executable").value());
+  settle_if_exposed();
 }
 
 void ExecutableState::switch_to(Timeline& timeline) {

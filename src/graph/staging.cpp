@@ -19,14 +19,8 @@ void ExecutableState::stage_change(NodeIndex index, std::uint8_t what) {
 
 /// The short way for a buffer of the same context that takes the place of another.
 bool ExecutableState::try_swap_address(const NodeId& node, std::size_t index, const Arg& arg) {
-  if (arg.resource == nullptr || node.graph != quick_graph_ || node.index >= slot_count_) {
-    return false;
-  }
+  if (arg.resource == nullptr || !is_plainly_right(node, index, arg)) return false;
   Slot& slot = slots_[node.index];
-  if (slot.generation != node.generation || index >= slot.quick_params ||
-      !slot.specs[index].takes(arg)) {
-    return false;
-  }
   const std::uint16_t offset = slot.specs[index].offset;
   const std::span holds(slot.holds, slot.hold_count);
   const auto held = std::ranges::find(holds, offset, &Hold::offset);
@@ -75,6 +69,8 @@ void ExecutableState::refresh_slot(NodeIndex index) {
   if (!slot.users_patch) slot.quick_params = static_cast<std::uint16_t>(specs.size());
   slot.specs = specs.data();
   pointers_.resize(std::max(pointers_.size(), specs.size()));
+  prepared_[index].func = content.call.function;
+  write_shape(content.call.config, prepared_[index]);
   slot.bytes = content.call.bytes.data();
   slot.holds = content.holds.data();
   slot.hold_count = static_cast<std::uint32_t>(content.holds.size());
@@ -156,6 +152,7 @@ Result<void> ExecutableState::write_grid(NodeIndex index, const Dim3& grid) {
   LaunchConfig& config = contents[index].call.config;
   if (config.grid == grid && !slots_[index].users_patch) return {};
   config.grid = grid;
+  write_shape(config, prepared_[index]);
   stage_change(
       index, patcher_ && contents[index].call.grid_is_special() ? new_grid | host_only : new_grid);
   return {};
@@ -189,7 +186,6 @@ Result<void> ExecutableState::replace_kernel(NodeIndex index) {
   Scope scope;
   SAFECU_TRY(scope.enter_relaxed(next_.call.context->native()));
   const std::uint8_t staged = slots_[index].staged;
-  pointers_.resize(std::max(pointers_.size(), next_.call.layout->specs.size()));
   std::swap(contents[index], next_);
   std::unique_lock lock(graph().mutex);
   Result<void> sent = send_node(plain_, index, true);
@@ -245,7 +241,8 @@ Result<void> ExecutableState::write_node(NodeIndex index, NodeSpec spec) {
   if (spec.params.type != CU_GRAPH_NODE_TYPE_MEMSET) return {};
   fills_[index] = {spec.params.memset};
   fill_was_set(index);
-  return exposed_ ? settle() : Result<void>();
+  settle_if_exposed();
+  return {};
 }
 
 }  // namespace safecu::detail

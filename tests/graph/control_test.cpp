@@ -39,6 +39,21 @@ TEST_CASE_FIXTURE(ControlRig, "an if node runs its body when a kernel says so") 
   CHECK(run(executable) == steps({5, 3}));
 }
 
+TEST_CASE_FIXTURE(ControlRig,
+                  "a graph with a conditional node waits for its earlier copies to go") {
+  const GraphNode first = add_step(graph, {}, 1);
+  auto clone = must(graph.clone());
+  auto parent = must(Graph::create(device));
+  must(parent.add_child_graph({}, graph));
+  auto branch = must(graph.add_if({first}, must(graph.create_condition(1))));
+  add_step(branch.bodies.at(0), {}, 2);
+  for (Graph* copy : {&clone, &parent}) {
+    CHECK(fails_with(graph.instantiate(), Errc::not_supported, "clone or child node"));
+    drop(*copy);
+  }
+  CHECK(run(graph) == steps({1, 2}));
+}
+
 TEST_CASE_FIXTURE(ControlRig, "if-else and switch nodes run the chosen body") {
   SKIP_UNLESS(has_switch(), "needs CUDA 12.8");
   const auto either = must(graph.create_condition());

@@ -199,6 +199,8 @@ CUresult api::GraphInstantiateWithParams(CUgraphExec* handle, CUgraph graph_hand
   executable->user_objects = std::make_shared<UserObjects>(std::move(plan.user_objects));
   executable->steps = std::move(plan.steps);
   const bool is_second = find<Executable>(graph->last_executable) != nullptr;
+  const bool has_copy =
+      std::ranges::any_of(graph->copies, [](CUgraph copy) { return find<Graph>(copy) != nullptr; });
   for (const Step& step : executable->steps) {
     const std::size_t index = executable->loaded.size();
     executable->loaded.push_back({step.task, true});
@@ -206,6 +208,7 @@ CUresult api::GraphInstantiateWithParams(CUgraphExec* handle, CUgraph graph_hand
     const Task& task = *step.task;
     require(!is_second || !(task.memory || task.condition || step.device_node),
             CUDA_ERROR_NOT_SUPPORTED);
+    require(!has_copy || !task.condition, CUDA_ERROR_NOT_SUPPORTED);
     executable->step_of.emplace(step.node, index);
     if (task.event || task.memory || task.condition) executable->special.push_back(index);
     if (task.type == CU_GRAPH_NODE_TYPE_KERNEL) {

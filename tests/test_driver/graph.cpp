@@ -134,6 +134,7 @@ CUgraph make_body(const Graph* parent, bool conditional, const Graph* original) 
   graph->in_conditional = conditional || (parent != nullptr && parent->in_conditional);
   if (original == nullptr) return graph->handle;
 
+  original->copies.push_back(graph->handle);
   graph->user_objects = original->user_objects;
   for (const auto& [handle, node] : original->nodes) {
     Node& copy = add_node(*graph, node->task, nullptr, nullptr, 0);

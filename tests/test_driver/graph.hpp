@@ -96,6 +96,7 @@ struct Graph {
   std::vector<Ref<Condition>> conditions;
   UserObjects user_objects;
   CUgraphExec last_executable = nullptr;
+  mutable std::vector<CUgraph> copies;  ///< Its clones and child nodes, some since destroyed.
 
   bool allows(CUgraphNodeType type) const;
 };

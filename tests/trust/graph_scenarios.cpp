@@ -290,7 +290,7 @@ constexpr auto scenarios = std::to_array<Scenario>({
     {"captures", captures},
     {"discarded captures", discarded_captures},
     {"graphs of others", graphs_of_others},
-    {"batched", [](Rig& rig) { batched(rig, 16); }},
+    {"batched", [](Rig& rig) { batched(rig, 20); }},
     {"device-updatable", device_updatable},
 });
 

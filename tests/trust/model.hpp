@@ -96,6 +96,8 @@ struct Lineage {
   bool capturing = false;  ///< Work is being captured into it.
   bool unique = false;     ///< It has conditional or allocate nodes, so it cannot be copied.
   bool irregular = false;  ///< It may have more edges than a chain, so only some updates work.
+  bool conditional = false;
+  bool copied = false;  ///< A clone or child node was made from it, and may still exist.
   Token executables = std::make_shared<int>();
 };
 

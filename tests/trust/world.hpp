@@ -199,6 +199,8 @@ class World {
   void add_compound(GraphEntry& entry, Action::Kind kind);
   static void append(Plan& plan, Action action, safecu::GraphNode node);
   void change_node(safecu::UpdatableGraph& graph, Action& action, Refusals refusals, bool in_run);
+  static Refusals refusals_of(const Run& run, const Action& action);
+  void change_scalars(RunEntry& run);
   void change_run(RunEntry& run, Action& action);
   static std::shared_ptr<Run> run_of(const Plan& plan, bool batched);
   void enter_capture(std::size_t lane);

@@ -69,6 +69,7 @@ void World::add_node(GraphEntry& entry, Action::Kind kind) {
           .when(child.model && child.model->lineage->unique, Errc::not_supported);
       if (!refusals.must_fail()) {
         action.inner = std::make_shared<Actions>(child.model->actions);
+        child.model->lineage->copied = true;
         entry.model->lineage->irregular |= child.model->lineage->irregular;
       }
       return graph.add_child_graph(after, child.handle);
@@ -97,6 +98,7 @@ void World::add_compound(GraphEntry& entry, Action::Kind kind) {
     ConditionalNode added = must(graph.add_if(last_of(entry.model), condition));
     add_kernel(added.bodies.at(0), {}, call.source);
     append(*entry.model, action, added.node);
+    entry.model->lineage->conditional = true;
   } else {
     const auto scratch = must(graph.add_allocate<unsigned>(last_of(entry.model), 1));
     const GraphNode copy = must(graph.add_copy({scratch.node}, scratch.memory, call.source));
@@ -113,7 +115,7 @@ void World::grow_graph() {
   if (way < 2) return add_compound(graph, way == 0 ? Action::conditional : Action::scratch);
   if (way < 26) return add_node(graph, static_cast<Action::Kind>(1 + below(Action::child)));
   // Now and then enough for the patch kernel.
-  for (int count = way < 29 ? 18 : 1; count > 0; --count) add_node(graph, Action::kernel);
+  for (int count = way < 29 ? 24 : 1; count > 0; --count) add_node(graph, Action::kernel);
 }
 
 void World::remove_node() {
@@ -132,6 +134,7 @@ void World::clone_graph() {
   auto clone = from.handle.clone();
   const bool unique = from.model && from.model->lineage->unique;
   if (!agrees(clone, refusals_of(from).when(unique, Errc::not_supported))) return;
+  from.model->lineage->copied = true;
   const auto plan = std::make_shared<Plan>();
   plan->lineage->irregular = from.model->lineage->irregular;
   for (const Action& action : from.model->actions) {
@@ -211,15 +214,34 @@ void World::instantiate() {
     return;
   }
   auto made = graph.handle.instantiate({.batch_updates = batched});
-  if (!agrees(made, refusals_of(graph).when(has_other, Errc::not_supported))) return;
+  const bool has_copy =
+      graph.model && graph.model->lineage->conditional && graph.model->lineage->copied;
+  Refusals refusals = refusals_of(graph);
+  refusals.when(has_other, Errc::not_supported).perhaps(has_copy, Errc::not_supported);
+  if (!agrees(made, refusals)) return;
   put(runs_, slots, {std::move(*made), run_of(*graph.model, batched)});
 }
 
-void World::change_run(RunEntry& run, Action& action) {
-  const Lineage& lineage = *run.model->lineage;
-  Refusals refusals;
-  refusals.when(lineage.capturing, Errc::invalid_state)
+Refusals World::refusals_of(const Run& run, const Action& action) {
+  const Lineage& lineage = *run.lineage;
+  return Refusals()
+      .when(lineage.capturing, Errc::invalid_state)
       .when(std::ranges::find(lineage.nodes, action.node) == lineage.nodes.end(), Errc::not_found);
+}
+
+/// A new scalar for every kernel node, which is a step for the patch kernel if they are many.
+void World::change_scalars(RunEntry& run) {
+  for (Action& action : run.model->actions) {
+    if (action.kind != Action::kernel) continue;
+    const unsigned value = any_word();
+    const Refusals refusals =
+        refusals_of(*run.model, action).when(!action.known, Errc::update_refused);
+    if (agrees(run.handle.set_arg(action.node, 1, value), refusals)) action.value = value;
+  }
+}
+
+void World::change_run(RunEntry& run, Action& action) {
+  Refusals refusals = refusals_of(*run.model, action);
   if (below(6) != 0) return change_node(run.handle, action, refusals, true);
   const bool enabled = below(3) != 0;
   refusals.when(action.kind > Action::copy, Errc::not_supported)
@@ -297,6 +319,7 @@ void World::launch_executable() {
            refusals);
     return;
   }
+  if (below(3) == 0) change_scalars(run);
   for_each_step(run.model->actions, [&](const Action& action) { order(lane, action); });
   const std::uint64_t patches = must(run.handle.batching()).patch_launches;
   must(run.handle.launch(stream));

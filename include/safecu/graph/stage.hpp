@@ -16,15 +16,10 @@ class SAFECU_API Stage : public Shared {
   /// Whether the argument has been dealt with.
   template <std::size_t Size>
   [[gnu::always_inline]] bool try_set(const NodeId& node, std::size_t index, const Arg& arg) {
-    if (node.graph != quick_graph_ || node.index >= slot_count_) [[unlikely]]
+    if (!is_plainly_right(node, index, arg)) [[unlikely]]
       return false;
     Slot& slot = slots_[node.index];
-    if (slot.generation != node.generation || index >= slot.quick_params) [[unlikely]]
-      return false;
     const ParamSpec spec = slot.specs[index];
-    if (!spec.takes(arg)) [[unlikely]]
-      return false;
-
     std::byte* place = slot.bytes + spec.offset;
     const bool same = std::memcmp(place, arg.data, Size) == 0;
     if (arg.resource != nullptr) return same && slot.holds_at(spec.offset, arg.resource);
@@ -79,6 +74,17 @@ class SAFECU_API Stage : public Shared {
 
   static constexpr std::uint64_t param_bit(std::size_t index) {
     return std::uint64_t{1} << (index < 63 ? index : 63);
+  }
+
+  /// Whether the node is ours and alive, and its parameter `index` takes `arg`.
+  [[gnu::always_inline]] bool is_plainly_right(const NodeId& node, std::size_t index,
+                                               const Arg& arg) const {
+    if (node.graph != quick_graph_ || node.index >= slot_count_) [[unlikely]]
+      return false;
+    const Slot& slot = slots_[node.index];
+    if (slot.generation != node.generation || index >= slot.quick_params) [[unlikely]]
+      return false;
+    return slot.specs[index].takes(arg);
   }
 
   void stage(Slot& slot, std::uint32_t node, std::uint8_t what) {
