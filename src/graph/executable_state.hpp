@@ -169,7 +169,8 @@ class ExecutableState final : public Updatable {
 
   // patching.cpp
   Result<void> send_by_patch(Copy& copy, Work& work);
-  const NodeIndex* add_usual_patches(Copy& copy, const NodeIndex* next, const NodeIndex* end);
+  Result<bool> try_usual_patches(Work& work);
+  Result<void> launch_patches(Copy& copy, Work& work);
   void add_patches(Copy& copy, NodeIndex index);
   Result<void> check_patches();
   void stop_patching(std::string reason);

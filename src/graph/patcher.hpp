@@ -19,16 +19,16 @@ class Patcher {
   Patcher& operator=(const Patcher&) = delete;
   ~Patcher() { kernel_.close_channel(channel_); }
 
-  void clear() { count_ = 0; }
-  /// Where to write up to `count` more patches. `added` then says how many they were.
-  Patch* room_for(std::size_t count) {
-    while (room_ - count_ < count) grow();
-    return patches_.data() + count_;
+  /// Begins a step with `count` patches, for the caller to write.
+  std::span<Patch> reset(std::size_t count) {
+    while (room_ < count) grow();
+    count_ = count;
+    return {patches_.data(), count};
   }
-  void added(std::size_t count) { count_ += count; }
   void add(const Patch& patch) {
-    *room_for(1) = patch;
-    added(1);
+    if (count_ == room_) [[unlikely]]
+      grow();
+    patches_[count_++] = patch;
   }
 
   /// Queues what was added, and counts its kernels in `launches`.

@@ -46,49 +46,61 @@ void ExecutableState::add_patches(Copy& copy, NodeIndex index) {
   }
 }
 
-/// The loop that a batched step spends its time in. It takes nodes from `next` on while their one
-/// change is an argument of up to 8 bytes, and gives the first other.
-const NodeIndex* ExecutableState::add_usual_patches(Copy& copy, const NodeIndex* next,
-                                                    const NodeIndex* end) {
-  const Slot* const slots = slots_.data();
-  Copy::Node* const told = copy.told.data();
-  Patch* const first = patcher_->room_for(end - next);
-  Patch* patch = first;
-  for (; next != end; ++next) {
-    const Slot& slot = slots[*next];
-    const Range range = slot.range;
-    if (slot.staged != (listed | new_args) || range.next != Range::none || range.size - 1U >= 8)
-        [[unlikely]]
-      break;
-    const std::uint64_t value = read_bytes(slot.bytes + range.offset, range.size);
-    *patch++ = {slot.device_node, value, range.offset, range.size};
-    told[*next].patched_params = true;
-  }
-  patcher_->added(patch - first);
-  return next;
-}
-
-Result<void> ExecutableState::send_by_patch(Copy& copy, Work& work) {
+Result<void> ExecutableState::launch_patches(Copy& copy, Work& work) {
   // A patch is silently lost under an upload that is still to come. The upload also orders it after
   // the launches on other streams, whose values it must not touch.
   if (copy.needs_upload || !stream_follows_) SAFECU_TRY(upload(copy, work));
-  patcher_->clear();
-  const std::span<const NodeIndex> changed(changed_.data(), changed_count_);
-  const NodeIndex* const end = changed.data() + changed.size();
-  for (const NodeIndex* next = changed.data(); next != end;) {
-    next = add_usual_patches(copy, next, end);
-    if (next != end) add_patches(copy, *next++);
-  }
   unfollowed_patch_ = true;
-  const Result<void> sent = patcher_->send(work, batching_.patch_launches);
+  Result<void> sent = patcher_->send(work, batching_.patch_launches);
   if (last_patch_.timeline.get() != &work.timeline()) last_patch_.timeline = last_stream_;
   last_patch_.position = work.timeline().fence();
-  SAFECU_TRY(sent);
-  Slot* const slots = slots_.data();
-  for (const NodeIndex index : changed) slots[index].staged = 0;
+  return sent;
+}
+
+Result<void> ExecutableState::send_by_patch(Copy& copy, Work& work) {
+  patcher_->reset(0);
+  const std::span<const NodeIndex> changed(changed_.data(), changed_count_);
+  for (const NodeIndex index : changed) add_patches(copy, index);
+  SAFECU_TRY(launch_patches(copy, work));
+  for (const NodeIndex index : changed) slots_[index].staged = 0;
   changed_count_ = 0;
   ranges_.clear();
   return {};
+}
+
+/// Sends a step to the marked copy, which has missed nothing, if each of its changes is one
+/// argument of up to 8 bytes. That takes one pass over the nodes where the general way takes four,
+/// and each pass costs as much as the rest of the work on a node.
+Result<bool> ExecutableState::try_usual_patches(Work& work) {
+  constexpr std::uint8_t usual = listed | new_args;
+  // Copies, as the compiler would load members again after each store of a byte.
+  Slot* const slots = slots_.data();
+  Copy::Node* const marked = marked_.told.data();
+  const Copy::Node* const plain = plain_.told.data();
+  const std::span<const NodeIndex> changed(changed_.data(), changed_count_);
+  const std::span<Patch> patches = patcher_->reset(changed.size());
+  std::size_t taken = 0;
+  for (const NodeIndex index : changed) {
+    Slot& slot = slots[index];
+    const Range range = slot.range;
+    if (slot.staged != usual || range.next != Range::none || range.size - 1U >= 8 ||
+        slot.device_node == nullptr) [[unlikely]]
+      break;
+    patches[taken++] = {slot.device_node, read_bytes(slot.bytes + range.offset, range.size),
+                        range.offset, range.size};
+    if ((plain[index].missed & new_args) == 0) plain_.miss(index, usual);
+    marked[index].patched_params = true;
+    slot.staged = 0;
+  }
+  const bool all = taken == changed.size();
+  Result<void> sent = all ? launch_patches(marked_, work) : Result<void>();
+  if (all && sent) [[likely]] {
+    changed_count_ = 0;
+    return true;
+  }
+  for (const NodeIndex index : changed.first(taken)) slots[index].staged = usual;
+  SAFECU_TRY(std::move(sent));
+  return false;
 }
 
 void ExecutableState::stop_patching(std::string reason) {

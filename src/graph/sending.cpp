@@ -193,6 +193,7 @@ void ExecutableState::aim_at(Copy& copy) {
 }
 
 Result<void> ExecutableState::send_changes(Copy& copy, Work& work) {
+  if (&copy == &marked_ && copy.behind.empty() && SAFECU_TRY(try_usual_patches(work))) return {};
   aim_at(copy);
   const auto at_risk = [&](NodeIndex index) { return must_upload_to_disable(copy, index); };
   if (has_switched_ && std::ranges::any_of(std::span(changed_.data(), changed_count_), at_risk)) {

@@ -252,18 +252,20 @@ void batched(Rig& rig, unsigned nodes) {
   STEP(chain.state.fill(rig.stream, 0));
   STEP(side.wait(rig.stream));
 
-  // Two steps by patch, on two streams, and one by the host.
+  // Steps by patch, on two streams, of which the third changes only scalars. Then one by the host.
   unsigned expected = 0;
-  for (unsigned round = 1; round <= 3; ++round) {
-    STEP(executable.set_enabled(all[0], round == 2));
+  for (unsigned round = 1; round <= 4; ++round) {
+    const bool last_runs = round == 2 || round == 3;
     for (unsigned i = 0; i < nodes; ++i) {
-      if (round != 3) STEP(executable.set_arg(all[i], 1, i + round));
-      if (round != 3) STEP(executable.set_grid(all[i], round + 1));
-      if (i != 0 || round == 2) expected = kernels::step(expected, i + std::min(round, 2U));
+      const unsigned value = i + std::min(round, 3U);
+      STEP(executable.set_arg(all[i], 1, value));
+      if (round == 1) STEP(executable.set_grid(all[i], 2));
+      if (i + 1 != nodes || last_runs) expected = kernels::step(expected, value);
     }
+    STEP(executable.set_enabled(all.back(), last_runs));
     STEP(executable.launch(round == 1 ? side : rig.stream));
   }
-  CHECK(STEP(executable.batching()).patch_launches >= 2);
+  CHECK(STEP(executable.batching()).patch_launches >= 3);
   drop(executable);
   CHECK(read(rig.stream, chain.state) == expected);
 }
