@@ -173,17 +173,32 @@ Contender contender(const char* name, const Setting& setting, Shape shape) {
   return {name, run_batch, [=] { verify_total(steps->job.read_total(), inputs->expected_total); }};
 }
 
+/// Takes turns among several like it. Where the driver has put one executable and its stream moves
+/// the time of a launch by a few percent, which is all that a launch alone may cost.
+template <class Steps>
+Contender several(const char* name, const Setting& setting, Shape shape) {
+  std::vector<Contender> all;
+  while (all.size() < 7) all.push_back(contender<Steps>(name, setting, shape));
+  return {name,
+          [all, turn = std::size_t{0}]() mutable { return all[turn++ % all.size()].run_batch(); },
+          [all] {
+            for (const Contender& each : all) each.verify();
+          }};
+}
+
+std::vector<Contender> launches(const Setting& setting, Shape shape) {
+  return {several<RawSteps<Scalar, RawWay::every_node>>("raw", setting, shape),
+          several<SafeSteps<Scalar, false>>("host", setting, shape),
+          several<SafeSteps<Scalar, true>>("batched", setting, shape)};
+}
+
 template <class Form>
 std::vector<Contender> updates(const Setting& setting, Shape shape) {
-  std::vector<Contender> contenders{
-      contender<RawSteps<Form, RawWay::every_node>>("raw", setting, shape),
-      contender<SafeSteps<Form, false>>("host", setting, shape),
-      contender<SafeSteps<Form, true>>("batched", setting, shape),
-  };
-  if (shape.changed == 0) return contenders;
-  contenders.push_back(contender<RawSteps<Form, RawWay::changed_nodes>>("tuned", setting, shape));
-  contenders.push_back(contender<RawSteps<Form, RawWay::recapture>>("recapture", setting, shape));
-  return contenders;
+  return {contender<RawSteps<Form, RawWay::every_node>>("raw", setting, shape),
+          contender<SafeSteps<Form, false>>("host", setting, shape),
+          contender<SafeSteps<Form, true>>("batched", setting, shape),
+          contender<RawSteps<Form, RawWay::changed_nodes>>("tuned", setting, shape),
+          contender<RawSteps<Form, RawWay::recapture>>("recapture", setting, shape)};
 }
 
 // Against host updates, to show from how many changes on the patch kernel pays.
@@ -207,9 +222,9 @@ void add_graph_steps(Comparisons& all) {
       add(std::string("step/") + Scalar::name, updates<Scalar>, {nodes, changed}, time_share);
       add(std::string("step/") + InBuffer::name, updates<InBuffer>, {nodes, changed}, 1);
     }
-    add("graph_launch", updates<Scalar>, {nodes, 0}, 2 * time_share);
+    add("graph_launch", launches, {nodes, 0}, 2 * time_share);
   }
-  for (const std::size_t changed : {1, 2, 4, 8, 12, 16, 24, 32, 48, 64}) {
+  for (const std::size_t changed : {1, 2, 4, 8, 12, 16, 20, 24, 32, 48, 64}) {
     add("sweep", few_updates, {1'000, changed}, 1);
   }
 }

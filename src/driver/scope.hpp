@@ -10,6 +10,10 @@ inline bool is_default(CUstream stream) {
   return stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
 }
 
+/// Whether launches, graph launches and pool calls take their context from a stream that is not a
+/// default one. That is measured on CUDA 13.0's driver, and not relied on for older ones.
+inline bool streams_give_context() { return api().version >= 13000; }
+
 /// Makes a context current until the end of the block, and optionally hides the block's calls from
 /// stream captures.
 ///
@@ -35,10 +39,9 @@ class Scope {
     return {};
   }
 
-  /// For launches, graph launches and pool calls, which take their context from the stream. That
-  /// is measured on CUDA 13.0's driver, and not relied on for older ones.
+  /// For the calls that `streams_give_context` names.
   [[nodiscard, gnu::always_inline]] Result<void> enter_for(CUstream stream, CUcontext context) {
-    if (is_default(stream) || api().version < 13000) return enter(context);
+    if (is_default(stream) || !streams_give_context()) return enter(context);
     return may_call_driver();
   }
 

@@ -13,7 +13,9 @@ Result<ExecutableState*> executable_of(const ExecutableGraph& handle) {
 }
 
 Result<void> submit(const ExecutableGraph& handle, const Stream& stream, bool launch) {
-  return SAFECU_TRY(executable_of(handle))->submit(*SAFECU_TRY(state_of(stream)), launch);
+  ExecutableState& self = *SAFECU_TRY(executable_of(handle));
+  StreamState& on = *SAFECU_TRY(state_of(stream));
+  return launch && self.can_repeat_launch(on) ? self.repeat_launch() : self.submit(on, launch);
 }
 
 /// Runs `body(GraphState&)` on a whole graph, and names `action` in its failures.

@@ -68,6 +68,18 @@ class ExecutableState final : public Updatable {
 
   // sending.cpp
   [[nodiscard]] Result<void> submit(StreamState& stream, bool launch);
+  /// Whether all that `submit` would do for a launch is `repeat_launch`. The driver's call is so
+  /// short that the cache lines which `submit` touches would add a twentieth to it.
+  bool can_repeat_launch(StreamState& stream) const {
+    return repeatable_ && changed_count_ == 0 && waits_.empty() && may_call_driver() &&
+           last_stream_.get() == &stream.timeline() && last_stream_->needs_no_preparation();
+  }
+  [[nodiscard]] Result<void> repeat_launch() {
+    SAFECU_TRY(check(api().GraphLaunch(plain_.handle, last_stream_->stream())));
+    last_stream_->after_work();
+    ++plain_.loads;
+    return {};
+  }
   /// Sends the staged changes that need the source graph's nodes.
   [[nodiscard]] Result<void> settle();
   /// Raw calls may launch or change it from now on.
@@ -201,6 +213,7 @@ class ExecutableState final : public Updatable {
   Ref<Timeline> last_stream_;
   Fence last_patch_;
   std::vector<Fence> waits_;  // What the next launch must follow.
+  bool repeatable_ = false;   // Another launch like the last needs only the driver's call.
   bool has_host_visible_ = false;
   bool has_switched_ = false;
   bool has_users_nodes_ = false;

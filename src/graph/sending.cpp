@@ -255,6 +255,7 @@ Result<void> ExecutableState::submit(StreamState& stream, bool launch) {
                 stream.context()->ordinal(), ") than the graph (device ",
                 graph().context()->ordinal(), ")");
   }
+  repeatable_ = false;
   Work work(stream);
   SAFECU_TRY(work.begin_launch());
   SAFECU_TRY(work.refuse_capture("an executable cannot be a node (use add_child_graph)"));
@@ -285,6 +286,8 @@ Result<void> ExecutableState::submit(StreamState& stream, bool launch) {
     ++copy.loads;
     last_copy_ = &copy;
     stream_follows_ = true;
+    repeatable_ = &copy == &plain_ && !allocates_ && !has_users_nodes_ &&
+                  batching_.patch_launches == 0 && streams_give_context();
   }
   // Every later launch follows this one, on whatever stream.
   waits_.clear();

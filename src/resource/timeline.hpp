@@ -34,6 +34,12 @@ class Timeline final : public Resource {
     return {};
   }
 
+  /// Whether work can be queued with neither that nor a look for a capture. Never on a default
+  /// stream.
+  bool needs_no_preparation() const {
+    return !may_capture() && !unmarked_birth_.load(std::memory_order_relaxed);
+  }
+
   /// Comes after queuing work.
   void after_work() {
     if (!dirty_.load()) dirty_.store(true);

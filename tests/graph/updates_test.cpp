@@ -83,6 +83,28 @@ TEST_CASE_FIXTURE(ChainRig, "a changed node costs exactly one update call") {
   CHECK(must(executable.batching()).patch_launches == 0);
 }
 
+TEST_CASE_FIXTURE(Rig, "a launch that repeats the last is one driver call, and is still checked") {
+  SIMULATED_ONLY();
+  const GraphNode node = must(step_buffer.add_to_graph(graph, {}, one, state, word(1)));
+  auto executable = must(graph.instantiate());
+  CHECK(run(executable) == 1);
+  const test::CallCounter calls;
+  must(executable.launch(stream));
+  if (must(driver_version()) >= 13000) CHECK(calls.count() == 1);
+  CHECK(take() == 1);
+
+  must(stream.launch_host_callback(
+      [&] { CHECK(fails_with(executable.launch(stream), Errc::invalid_state, "host callback")); }));
+  must(stream.sync());
+  {
+    const auto capture = must(GraphCapture::begin(stream));
+    CHECK(fails_with(executable.launch(stream), Errc::invalid_state, "capturing"));
+  }
+  CHECK(run(executable) == 1);
+  must(executable.set_arg(node, 1, word(2)));
+  CHECK(run(executable) == 2);
+}
+
 TEST_CASE_FIXTURE(ChainRig, "a batched step is host calls for a few changes, else one patch") {
   auto executable = must(graph.instantiate(batched));
   using Cost = std::pair<std::uint64_t, std::uint64_t>;  // Patches and host updates.
