@@ -1,3 +1,5 @@
+#include <sys/wait.h>
+
 #include <thread>
 
 #include "compile/sources.hpp"
@@ -154,6 +156,13 @@ TEST_SUITE("compile") {
       const std::vector inputs{caller(CodeType::cubin), callee(CodeType::cubin)};
       std::thread([&] { CHECK(succeeds(link(inputs))); }).join();
       CHECK(succeeds(link(inputs)));
+
+      // That takes a thread of safecu's, which a forked child lacks.
+      const pid_t forked = fork();
+      if (forked == 0) _exit(fails_with(link(inputs), Errc::invalid_state, "forked") ? 0 : 1);
+      int status = -1;
+      REQUIRE(waitpid(forked, &status, 0) == forked);
+      CHECK(status == 0);
     };
     CHECK(run_child(scenario).passed());
   }

@@ -67,6 +67,7 @@ TEST_SUITE("compile") {
     CHECK(refused("", {.arch = "9.0"}, "of the form sm_90"));
     CHECK(refused("", {.arch = "compute_90"}, "such as sm_90"));
     CHECK(refused("", {.extra_flags = {"--no-such-flag"}}, "--no-such-flag"));
+    CHECK(refused("", {.extra_flags = {"--dlink-time-opt"}}, "no code of this type"));
     CHECK(refused("", {.define_macro = {{"A", "1\0 2"s}}}, "NUL"));
     CHECK(refused("int a;\0int b;"s, {}, "the source has a NUL character at offset 6"));
     CHECK(refused("", {.headers = {{"a.h", "\0x"s}}}, "a.h has a NUL"));

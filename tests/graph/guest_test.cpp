@@ -76,5 +76,39 @@ TEST_CASE_FIXTURE(Rig, "no other thread's sync invalidates the capture of a per-
   CHECK(run(must(capture.end())) == 1);
 }
 
+TEST_CASE_FIXTURE(Rig, "a node that other code gave clusters is read with its grid in clusters") {
+  SKIP_UNLESS(has_clusters(), "needs clusters");
+  const auto node = must(step_grid.add_to_graph(graph, {}, {.grid = {6, 4}}, state, 1U));
+  CUlaunchAttributeValue value{};
+  value.clusterDim = {2, 2, 1};
+  {
+    const test::RawContext context;
+    must(raw().GraphKernelNodeSetAttribute(must(graph.native_node(node)),
+                                           CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, &value));
+  }
+  const LaunchConfig config = must(graph.kernel_node(node)).config;
+  CHECK(config.cluster == Dim3{2, 2});
+  CHECK(config.grid == Dim3{3, 2});
+}
+
+TEST_CASE_FIXTURE(Rig, "a per-thread stream's capture that another thread drops ends on its own") {
+  const auto mine = must(unsafe::borrow_stream(device, CU_STREAM_PER_THREAD));
+  auto capture = must(GraphCapture::begin(mine));
+  test::on_threads(1, [&](int /*index*/) { drop(capture); });
+  CHECK(must(mine.is_capturing()));
+  must(collect());
+  CHECK(!must(mine.is_capturing()));
+}
+
+TEST_CASE_FIXTURE(Rig, "an event that was recorded in a capture can be used again after it") {
+  const auto event = must(stream.record());
+  auto capture = must(GraphCapture::begin(stream));
+  must(stream.record(event));
+  must(capture.end());
+  CHECK(!fails_with(event.is_done(), Errc::invalid_state, "running capture"));
+  must(stream.record(event));
+  CHECK(succeeds(event.sync()));
+}
+
 TEST_SUITE_END();
 }  // namespace graph_test

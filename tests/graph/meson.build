@@ -7,6 +7,7 @@ test_sources += files(
   'lifetime_test.cpp',
   'model_test.cpp',
   'nodes_test.cpp',
+  'refusals_test.cpp',
   'rig.cpp',
   'switching_test.cpp',
   'updates_test.cpp',

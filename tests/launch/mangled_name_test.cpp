@@ -132,6 +132,22 @@ TEST_SUITE("launch") {
     }
   }
 
+  TEST_CASE("rare parts of a symbol are spelled too") {
+    CHECK(short_name("_Z1kIZ1hvEUt_EvT_") == "k<h()::{unnamed type#1}>");
+    CHECK(short_name("_Z1kIZN1SclEvE1TEvT_") == "k<S::operator()()::T>");
+    CHECK(short_name("_Z1kIZ1hvE1S_0EvT_") == "k<h()::S>");
+    CHECK(short_name("_Z1kIZ1hvE1S__12_EvT_") == "k<h()::S>");
+    CHECK(short_name("_Z1kIL_Z1gEEvv") == "k<g>");
+    CHECK(demangle("_Z1kB5cxx11Pf") == "k[abi:cxx11](float*)");
+    CHECK(demangle("_Z1k1AIiES_IfE") == "k(A<int>, A<float>)");
+    CHECK(demangle("_Z1kM1Si") == "k(int S::*)");
+    CHECK(demangle("_Z1kM1SFviE") == "k(void (S::*)(int))");
+    CHECK(demangle("_Z1kI1SEv1AIXsrT_1nEE") == "void k<S>(A<S::n>)");
+    CHECK(demangle("_Z1kI1SEvNDTsrT_1xE4typeE") == "void k<S>(decltype(S::x)::type)");
+    CHECK(demangle("_Z1kIiEvDpP1AIT_E") == "void k<int>(A<int>*...)");
+    CHECK(demangle("_ZN1k1") == "_ZN1k1");
+  }
+
   TEST_CASE("a symbol of thousands of characters is read") {
     const std::string symbol = "_Z1kI" + repeated("4Tile", 600) + "Evf";
     CHECK(demangle(symbol) == "void k<" + repeated("Tile, ", 599) + "Tile>(float)");

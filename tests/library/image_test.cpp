@@ -156,6 +156,20 @@ TEST_SUITE("library") {
     CHECK(refused(patched(fatbin, sections, payload_size), "entry 0", "the cubin is cut short"));
   }
 
+  TEST_CASE("a fatbin of another version, or with other code than it says, is refused") {
+    const std::string fatbin = text_of(kernel_bytes("names.fatbin"));
+    CHECK(refused(patched<std::uint16_t>(fatbin, 4, 2), "unknown layout", "version 2"));
+    CHECK(refused(patched(fatbin, first_payload(fatbin), 0), "should be a cubin"));
+    CHECK(contains(must(check(patched<std::uint16_t>(fatbin, 16, 77))).description, {"kind 77"}));
+  }
+
+  TEST_CASE("a cubin whose section count lies in a section that is missing is cut short") {
+    const std::string cubin =
+        patched<Elf64_Half>(sample("sm75.cubin"), offsetof(Elf64_Ehdr, e_shnum), 0);
+    CHECK(refused(patched<Elf64_Off>(cubin, offsetof(Elf64_Ehdr, e_shoff), cubin.size()),
+                  "cut short"));
+  }
+
   TEST_CASE("a compressed entry must agree with the sizes that it states") {
     for (const std::string& fatbin : {sample("compressed.fatbin"), sample("lz4.fatbin")}) {
       const auto packed = field<std::uint32_t>(fatbin, entry_compressed_size);

@@ -35,29 +35,6 @@ void sync_natively(const Stream& stream) {
   must(raw().StreamSynchronize(stream.native_handle()));
 }
 
-/// Collects what the drop hook is told, for a block.
-class Hook {
- public:
-  Hook() {
-    set_drop_error_hook([this](const Status& status) {
-      const std::lock_guard lock(mutex_);
-      seen_.push_back(status);
-    });
-  }
-  Hook(const Hook&) = delete;
-  Hook& operator=(const Hook&) = delete;
-  ~Hook() { set_drop_error_hook(nullptr); }
-
-  std::vector<Status> take() {
-    const std::lock_guard lock(mutex_);
-    return std::exchange(seen_, {});
-  }
-
- private:
-  std::mutex mutex_;
-  std::vector<Status> seen_;
-};
-
 /// One of each owner.
 struct Owners {
   Device device;

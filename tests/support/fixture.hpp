@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <memory>
+#include <mutex>
 #include <safecu/safecu.hpp>
 #include <thread>
 
@@ -90,6 +91,29 @@ void on_threads(int count, const F& body) {
     });
   }
 }
+
+/// Collects what the drop hook is told, for a block.
+class Hook {
+ public:
+  Hook() {
+    safecu::set_drop_error_hook([this](const safecu::Status& status) {
+      const std::lock_guard lock(mutex_);
+      seen_.push_back(status);
+    });
+  }
+  Hook(const Hook&) = delete;
+  Hook& operator=(const Hook&) = delete;
+  ~Hook() { safecu::set_drop_error_hook(nullptr); }
+
+  std::vector<safecu::Status> take() {
+    const std::lock_guard lock(mutex_);
+    return std::exchange(seen_, {});
+  }
+
+ private:
+  std::mutex mutex_;
+  std::vector<safecu::Status> seen_;
+};
 
 /// Tells whether the keep-alive that it handed out has been destroyed.
 class Watch {

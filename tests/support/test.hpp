@@ -72,6 +72,12 @@ T must(safecu::Result<T> result, Where where = Where()) {
   return safecu::detail::take(std::move(result));
 }
 
+/// What a cast of a wrong number gives.
+template <class Enum>
+Enum not_an_enumerator() {
+  return static_cast<Enum>(99);
+}
+
 /// A condition for CHECK that says what happened instead.
 struct Verdict {
   bool holds;

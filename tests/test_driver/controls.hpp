@@ -48,7 +48,10 @@ class Controls {
   /// an earlier request. cuGetErrorName and cuGetErrorString do not count as "any".
   virtual void fail_call(std::string_view name, CUresult code, std::uint64_t nth = 1) = 0;
 
-  /// Withdraws `fail_call`. Returns the name of the call that it failed, or "" if it never did.
+  /// Makes every call of one entry point return `code` and do nothing else. Requests add up.
+  virtual void keep_failing(std::string_view name, CUresult code) = 0;
+
+  /// Withdraws both. Returns the name of the call that `fail_call` failed, or "" if it never did.
   virtual std::string_view stop_failing() = 0;
 
   /// Makes device-side node updates return this cudaError_t and do nothing; 0 ends that.

@@ -71,6 +71,8 @@ struct PlannedFailure {
   std::string_view victim;
 };
 
+struct LastingFailures : std::unordered_map<const Entry*, CUresult> {};
+
 constinit thread_local bool inside_call = false;
 
 class Inside {
@@ -97,6 +99,10 @@ void admit(Entry& entry) {
   if (plan.calls_left > 0 && (plan.entry == nullptr ? !only_text : plan.entry == &entry)) {
     if (--plan.calls_left == 0) plan.victim = entry.name;
     require(plan.calls_left > 0, plan.code);
+  }
+  if (const auto found = the<LastingFailures>().find(&entry);
+      found != the<LastingFailures>().end()) {
+    throw Failure{found->second};
   }
   if (entry.needs_init) {
     require(the<Driver>().initialized && !the<Driver>().forked, CUDA_ERROR_NOT_INITIALIZED);
@@ -157,8 +163,14 @@ class TheControls final : public Controls {
     the<PlannedFailure>() = {entry_for(name), code, nth, ""};
   }
 
+  void keep_failing(std::string_view name, CUresult code) override {
+    const Inside inside;
+    the<LastingFailures>()[entry_for(name)] = code;
+  }
+
   std::string_view stop_failing() override {
     const Inside inside;
+    the<LastingFailures>().clear();
     return std::exchange(the<PlannedFailure>(), {}).victim;
   }
 
