@@ -1,1 +1,9 @@
-safecu_sources += files('allocate.cpp', 'allocation.cpp', 'pool.cpp', 'query.cpp', 'transfer.cpp', 'usage.cpp')
+safecu_sources += files(
+  'allocate.cpp',
+  'allocation.cpp',
+  'pool.cpp',
+  'pool_reuse.cpp',
+  'query.cpp',
+  'transfer.cpp',
+  'usage.cpp',
+)

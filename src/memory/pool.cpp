@@ -1,4 +1,5 @@
 #include "memory/allocation.hpp"
+#include "memory/pool_reuse.hpp"
 
 namespace safecu {
 
@@ -35,11 +36,14 @@ CUresult confirm_frees(Timeline& timeline) {
 
 }  // namespace
 
-PoolState::PoolState(Ref<Context> context, CUmemoryPool pool, bool is_owned)
-    : Resource(std::move(context)), native(pool), owned(is_owned) {
+PoolState::PoolState(Ref<Context> context, CUmemoryPool pool)
+    : Resource(std::move(context)), native(pool), owned(false) {}
+
+PoolState::PoolState(Ref<Context> context, CUmemoryPool pool, std::size_t max_size)
+    : Resource(std::move(context)), native(pool), owned(true), max_size_(max_size) {
   auto& pools = immortal<Pools>();
   const std::lock_guard lock(pools.mutex);
-  if (owned) pools.all.push_back(this);
+  pools.all.push_back(this);
 }
 
 PoolState::~PoolState() {
@@ -48,17 +52,30 @@ PoolState::~PoolState() {
   std::erase(pools.all, this);
 }
 
-// cuda.h allows destroying a pool whose frees are outstanding, but driver 580 then uses the pool's
-// freed state on the thread of its host callbacks, and crashes or hangs. So a pool outlives the
-// frees of its buffers. The driver counts a free as outstanding until a synchronization with its
-// stream has seen it end: a query, a trim or a synchronization with another stream will not do.
+// A trim keeps the memory of outstanding frees, and driver 580 crashes if their pool is destroyed.
+// So a pool outlives the frees of its buffers. The driver counts a free as outstanding until a
+// synchronization with its stream has seen it end: a query, a trim or a synchronization with
+// another stream will not do.
 CUresult PoolState::release() noexcept {
   if (!owned) return CUDA_SUCCESS;
   CUresult result = CUDA_SUCCESS;
   for_each_timeline([&](Timeline& timeline) {
     if (result == CUDA_SUCCESS) result = confirm_frees(timeline);
   });
-  return result == CUDA_SUCCESS ? api().MemPoolDestroy(native) : result;
+  if (result != CUDA_SUCCESS) return result;
+
+  // The threshold lets go of what raw calls have allocated from it and free later.
+  cuuint64_t none = 0;
+  result = api().MemPoolSetAttribute(native, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &none);
+  if (result == CUDA_SUCCESS) result = api().MemPoolTrimTo(native, 0);
+  cuuint64_t held = 0;
+  if (result == CUDA_SUCCESS) {
+    result = api().MemPoolGetAttribute(native, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &held);
+  }
+  if (result != CUDA_SUCCESS) return result;
+  retire_pool(native, {.ordinal = context()->ordinal(), .max_size = max_size_},
+              held == 0 && open_to == 0 && !exposed);
+  return CUDA_SUCCESS;
 }
 
 void PoolState::forget(Timeline& timeline) noexcept {
@@ -80,15 +97,10 @@ Result<MemoryPool> MemoryPool::create(const Device& device, const MemoryPoolOpti
   serve_drops();
   Scope scope;
   SAFECU_TRY(scope.enter_relaxed(device.native_handle()));
-  CUmemPoolProps properties{};
-  properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
-  properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
-  properties.location.id = device.ordinal();
-  properties.maxSize = options.max_size;
-  CUmemoryPool native = nullptr;
-  SAFECU_TRY(check(api().MemPoolCreate(&native, &properties), "creating a pool of at most ",
-                   options.max_size, " bytes on device ", device.ordinal()));
-  MemoryPool pool(make_ref<PoolState>(context_of(device), native, true));
+  const CUmemoryPool native =
+      SAFECU_TRY(obtain_pool({.ordinal = device.ordinal(), .max_size = options.max_size}));
+  MemoryPool pool(make_ref<PoolState>(context_of(device), native, options.max_size));
+  SAFECU_TRY(pool.reset_peaks());
   SAFECU_TRY(write(native, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, options.release_threshold));
   return pool;
 }
@@ -99,7 +111,7 @@ Result<MemoryPool> MemoryPool::current(const Device& device) {
   CUmemoryPool native = nullptr;
   SAFECU_TRY(check(api().DeviceGetMemPool(&native, device.ordinal()), "finding the pool of device ",
                    device.ordinal()));
-  return MemoryPool(make_ref<PoolState>(context_of(device), native, false));
+  return MemoryPool(make_ref<PoolState>(context_of(device), native));
 }
 
 Result<MemoryPoolStatistics> MemoryPool::statistics() const {
@@ -149,7 +161,9 @@ Result<void> MemoryPool::enable_access_from(const Device& peer) const {
 }
 
 CUmemoryPool MemoryPool::native_handle() const noexcept {
-  return state_ ? state_->native : nullptr;
+  if (!state_) return nullptr;
+  state_->exposed = true;
+  return state_->native;
 }
 
 }  // namespace safecu

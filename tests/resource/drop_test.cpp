@@ -292,7 +292,7 @@ TEST_SUITE("resource") {
     SIMULATED_ONLY();
     Hook hook;
     for (const char* call :
-         {"cuStreamDestroy", "cuMemFree", "cuMemFreeHost", "cuMemPoolDestroy", "cuLibraryUnload"}) {
+         {"cuStreamDestroy", "cuMemFree", "cuMemFreeHost", "cuMemPoolTrimTo", "cuLibraryUnload"}) {
       CAPTURE(std::string(call));
       std::optional<Owners> owners(Owners{device});
       driver().fail_call(call, CUDA_ERROR_UNKNOWN);

@@ -26,7 +26,7 @@ enum class Object {
   event,
   device_memory,  ///< Plain, managed, pool and graph memory, until its free has run.
   pinned_memory,
-  pool,
+  pool,  ///< Each created pool, while it holds memory.
   library,
   graph,  ///< Not those inside child and conditional nodes.
   executable,

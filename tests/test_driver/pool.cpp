@@ -62,6 +62,7 @@ void Pool::take(std::size_t bytes) {
   if (needed > reserved) {
     trim(0);
     take_memory(device, needed - reserved);
+    if (reserved == 0 && !is_default) count(Object::pool, 1);
     reserved = needed;
   }
   values[CU_MEMPOOL_ATTR_USED_MEM_CURRENT] = used;
@@ -78,9 +79,11 @@ void Pool::give(std::size_t bytes) {
 void Pool::trim(std::size_t bytes_to_keep) {
   std::uint64_t& reserved = values[CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT];
   if (bytes_to_keep >= reserved) return;
+  const std::size_t unseen = unseen_frees.empty() ? 0 : 1;
   const std::size_t kept =
-      round_up(std::max(bytes_to_keep, values[CU_MEMPOOL_ATTR_USED_MEM_CURRENT]), chunk);
+      round_up(std::max({bytes_to_keep, values[CU_MEMPOOL_ATTR_USED_MEM_CURRENT], unseen}), chunk);
   give_memory(device, reserved - kept);
+  if (kept == 0 && !is_default) count(Object::pool, -1);
   reserved = kept;
 }
 
@@ -164,7 +167,6 @@ CUresult api::MemPoolCreate(CUmemoryPool* handle, const CUmemPoolProps* properti
   const Ref<Pool> pool = publish<Pool>();
   pool->device = properties->location.id;
   pool->max_size = properties->maxSize;
-  count(Object::pool, 1);
   *handle = pool->handle;
   return CUDA_SUCCESS;
 }
@@ -182,7 +184,6 @@ CUresult api::MemPoolDestroy(CUmemoryPool handle) {
   }
   retire(*pool);
   pool->trim(0);
-  count(Object::pool, -1);
   return CUDA_SUCCESS;
 }
 

@@ -1,0 +1,71 @@
+#include "memory/pool_reuse.hpp"
+
+#include <algorithm>
+#include <deque>
+#include <mutex>
+
+#include "resource/drop.hpp"
+
+namespace safecu::detail {
+namespace {
+
+/// A pool is destroyed only when this many that retired after it are waiting too.
+constexpr std::size_t most_kept = 32;
+
+struct Retired {
+  CUmemoryPool pool;
+  PoolShape shape;
+  bool reusable;
+};
+
+struct RetiredPools {
+  std::mutex mutex;
+  std::deque<Retired> oldest_first;
+};
+
+CUmemoryPool take_reusable(const PoolShape& shape) {
+  auto& [mutex, pools] = immortal<RetiredPools>();
+  const std::lock_guard lock(mutex);
+  const auto found = std::ranges::find_if(
+      pools, [&](const Retired& each) { return each.reusable && each.shape == shape; });
+  if (found == pools.end()) return nullptr;
+  const CUmemoryPool pool = found->pool;
+  pools.erase(found);
+  return pool;
+}
+
+CUmemoryPool take_surplus() {
+  auto& [mutex, pools] = immortal<RetiredPools>();
+  const std::lock_guard lock(mutex);
+  if (pools.size() <= most_kept) return nullptr;
+  const CUmemoryPool pool = pools.front().pool;
+  pools.pop_front();
+  return pool;
+}
+
+}  // namespace
+
+Result<CUmemoryPool> obtain_pool(const PoolShape& shape) {
+  if (const CUmemoryPool pool = take_reusable(shape)) return pool;
+  // Here and not in retire_pool, where a burst of drops would destroy pools that were just in use.
+  while (const CUmemoryPool surplus = take_surplus()) {
+    undo([&] { return api().MemPoolDestroy(surplus); }, "destroying a dropped pool");
+  }
+  CUmemPoolProps properties{};
+  properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
+  properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+  properties.location.id = shape.ordinal;
+  properties.maxSize = shape.max_size;
+  CUmemoryPool pool = nullptr;
+  SAFECU_TRY(check(api().MemPoolCreate(&pool, &properties), "creating a pool of at most ",
+                   shape.max_size, " bytes on device ", shape.ordinal));
+  return pool;
+}
+
+void retire_pool(CUmemoryPool pool, const PoolShape& shape, bool reusable) {
+  auto& [mutex, pools] = immortal<RetiredPools>();
+  const std::lock_guard lock(mutex);
+  pools.push_back({.pool = pool, .shape = shape, .reusable = reusable});
+}
+
+}  // namespace safecu::detail
