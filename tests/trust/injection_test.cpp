@@ -29,6 +29,7 @@ const std::set<std::string_view> recoverable{
     "cuDevicePrimaryCtxRelease",
     "cuGraphDestroyNode",
     "cuGraphReleaseUserObject",
+    "cuMemPoolDestroy",
     "cuStreamSynchronize",
     "cuStreamDestroy",
     // So are marking a stream, and sending the changes that native_handle() finds staged.
