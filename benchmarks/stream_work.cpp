@@ -26,7 +26,7 @@ Contender contender(const char* name, const std::shared_ptr<AnyJob>& job, unsign
   return {name, run_batch};
 }
 
-std::vector<Contender> launches(const Setting& setting) {
+std::vector<Contender> kernel_launches(const Setting& setting) {
   const char* const name = "accumulate_from";
   const auto raw = [](RawJob& job) {
     CUdeviceptr input = job.input(addend);
@@ -66,7 +66,7 @@ std::vector<Contender> allocations(const Setting& setting) {
 }  // namespace
 
 void add_stream_work(Comparisons& all) {
-  all.push_back({"launch", launches, 4});
+  all.push_back({"launch", kernel_launches, 4});
   all.push_back({"allocate", allocations, 2});
 }
 

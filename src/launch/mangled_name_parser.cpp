@@ -1,6 +1,7 @@
 // Reads the part of the Itanium C++ ABI's grammar that kernels use. Anything else stops it.
 #include <algorithm>
 
+#include "core/ascii.hpp"
 #include "launch/mangled_name_codes.hpp"
 #include "launch/mangled_name_tree.hpp"
 
@@ -13,8 +14,6 @@ using Nodes = std::vector<Node>;
 
 constexpr std::size_t longest_symbol = std::size_t{1} << 16;
 constexpr int deepest_nesting = 192;
-
-bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
 
 // NOLINTBEGIN(misc-no-recursion): the grammar is recursive, and `nest` bounds the depth.
 

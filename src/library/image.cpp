@@ -110,7 +110,7 @@ Result<std::vector<std::byte>> read_image_file(const std::filesystem::path& path
   struct stat info{};
   if (stat(path.c_str(), &info) != 0) return system_failure(errno);
   SAFECU_TRY(size_of_regular_file(info));
-  const OpenFile file{open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY)};
+  const OpenFile file{::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY)};
   if (file.descriptor < 0 || fstat(file.descriptor, &info) != 0) return system_failure(errno);
   const std::size_t size = SAFECU_TRY(size_of_regular_file(info));
 

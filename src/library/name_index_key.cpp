@@ -5,6 +5,8 @@
 #include <utility>
 #include <vector>
 
+#include "core/ascii.hpp"
+
 namespace safecu::detail {
 namespace {
 
@@ -31,8 +33,6 @@ constexpr std::array aliases = std::to_array<Alias>({
     {"true", "1"},
     {"false", "0"},
 });
-
-bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
 
 bool in_word(char letter) {
   return is_digit(letter) || (letter >= 'a' && letter <= 'z') || (letter >= 'A' && letter <= 'Z') ||

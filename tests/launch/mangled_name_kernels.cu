@@ -1,5 +1,8 @@
 // Kernels whose mangled names are hard to read. nvcc makes their symbols, and tests include
 // this file to learn their true parameter types from the host compiler.
+#ifndef SAFECU_MANGLED_NAME_KERNELS  // nvcc warns of #pragma once in its main file.
+#define SAFECU_MANGLED_NAME_KERNELS
+
 #include <cstddef>
 #include <type_traits>
 
@@ -69,3 +72,5 @@ template __global__ void deduced(int, short*, double);
 // NOLINTEND(readability-named-parameter)
 
 }  // namespace signatures
+
+#endif

@@ -87,7 +87,7 @@ T read_argument(const std::byte* bytes) {
 }
 
 /// Moves to the next index, x first. False once it has wrapped around to zero.
-inline bool advance(uint3& index, const dim3& size) {
+inline bool next_index(uint3& index, const dim3& size) {
   if (++index.x < size.x) return true;
   index.x = 0;
   if (++index.y < size.y) return true;
@@ -101,7 +101,7 @@ template <auto Function, bool EachThread, class... Args>
 void run_threads(const Args&... arguments) {
   do {
     Function(arguments...);
-  } while (EachThread && (advance(threadIdx, blockDim) || advance(blockIdx, gridDim)));
+  } while (EachThread && (next_index(threadIdx, blockDim) || next_index(blockIdx, gridDim)));
 }
 
 template <auto Function, bool EachThread, class... Args>

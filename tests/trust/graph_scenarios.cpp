@@ -281,7 +281,7 @@ void device_updatable(Rig& rig) {
   CHECK(chain.run(executable) == 3);
 }
 
-constexpr auto scenarios = std::to_array<Scenario>({
+constexpr auto with_graphs = std::to_array<Scenario>({
     {"node kinds in a graph", [](Rig& rig) { node_kinds(rig, false); }},
     {"node kinds in an executable", [](Rig& rig) { node_kinds(rig, true); }},
     {"editing", editing},
@@ -298,6 +298,6 @@ constexpr auto scenarios = std::to_array<Scenario>({
 
 }  // namespace
 
-std::span<const Scenario> graph_scenarios() { return scenarios; }
+std::span<const Scenario> graph_scenarios() { return with_graphs; }
 
 }  // namespace trust

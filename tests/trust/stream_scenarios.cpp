@@ -253,7 +253,7 @@ void borrowed_handles(Rig& rig) {
   CHECK(read(rig.stream, *memory) == steps({1, 2, 3}));
 }
 
-constexpr auto scenarios = std::to_array<Scenario>({
+constexpr auto without_graphs = std::to_array<Scenario>({
     {.name = "devices", .alone = devices},
     {.name = "device attributes", .alone = device_attributes},
     {"peers", peers},
@@ -272,6 +272,6 @@ constexpr auto scenarios = std::to_array<Scenario>({
 
 }  // namespace
 
-std::span<const Scenario> stream_scenarios() { return scenarios; }
+std::span<const Scenario> stream_scenarios() { return without_graphs; }
 
 }  // namespace trust
