@@ -14,6 +14,14 @@ constexpr bool reuse_blocks = !__has_feature(address_sanitizer);
 constexpr bool reuse_blocks = true;
 #endif
 
+/// Frees pool memory that no work uses any more, without waiting for any. After cuMemFree, driver
+/// 580 can go on counting it among its pool's used bytes.
+CUresult free_idle_pool_memory(CUdeviceptr address) {
+  const Result<void> freed =
+      on_private_stream([&](CUstream stream) { return api().MemFreeAsync(address, stream); });
+  return freed ? CUDA_SUCCESS : freed.error().driver_code();
+}
+
 }  // namespace
 
 Allocation::Allocation(Ref<Context> context, const Memory& memory)
@@ -90,11 +98,12 @@ CUresult Allocation::release() noexcept {
   if (Timeline* origin = birth_timeline(); origin != nullptr && release_in_order(*origin)) {
     return CUDA_SUCCESS;
   }
+  if (memory_.kind == MemoryKind::pool) return free_idle_pool_memory(memory_.address);
   if (memory_.kind != MemoryKind::pinned) return api().MemFree(memory_.address);
   return api().MemFreeHost(reinterpret_cast<void*>(memory_.address));
 }
 
-// cuMemFree synchronizes with the device for all but pool memory.
+// cuMemFree and cuMemFreeHost synchronize with the device.
 bool Allocation::release_blocks() const noexcept {
   return owned_ && memory_.kind != MemoryKind::pool;
 }

@@ -68,13 +68,15 @@ CUresult PoolState::release() noexcept {
   cuuint64_t none = 0;
   result = api().MemPoolSetAttribute(native, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &none);
   if (result == CUDA_SUCCESS) result = api().MemPoolTrimTo(native, 0);
-  cuuint64_t held = 0;
-  if (result == CUDA_SUCCESS) {
-    result = api().MemPoolGetAttribute(native, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &held);
+  bool as_new = open_to == 0 && !exposed;
+  for (const auto bytes :
+       {CU_MEMPOOL_ATTR_USED_MEM_CURRENT, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT}) {
+    cuuint64_t value = 0;
+    if (result == CUDA_SUCCESS) result = api().MemPoolGetAttribute(native, bytes, &value);
+    as_new = as_new && value == 0;
   }
   if (result != CUDA_SUCCESS) return result;
-  retire_pool(native, {.ordinal = context()->ordinal(), .max_size = max_size_},
-              held == 0 && open_to == 0 && !exposed);
+  retire_pool(native, {.ordinal = context()->ordinal(), .max_size = max_size_}, as_new);
   return CUDA_SUCCESS;
 }
 

@@ -52,6 +52,21 @@ TEST_SUITE("memory") {
     CHECK(must(pool.statistics()).peak_used_bytes <= 2 * mib);
   }
 
+  TEST_CASE_FIXTURE(Rig, "a pool stops counting a buffer that is freed outside stream order") {
+    const auto pool = must(MemoryPool::create(device));
+    auto before = must(Bytes::allocate(stream, 4, pool));
+    must(stream.sync());
+    auto capture = must(GraphCapture::begin(stream));
+    auto during = must(Bytes::allocate(stream, 16, pool));
+    CHECK(must(pool.statistics()).used_bytes == 20);
+    drop(before);
+    drop(during);
+    must(capture.end());
+    must(collect());
+    must(stream.sync());
+    CHECK(must(pool.statistics()).used_bytes == 0);
+  }
+
   TEST_CASE_FIXTURE(Rig, "a pool keeps memory up to its release threshold, until it is trimmed") {
     const auto pool = must(MemoryPool::create(device, {.release_threshold = 1024 * mib}));
     const auto reserved_after_use = [&] {
