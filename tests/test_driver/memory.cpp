@@ -51,6 +51,7 @@ CUresult free_now(CUdeviceptr address, std::initializer_list<Memory> kinds) {
   } else if (!allocation->usable) {
     refuse("memory that is not yet allocated in stream order", CUDA_ERROR_INVALID_VALUE);
   }
+  if (allocation->pool != nullptr) allocation->pool->miscounted += allocation->size;
   hand_back(*allocation);
   allocation->end();
   return CUDA_SUCCESS;

@@ -189,7 +189,10 @@ CUresult api::MemPoolDestroy(CUmemoryPool handle) {
 
 CUresult api::MemPoolGetAttribute(CUmemoryPool handle, CUmemPool_attribute which, void* value) {
   const std::size_t size = value_size(which);
-  std::memcpy(&at(static_cast<char*>(value)), &get<Pool>(handle)->values[which], size);
+  const Ref<Pool> pool = get<Pool>(handle);
+  const std::uint64_t number =
+      pool->values[which] + (which == CU_MEMPOOL_ATTR_USED_MEM_CURRENT ? pool->miscounted : 0);
+  std::memcpy(&at(static_cast<char*>(value)), &number, size);
   return CUDA_SUCCESS;
 }
 
