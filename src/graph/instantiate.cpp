@@ -213,6 +213,10 @@ void ExecutableState::take_contents(const GraphState& source, bool paired) {
 }
 
 Result<void> ExecutableState::check_update(const GraphState& other) const {
+  // The update would aim a disabled fill at its target again, and only its node can undo that.
+  const auto is_stuck = [&](const auto& fill) {
+    return !slots_[fill.first].enabled && plain_.nodes[fill.first] == nullptr;
+  };
   const char* reason = nullptr;
   if (options_.batch_updates) {
     reason = "an executable made with batch_updates takes only changes to single nodes";
@@ -222,6 +226,8 @@ Result<void> ExecutableState::check_update(const GraphState& other) const {
     reason = "the graph is of another context";
   } else if (!native_->left_allocated.empty() || !left_allocated(other.graph()).empty()) {
     reason = "one of the graphs allocates memory that it does not free";
+  } else if (std::ranges::any_of(fills_, is_stuck)) {
+    reason = "a disabled fill could not stay so, as its node has been removed from its graph";
   }
   if (reason == nullptr) return {};
   return fail(Errc::update_refused, reason);

@@ -7,8 +7,7 @@
 //   it runs with its old values, even with its old kernel's arguments for its new kernel. An upload
 //   before disabling it prevents that, and so does sending the values again afterwards.
 // - A launch on a stream of another priority than the last undoes what kernels have switched,
-// though
-//   not their other patches. So once any priority is in play, only the host switches nodes.
+//   though not their other patches. So once any priority is in play, only the host switches nodes.
 #include "device/states.hpp"
 #include "graph/executable_state.hpp"
 

@@ -97,6 +97,23 @@ TEST_CASE_FIXTURE(Switching, "a disabled fill stays so through every kind of upd
   }
 }
 
+TEST_CASE_FIXTURE(Switching, "an update cannot switch on a disabled fill whose node is gone") {
+  const auto target = word(0);
+  auto twin = must(Graph::create(device));
+  around_fill(twin, target, 9);
+  for (const bool enabled : {false, true}) {
+    CAPTURE(enabled);
+    graph = must(Graph::create(device));
+    const GraphNode fill = around_fill(graph, target, 6);
+    auto executable = must(graph.instantiate());
+    must(executable.set_enabled(fill, enabled));
+    must(graph.remove_node(fill));
+    const auto updated = executable.update(twin);
+    CHECK((enabled ? succeeds(updated) : fails_with(updated, Errc::update_refused, "removed")));
+    CHECK(run_from_five(executable, target) == steps({1, enabled ? 9U : 5U}));
+  }
+}
+
 TEST_CASE_FIXTURE(Switching, "a fill of several rows cannot be disabled, and goes on working") {
   const auto wide = must(Buffer<std::uint64_t>::allocate(stream, 8));
   constexpr std::uint64_t value = 0x100000002;

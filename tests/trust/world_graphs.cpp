@@ -281,7 +281,10 @@ void World::update_executable() {
   if (run.lineage->capturing || run.unique || plan.lineage->unique) return;
 
   const bool paired = run.lineage == plan.lineage && run.edits == plan.lineage->edits;
-  const bool refused = run.batched || !same_shape(run.actions, plan.actions);
+  const bool stuck_fill = std::ranges::any_of(run.actions, [&](const Action& action) {
+    return action.kind == Action::fill && !action.enabled && refusals_of(run, action).must_fail();
+  });
+  const bool refused = run.batched || stuck_fill || !same_shape(run.actions, plan.actions);
   const bool unsure = has_transfers(run.actions) || run.irregular || plan.lineage->irregular;
   if (below(4) == 0) {
     const UpdateOutcome outcome = must(entry.handle.update_or_reinstantiate(graph->handle));
