@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 
+#include "core/ascii.hpp"
 #include "core/fail.hpp"
 #include "library/image_formats.hpp"
 
@@ -215,7 +216,7 @@ class Cleaner {
   void take_token() {
     const auto in_word = [](char letter) {
       return (letter >= 'a' && letter <= 'z') || (letter >= 'A' && letter <= 'Z') ||
-             (letter >= '0' && letter <= '9') || letter == '_' || letter == '.';
+             is_digit(letter) || letter == '_' || letter == '.';
     };
     const auto size =
         static_cast<std::size_t>(std::ranges::find_if_not(rest_, in_word) - rest_.begin());
