@@ -45,7 +45,6 @@ Sample compare(const Comparison& comparison, const std::vector<Contender>& conte
       }
     }
   }
-  for (const Contender& contender : contenders) contender.verify();
 
   Sample result{{"rounds", rounds}};
   for (const auto& [name, values] : series) result[name] = median(values);

@@ -18,9 +18,8 @@ using Sample = std::map<std::string, double>;
 
 struct Contender {
   std::string name;
+  /// Throws unless the GPU did all that the batch asked for.
   std::function<Sample()> run_batch;
-  /// Throws unless the GPU did all that the batches asked for.
-  std::function<void()> verify = [] {};
 };
 
 struct Setting {

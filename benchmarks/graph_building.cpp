@@ -45,13 +45,14 @@ Sample life_cycle(const Build& build, const Instantiate& instantiate, const Fini
 }
 
 std::vector<Contender> large_graph(const Setting& setting, std::size_t count) {
-  const auto raw = [count, job = std::make_shared<RawJob>(setting.kernels, "accumulate_value")] {
+  const auto shared = std::make_shared<Job>(setting, "accumulate_value");
+  const auto raw = [count, job = std::make_shared<RawJob>(shared)] {
     std::vector<CUgraphNode> nodes(count);
     unsigned value = 1;
     return life_cycle([&] { return job->build_chain(nodes, &value); },
                       [](const Owned<CUgraph>& graph) { return instantiate(graph.get()); }, [] {});
   };
-  const auto safecu = [count, job = std::make_shared<Job>(setting, "accumulate_value")] {
+  const auto safecu = [count, job = shared] {
     std::vector<cu::GraphNode> nodes(count);
     return life_cycle([&] { return job->build_chain(nodes, 1U); },
                       [](const cu::Graph& graph) { return must(graph.instantiate()); },

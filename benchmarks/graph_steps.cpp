@@ -24,7 +24,7 @@ struct Inputs {
     for (const std::size_t i : changed) {
       sum -= values[i];
       // An odd stride always gives another value.
-      values[i] = (values[i] + static_cast<unsigned>(i | 1U)) % RawJob::inputs;
+      values[i] = (values[i] + static_cast<unsigned>(i | 1U)) % Job::input_count;
       sum += values[i];
     }
     expected_total += sum;
@@ -57,8 +57,8 @@ enum class RawWay { every_node, changed_nodes, recapture };
 template <class Form, RawWay Way>
 class RawSteps {
  public:
-  RawSteps(const Setting& setting, Shape shape)
-      : job(setting.kernels, Form::kernel),
+  RawSteps(SharedJob job, Shape shape)
+      : job_(std::move(job)),
         nodes_(shape.nodes),
         graph_(Way == RawWay::recapture ? capture(Inputs(shape)) : build()),
         executable_(instantiate(graph_.get())) {}
@@ -73,33 +73,32 @@ class RawSteps {
       must(driver.GraphExecUpdate(executable_.get(), capture(inputs).get(), &result));
     }
   }
-  void launch() { must(driver.GraphLaunch(executable_.get(), job.stream())); }
-  void wait() const { must(driver.StreamSynchronize(job.stream())); }
-
-  RawJob job;
+  void launch() { must(driver.GraphLaunch(executable_.get(), job_.stream())); }
+  void wait() const { must(driver.StreamSynchronize(job_.stream())); }
 
  private:
   void set(std::size_t node, unsigned value) {
-    auto argument = Form::argument(job, value);
-    job.update(executable_.get(), nodes_[node], &argument);
+    auto argument = Form::argument(job_, value);
+    job_.update(executable_.get(), nodes_[node], &argument);
   }
 
   Owned<CUgraph> build() {
-    auto argument = Form::argument(job, 0);
-    return job.build_chain(nodes_, &argument);
+    auto argument = Form::argument(job_, 0);
+    return job_.build_chain(nodes_, &argument);
   }
 
   Owned<CUgraph> capture(const Inputs& inputs) {
-    must(driver.StreamBeginCapture(job.stream(), CU_STREAM_CAPTURE_MODE_RELAXED));
+    must(driver.StreamBeginCapture(job_.stream(), CU_STREAM_CAPTURE_MODE_RELAXED));
     for (const unsigned value : inputs.values) {
-      auto argument = Form::argument(job, value);
-      job.launch(&argument);
+      auto argument = Form::argument(job_, value);
+      job_.launch(&argument);
     }
     CUgraph graph = nullptr;
-    must(driver.StreamEndCapture(job.stream(), &graph));
+    must(driver.StreamEndCapture(job_.stream(), &graph));
     return {graph, driver.GraphDestroy};
   }
 
+  RawJob job_;
   std::vector<CUgraphNode> nodes_;
   Owned<CUgraph> graph_;
   Owned<CUgraphExec> executable_;
@@ -108,20 +107,21 @@ class RawSteps {
 template <class Form, bool Batched>
 class SafeSteps {
  public:
-  SafeSteps(const Setting& setting, Shape shape)
-      : job(setting, Form::kernel),
+  SafeSteps(SharedJob job, Shape shape)
+      : job_(std::move(job)),
         nodes_(shape.nodes),
-        executable_(must(job.build_chain(nodes_, Form::argument(job, 0))
+        executable_(must(job_->build_chain(nodes_, Form::argument(*job_, 0))
                              .instantiate({.batch_updates = Batched}))) {}
 
   void update(const Inputs& inputs) {
+    const Job& job = *job_;
     const unsigned* value = inputs.values.data();
     for (const cu::GraphNode& node : nodes_) {
       must(executable_.set_arg(node, 1, Form::argument(job, *value++)));
     }
   }
-  void launch() { must(executable_.launch(job.stream)); }
-  void wait() const { must(job.stream.sync()); }
+  void launch() { must(executable_.launch(job_->stream)); }
+  void wait() const { must(job_->stream.sync()); }
 
   double patches() const
     requires Batched
@@ -129,9 +129,8 @@ class SafeSteps {
     return static_cast<double>(must(executable_.batching()).patch_launches);
   }
 
-  Job job;
-
  private:
+  SharedJob job_;
   std::vector<cu::GraphNode> nodes_;
   cu::ExecutableGraph executable_;
 };
@@ -156,56 +155,61 @@ Sample run_steps(Steps& steps, Inputs& inputs, std::size_t count) {
 }
 
 template <class Steps>
-Contender contender(const char* name, const Setting& setting, Shape shape) {
-  const auto steps = std::make_shared<Steps>(setting, shape);
+Contender contender(const char* name, const SharedJob& job, Shape shape) {
+  const auto steps = std::make_shared<Steps>(job, shape);
   const auto inputs = std::make_shared<Inputs>(shape);
   const std::size_t count = std::clamp<std::size_t>(3000 / shape.nodes, 2, 30);
   const auto run_batch = [=] {
+    inputs->expected_total = job->read_total();
+    Sample sample;
     if constexpr (requires { steps->patches(); }) {
       const double before = steps->patches();
-      Sample sample = run_steps(*steps, *inputs, count);
+      sample = run_steps(*steps, *inputs, count);
       sample["patches"] = (steps->patches() - before) / static_cast<double>(count + 1);
-      return sample;
     } else {
-      return run_steps(*steps, *inputs, count);
+      sample = run_steps(*steps, *inputs, count);
     }
+    verify_total(job->read_total(), inputs->expected_total);
+    return sample;
   };
-  return {name, run_batch, [=] { verify_total(steps->job.read_total(), inputs->expected_total); }};
+  return {name, run_batch};
 }
 
 /// Takes turns among several like it. Where the driver has put one executable and its stream moves
 /// the time of a launch by a few percent, which is all that a launch alone may cost.
 template <class Steps>
-Contender several(const char* name, const Setting& setting, Shape shape) {
+Contender several(const char* name, const std::vector<SharedJob>& jobs, Shape shape) {
   std::vector<Contender> all;
-  while (all.size() < 7) all.push_back(contender<Steps>(name, setting, shape));
+  all.reserve(jobs.size());
+  for (const SharedJob& job : jobs) all.push_back(contender<Steps>(name, job, shape));
   return {name,
-          [all, turn = std::size_t{0}]() mutable { return all[turn++ % all.size()].run_batch(); },
-          [all] {
-            for (const Contender& each : all) each.verify();
-          }};
+          [all, turn = std::size_t{0}]() mutable { return all[turn++ % all.size()].run_batch(); }};
 }
 
 std::vector<Contender> launches(const Setting& setting, Shape shape) {
-  return {several<RawSteps<Scalar, RawWay::every_node>>("raw", setting, shape),
-          several<SafeSteps<Scalar, false>>("host", setting, shape),
-          several<SafeSteps<Scalar, true>>("batched", setting, shape)};
+  std::vector<SharedJob> jobs(7);
+  for (SharedJob& job : jobs) job = std::make_shared<Job>(setting, Scalar::kernel);
+  return {several<RawSteps<Scalar, RawWay::every_node>>("raw", jobs, shape),
+          several<SafeSteps<Scalar, false>>("host", jobs, shape),
+          several<SafeSteps<Scalar, true>>("batched", jobs, shape)};
 }
 
 template <class Form>
 std::vector<Contender> updates(const Setting& setting, Shape shape) {
-  return {contender<RawSteps<Form, RawWay::every_node>>("raw", setting, shape),
-          contender<SafeSteps<Form, false>>("host", setting, shape),
-          contender<SafeSteps<Form, true>>("batched", setting, shape),
-          contender<RawSteps<Form, RawWay::changed_nodes>>("tuned", setting, shape),
-          contender<RawSteps<Form, RawWay::recapture>>("recapture", setting, shape)};
+  const auto job = std::make_shared<Job>(setting, Form::kernel);
+  return {contender<RawSteps<Form, RawWay::every_node>>("raw", job, shape),
+          contender<SafeSteps<Form, false>>("host", job, shape),
+          contender<SafeSteps<Form, true>>("batched", job, shape),
+          contender<RawSteps<Form, RawWay::changed_nodes>>("tuned", job, shape),
+          contender<RawSteps<Form, RawWay::recapture>>("recapture", job, shape)};
 }
 
 // Against host updates, to show from how many changes on the patch kernel pays.
 std::vector<Contender> few_updates(const Setting& setting, Shape shape) {
-  return {contender<SafeSteps<Scalar, false>>("host", setting, shape),
-          contender<SafeSteps<Scalar, true>>("batched", setting, shape),
-          contender<RawSteps<Scalar, RawWay::changed_nodes>>("tuned", setting, shape)};
+  const auto job = std::make_shared<Job>(setting, Scalar::kernel);
+  return {contender<SafeSteps<Scalar, false>>("host", job, shape),
+          contender<SafeSteps<Scalar, true>>("batched", job, shape),
+          contender<RawSteps<Scalar, RawWay::changed_nodes>>("tuned", job, shape)};
 }
 
 }  // namespace

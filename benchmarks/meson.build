@@ -13,6 +13,7 @@ benchmark_program = executable(
   'comparison.cpp',
   'graph_building.cpp',
   'graph_steps.cpp',
+  'job.cpp',
   'main.cpp',
   'queries.cpp',
   'raw.cpp',

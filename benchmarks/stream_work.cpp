@@ -13,21 +13,20 @@ constexpr unsigned addend = 3;
 template <class AnyJob, class Operation>
 Contender contender(const char* name, const std::shared_ptr<AnyJob>& job, unsigned adds,
                     Operation operation) {
-  const auto expected = std::make_shared<unsigned>(0);
   const auto run_batch = [=] {
     constexpr int untimed = 10;  // The first calls after a wait are slower.
     AnyJob& target = *job;
+    const unsigned before = target.read_total();
     time_each(untimed, [&] { operation(target); });
     const double ns = time_each(batch, [&] { operation(target); });
-    *expected += (untimed + batch) * adds;
-    verify_total(target.read_total(), *expected);
+    verify_total(target.read_total() - before, (untimed + batch) * adds);
     return Sample{{"ns", ns}};
   };
   return {name, run_batch};
 }
 
 std::vector<Contender> kernel_launches(const Setting& setting) {
-  const char* const name = "accumulate_from";
+  const auto shared = std::make_shared<Job>(setting, "accumulate_from");
   const auto raw = [](RawJob& job) {
     CUdeviceptr input = job.input(addend);
     job.launch(&input);
@@ -35,15 +34,14 @@ std::vector<Contender> kernel_launches(const Setting& setting) {
   const auto checked = [](Job& job) {
     must(job.kernel.launch(job.stream, Job::one_thread, job.total, job.inputs[addend]));
   };
-  const auto typed_job = std::make_shared<Job>(setting, name);
   const auto typed =
-      [kernel = must(typed_job->kernel.to_owned<void(unsigned*, const unsigned*)>())](Job& job) {
+      [kernel = must(shared->kernel.to_owned<void(unsigned*, const unsigned*)>())](Job& job) {
         must(kernel.launch(job.stream, Job::one_thread, job.total, job.inputs[addend]));
       };
-  return {contender("raw", std::make_shared<RawJob>(setting.kernels, name), addend, raw),
-          contender("safecu", std::make_shared<Job>(setting, name), addend, checked),
-          contender("safecu_typed", typed_job, addend, typed),
-          contender("raw_again", std::make_shared<RawJob>(setting.kernels, name), addend, raw)};
+  return {contender("raw", std::make_shared<RawJob>(shared), addend, raw),
+          contender("safecu", shared, addend, checked),
+          contender("safecu_typed", shared, addend, typed),
+          contender("raw_again", std::make_shared<RawJob>(shared), addend, raw)};
 }
 
 std::vector<Contender> allocations(const Setting& setting) {
@@ -51,16 +49,16 @@ std::vector<Contender> allocations(const Setting& setting) {
   // Or each wait would return the memory to the device, and mapping it again would hide the rest.
   must(must(cu::MemoryPool::current(setting.device)).set_release_threshold(64 * bytes));
 
-  const char* const name = "accumulate_value";
+  const auto shared = std::make_shared<Job>(setting, "accumulate_value");
   const auto raw = [](RawJob& job) {
     CUdeviceptr address = 0;
     must(driver.MemAllocAsync(&address, bytes, job.stream()));
     must(driver.MemFreeAsync(address, job.stream()));
   };
   const auto safecu = [](Job& job) { must(cu::Buffer<std::byte>::allocate(job.stream, bytes)); };
-  return {contender("raw", std::make_shared<RawJob>(setting.kernels, name), 0, raw),
-          contender("safecu", std::make_shared<Job>(setting, name), 0, safecu),
-          contender("raw_again", std::make_shared<RawJob>(setting.kernels, name), 0, raw)};
+  return {contender("raw", std::make_shared<RawJob>(shared), 0, raw),
+          contender("safecu", shared, 0, safecu),
+          contender("raw_again", std::make_shared<RawJob>(shared), 0, raw)};
 }
 
 }  // namespace
