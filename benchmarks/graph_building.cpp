@@ -45,14 +45,15 @@ Sample life_cycle(const Build& build, const Instantiate& instantiate, const Fini
 }
 
 std::vector<Contender> large_graph(const Setting& setting, std::size_t count) {
-  const auto shared = std::make_shared<Job>(setting, "accumulate_value");
-  const auto raw = [count, job = std::make_shared<RawJob>(shared)] {
+  const char* const name = "accumulate_value";
+  const SharedCells cells = Cells::create(setting.device);
+  const auto raw = [count, job = std::make_shared<RawJob>(setting, name, cells)] {
     std::vector<CUgraphNode> nodes(count);
     unsigned value = 1;
     return life_cycle([&] { return job->build_chain(nodes, &value); },
                       [](const Owned<CUgraph>& graph) { return instantiate(graph.get()); }, [] {});
   };
-  const auto safecu = [count, job = shared] {
+  const auto safecu = [count, job = std::make_shared<Job>(setting, name, cells)] {
     std::vector<cu::GraphNode> nodes(count);
     return life_cycle([&] { return job->build_chain(nodes, 1U); },
                       [](const cu::Graph& graph) { return must(graph.instantiate()); },

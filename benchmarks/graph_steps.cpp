@@ -24,7 +24,7 @@ struct Inputs {
     for (const std::size_t i : changed) {
       sum -= values[i];
       // An odd stride always gives another value.
-      values[i] = (values[i] + static_cast<unsigned>(i | 1U)) % Job::input_count;
+      values[i] = (values[i] + static_cast<unsigned>(i | 1U)) % Cells::input_count;
       sum += values[i];
     }
     expected_total += sum;
@@ -49,7 +49,7 @@ struct InBuffer {
   static constexpr const char* name = "buffer";
   static constexpr const char* kernel = "accumulate_from";
   static CUdeviceptr argument(const RawJob& job, unsigned value) { return job.input(value); }
-  static const auto& argument(const Job& job, unsigned value) { return job.inputs[value]; }
+  static const auto& argument(const Job& job, unsigned value) { return job.cells->inputs[value]; }
 };
 
 enum class RawWay { every_node, changed_nodes, recapture };
@@ -57,8 +57,8 @@ enum class RawWay { every_node, changed_nodes, recapture };
 template <class Form, RawWay Way>
 class RawSteps {
  public:
-  RawSteps(SharedJob job, Shape shape)
-      : job_(std::move(job)),
+  RawSteps(const Setting& setting, const SharedCells& cells, Shape shape)
+      : job_(setting, Form::kernel, cells),
         nodes_(shape.nodes),
         graph_(Way == RawWay::recapture ? capture(Inputs(shape)) : build()),
         executable_(instantiate(graph_.get())) {}
@@ -75,6 +75,7 @@ class RawSteps {
   }
   void launch() { must(driver.GraphLaunch(executable_.get(), job_.stream())); }
   void wait() const { must(driver.StreamSynchronize(job_.stream())); }
+  unsigned read_total() const { return job_.read_total(); }
 
  private:
   void set(std::size_t node, unsigned value) {
@@ -107,21 +108,21 @@ class RawSteps {
 template <class Form, bool Batched>
 class SafeSteps {
  public:
-  SafeSteps(SharedJob job, Shape shape)
-      : job_(std::move(job)),
+  SafeSteps(const Setting& setting, const SharedCells& cells, Shape shape)
+      : job_(setting, Form::kernel, cells),
         nodes_(shape.nodes),
-        executable_(must(job_->build_chain(nodes_, Form::argument(*job_, 0))
+        executable_(must(job_.build_chain(nodes_, Form::argument(job_, 0))
                              .instantiate({.batch_updates = Batched}))) {}
 
   void update(const Inputs& inputs) {
-    const Job& job = *job_;
     const unsigned* value = inputs.values.data();
     for (const cu::GraphNode& node : nodes_) {
-      must(executable_.set_arg(node, 1, Form::argument(job, *value++)));
+      must(executable_.set_arg(node, 1, Form::argument(job_, *value++)));
     }
   }
-  void launch() { must(executable_.launch(job_->stream)); }
-  void wait() const { must(job_->stream.sync()); }
+  void launch() { must(executable_.launch(job_.stream)); }
+  void wait() const { must(job_.stream.sync()); }
+  unsigned read_total() const { return job_.read_total(); }
 
   double patches() const
     requires Batched
@@ -130,7 +131,7 @@ class SafeSteps {
   }
 
  private:
-  SharedJob job_;
+  Job job_;
   std::vector<cu::GraphNode> nodes_;
   cu::ExecutableGraph executable_;
 };
@@ -155,12 +156,13 @@ Sample run_steps(Steps& steps, Inputs& inputs, std::size_t count) {
 }
 
 template <class Steps>
-Contender contender(const char* name, const SharedJob& job, Shape shape) {
-  const auto steps = std::make_shared<Steps>(job, shape);
+Contender contender(const char* name, const Setting& setting, const SharedCells& cells,
+                    Shape shape) {
+  const auto steps = std::make_shared<Steps>(setting, cells, shape);
   const auto inputs = std::make_shared<Inputs>(shape);
   const std::size_t count = std::clamp<std::size_t>(3000 / shape.nodes, 2, 30);
   const auto run_batch = [=] {
-    inputs->expected_total = job->read_total();
+    inputs->expected_total = steps->read_total();
     Sample sample;
     if constexpr (requires { steps->patches(); }) {
       const double before = steps->patches();
@@ -169,7 +171,7 @@ Contender contender(const char* name, const SharedJob& job, Shape shape) {
     } else {
       sample = run_steps(*steps, *inputs, count);
     }
-    verify_total(job->read_total(), inputs->expected_total);
+    verify_total(steps->read_total(), inputs->expected_total);
     return sample;
   };
   return {name, run_batch};
@@ -178,38 +180,36 @@ Contender contender(const char* name, const SharedJob& job, Shape shape) {
 /// Takes turns among several like it. Where the driver has put one executable and its stream moves
 /// the time of a launch by a few percent, which is all that a launch alone may cost.
 template <class Steps>
-Contender several(const char* name, const std::vector<SharedJob>& jobs, Shape shape) {
-  std::vector<Contender> all;
-  all.reserve(jobs.size());
-  for (const SharedJob& job : jobs) all.push_back(contender<Steps>(name, job, shape));
+Contender several(const char* name, const Setting& setting, const SharedCells& cells, Shape shape) {
+  std::vector<Contender> all(7);
+  for (Contender& one : all) one = contender<Steps>(name, setting, cells, shape);
   return {name,
           [all, turn = std::size_t{0}]() mutable { return all[turn++ % all.size()].run_batch(); }};
 }
 
 std::vector<Contender> launches(const Setting& setting, Shape shape) {
-  std::vector<SharedJob> jobs(7);
-  for (SharedJob& job : jobs) job = std::make_shared<Job>(setting, Scalar::kernel);
-  return {several<RawSteps<Scalar, RawWay::every_node>>("raw", jobs, shape),
-          several<SafeSteps<Scalar, false>>("host", jobs, shape),
-          several<SafeSteps<Scalar, true>>("batched", jobs, shape)};
+  const SharedCells cells = Cells::create(setting.device);
+  return {several<RawSteps<Scalar, RawWay::every_node>>("raw", setting, cells, shape),
+          several<SafeSteps<Scalar, false>>("host", setting, cells, shape),
+          several<SafeSteps<Scalar, true>>("batched", setting, cells, shape)};
 }
 
 template <class Form>
 std::vector<Contender> updates(const Setting& setting, Shape shape) {
-  const auto job = std::make_shared<Job>(setting, Form::kernel);
-  return {contender<RawSteps<Form, RawWay::every_node>>("raw", job, shape),
-          contender<SafeSteps<Form, false>>("host", job, shape),
-          contender<SafeSteps<Form, true>>("batched", job, shape),
-          contender<RawSteps<Form, RawWay::changed_nodes>>("tuned", job, shape),
-          contender<RawSteps<Form, RawWay::recapture>>("recapture", job, shape)};
+  const SharedCells cells = Cells::create(setting.device);
+  return {contender<RawSteps<Form, RawWay::every_node>>("raw", setting, cells, shape),
+          contender<SafeSteps<Form, false>>("host", setting, cells, shape),
+          contender<SafeSteps<Form, true>>("batched", setting, cells, shape),
+          contender<RawSteps<Form, RawWay::changed_nodes>>("tuned", setting, cells, shape),
+          contender<RawSteps<Form, RawWay::recapture>>("recapture", setting, cells, shape)};
 }
 
 // Against host updates, to show from how many changes on the patch kernel pays.
 std::vector<Contender> few_updates(const Setting& setting, Shape shape) {
-  const auto job = std::make_shared<Job>(setting, Scalar::kernel);
-  return {contender<SafeSteps<Scalar, false>>("host", job, shape),
-          contender<SafeSteps<Scalar, true>>("batched", job, shape),
-          contender<RawSteps<Scalar, RawWay::changed_nodes>>("tuned", job, shape)};
+  const SharedCells cells = Cells::create(setting.device);
+  return {contender<SafeSteps<Scalar, false>>("host", setting, cells, shape),
+          contender<SafeSteps<Scalar, true>>("batched", setting, cells, shape),
+          contender<RawSteps<Scalar, RawWay::changed_nodes>>("tuned", setting, cells, shape)};
 }
 
 }  // namespace
@@ -227,6 +227,8 @@ void add_graph_steps(Comparisons& all) {
       add(std::string("step/") + InBuffer::name, updates<InBuffer>, {nodes, changed}, 1);
     }
     add("graph_launch", launches, {nodes, 0}, 2 * time_share);
+    // The time of one large launch varies severalfold, and the limit on the ratio is tight.
+    all.back().least_rounds = 140;
   }
   for (const std::size_t changed : {1, 2, 4, 8, 12, 16, 20, 24, 32, 48, 64}) {
     add("sweep", few_updates, {1'000, changed}, 1);

@@ -13,13 +13,33 @@ void describe_one_thread(Params& params, CUfunction function, void** arguments) 
 
 }  // namespace
 
-RawJob::RawJob(SharedJob job)
-    : job_(std::move(job)),
-      library_(load_library(job_->path)),
+SharedCells Cells::create(const cu::Device& device) {
+  const cu::Stream stream = must(cu::Stream::create(device));
+  const auto cell = [&](unsigned value) {
+    auto buffer = must(cu::Buffer<unsigned>::allocate(stream, 1));
+    must(buffer.fill(stream, value));
+    return buffer;
+  };
+  Cells cells{.total = cell(0), .inputs = {}};
+  for (unsigned i = 0; i < input_count; ++i) cells.inputs.push_back(cell(i));
+  must(stream.sync());
+  return std::make_shared<const Cells>(std::move(cells));
+}
+
+Job::Job(const Setting& setting, const char* kernel_name, SharedCells shared)
+    : cells(std::move(shared)),
+      device(setting.device),
+      stream(must(cu::Stream::create(device))),
+      library(must(cu::Library::load_file(device, setting.kernels))),
+      kernel(must(library.kernel(kernel_name))) {}
+
+RawJob::RawJob(const Setting& setting, const char* kernel_name, SharedCells cells)
+    : cells_(std::move(cells)),
+      library_(load_library(setting.kernels)),
       stream_(create_stream()),
-      function_(resolve(find_kernel(library_, job_->name))),
-      total_(job_->total.native_handle()) {
-  for (const auto& input : job_->inputs) inputs_.push_back(input.native_handle());
+      function_(resolve(find_kernel(library_, kernel_name))),
+      total_(cells_->total.native_handle()) {
+  for (const auto& input : cells_->inputs) inputs_.push_back(input.native_handle());
   describe_one_thread(params_, function_, arguments_.data());
 }
 

@@ -1,6 +1,7 @@
-// What contenders need to run one of the accumulating kernels. Those of a comparison all use the
-// memory of one Job, because the GPU reaches some addresses sooner than others: on an H200, the
-// place of the total alone moves the time of a chain by up to 16%.
+// What a contender needs to run one of the accumulating kernels. Each has a stream and a copy of
+// the kernel of its own, so that none finds them warmed by another. Those of a comparison share
+// their memory, because the GPU reaches some addresses sooner than others: on an H200, the place of
+// the total alone moves the time of a chain by up to 16%.
 #pragma once
 
 #include <array>
@@ -10,22 +11,23 @@
 
 namespace bench {
 
-/// For safecu's contenders.
-struct Job {
+/// The device memory of a comparison.
+struct Cells {
   static constexpr unsigned input_count = 16;
+
+  static std::shared_ptr<const Cells> create(const cu::Device& device);
+
+  cu::Buffer<unsigned> total;
+  std::vector<cu::Buffer<unsigned>> inputs;  ///< Buffer `i` holds `i`.
+};
+
+using SharedCells = std::shared_ptr<const Cells>;
+
+/// For one of safecu's contenders.
+struct Job {
   static constexpr cu::LaunchConfig one_thread{.grid = 1, .block = 1};
 
-  Job(const Setting& setting, const char* kernel_name)
-      : path(setting.kernels),
-        name(kernel_name),
-        device(setting.device),
-        stream(must(cu::Stream::create(device))),
-        library(must(cu::Library::load_file(device, setting.kernels))),
-        kernel(must(library.kernel(name))),
-        total(cell(0)) {
-    for (unsigned i = 0; i < input_count; ++i) inputs.push_back(cell(i));
-    must(stream.sync());
-  }
+  Job(const Setting& setting, const char* kernel_name, SharedCells shared);
 
   /// A chain of `nodes.size()` launches with the total and `argument`, whose nodes it writes there.
   template <class Argument>
@@ -33,37 +35,25 @@ struct Job {
     cu::Graph graph = must(cu::Graph::create(device));
     std::span<const cu::GraphNode> previous;
     for (cu::GraphNode& node : nodes) {
-      node = must(kernel.add_to_graph(graph, previous, one_thread, total, argument));
+      node = must(kernel.add_to_graph(graph, previous, one_thread, cells->total, argument));
       previous = {&node, 1};
     }
     return graph;
   }
 
-  unsigned read_total() const { return must(total.to_vector(stream)).front(); }
+  unsigned read_total() const { return must(cells->total.to_vector(stream)).front(); }
 
-  std::string path;
-  const char* name;
+  SharedCells cells;
   cu::Device device;
   cu::Stream stream;
   cu::Library library;
   cu::LibraryKernel kernel;
-  cu::Buffer<unsigned> total;
-  std::vector<cu::Buffer<unsigned>> inputs;  ///< Buffer `i` holds `i`.
-
- private:
-  cu::Buffer<unsigned> cell(unsigned value) const {
-    auto buffer = must(cu::Buffer<unsigned>::allocate(stream, 1));
-    must(buffer.fill(stream, value));
-    return buffer;
-  }
 };
 
-using SharedJob = std::shared_ptr<const Job>;
-
-/// For a baseline: a Job's memory, with a stream and a copy of the kernel of its own.
+/// For a baseline.
 class RawJob {
  public:
-  explicit RawJob(SharedJob job);
+  RawJob(const Setting& setting, const char* kernel_name, SharedCells cells);
   RawJob(const RawJob&) = delete;
   RawJob& operator=(const RawJob&) = delete;
   ~RawJob();
@@ -89,7 +79,7 @@ class RawJob {
   unsigned read_total() const;
 
  private:
-  SharedJob job_;
+  SharedCells cells_;
   Owned<CUlibrary> library_;
   Owned<CUstream> stream_;
   CUfunction function_;

@@ -91,7 +91,8 @@ Contender on_threads(const char* name, const Setting& setting, int threads, int 
 
 struct Kernels {
   explicit Kernels(const Setting& setting)
-      : job(setting, "accumulate_value"), library(load_library(setting.kernels)) {}
+      : job(setting, "accumulate_value", Cells::create(setting.device)),
+        library(load_library(setting.kernels)) {}
 
   Job job;
   Owned<CUlibrary> library;

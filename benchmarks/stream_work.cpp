@@ -26,22 +26,26 @@ Contender contender(const char* name, const std::shared_ptr<AnyJob>& job, unsign
 }
 
 std::vector<Contender> kernel_launches(const Setting& setting) {
-  const auto shared = std::make_shared<Job>(setting, "accumulate_from");
+  const char* const name = "accumulate_from";
+  const SharedCells cells = Cells::create(setting.device);
+  const auto typed_job = std::make_shared<Job>(setting, name, cells);
   const auto raw = [](RawJob& job) {
     CUdeviceptr input = job.input(addend);
     job.launch(&input);
   };
   const auto checked = [](Job& job) {
-    must(job.kernel.launch(job.stream, Job::one_thread, job.total, job.inputs[addend]));
+    must(job.kernel.launch(job.stream, Job::one_thread, job.cells->total,
+                           job.cells->inputs[addend]));
   };
-  const auto typed =
-      [kernel = must(shared->kernel.to_owned<void(unsigned*, const unsigned*)>())](Job& job) {
-        must(kernel.launch(job.stream, Job::one_thread, job.total, job.inputs[addend]));
-      };
-  return {contender("raw", std::make_shared<RawJob>(shared), addend, raw),
-          contender("safecu", shared, addend, checked),
-          contender("safecu_typed", shared, addend, typed),
-          contender("raw_again", std::make_shared<RawJob>(shared), addend, raw)};
+  const auto typed = [kernel =
+                          must(typed_job->kernel.to_owned<void(unsigned*, const unsigned*)>())](
+                         Job& job) {
+    must(kernel.launch(job.stream, Job::one_thread, job.cells->total, job.cells->inputs[addend]));
+  };
+  return {contender("raw", std::make_shared<RawJob>(setting, name, cells), addend, raw),
+          contender("safecu", std::make_shared<Job>(setting, name, cells), addend, checked),
+          contender("safecu_typed", typed_job, addend, typed),
+          contender("raw_again", std::make_shared<RawJob>(setting, name, cells), addend, raw)};
 }
 
 std::vector<Contender> allocations(const Setting& setting) {
@@ -49,16 +53,17 @@ std::vector<Contender> allocations(const Setting& setting) {
   // Or each wait would return the memory to the device, and mapping it again would hide the rest.
   must(must(cu::MemoryPool::current(setting.device)).set_release_threshold(64 * bytes));
 
-  const auto shared = std::make_shared<Job>(setting, "accumulate_value");
+  const char* const name = "accumulate_value";
+  const SharedCells cells = Cells::create(setting.device);
   const auto raw = [](RawJob& job) {
     CUdeviceptr address = 0;
     must(driver.MemAllocAsync(&address, bytes, job.stream()));
     must(driver.MemFreeAsync(address, job.stream()));
   };
   const auto safecu = [](Job& job) { must(cu::Buffer<std::byte>::allocate(job.stream, bytes)); };
-  return {contender("raw", std::make_shared<RawJob>(shared), 0, raw),
-          contender("safecu", shared, 0, safecu),
-          contender("raw_again", std::make_shared<RawJob>(shared), 0, raw)};
+  return {contender("raw", std::make_shared<RawJob>(setting, name, cells), 0, raw),
+          contender("safecu", std::make_shared<Job>(setting, name, cells), 0, safecu),
+          contender("raw_again", std::make_shared<RawJob>(setting, name, cells), 0, raw)};
 }
 
 }  // namespace
