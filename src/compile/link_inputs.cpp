@@ -6,6 +6,7 @@
 #include <charconv>
 #include <unordered_map>
 
+#include "core/ascii.hpp"
 #include "core/fail.hpp"
 #include "launch/mangled_name.hpp"
 #include "library/image.hpp"
@@ -61,8 +62,7 @@ Symbols ptx_definitions(std::string_view ptx) {
   while (!ptx.empty()) {
     const std::string_view token = take_token(ptx);
     const char first = token[0];
-    const bool is_name = first == '_' || first == '$' || (first >= 'a' && first <= 'z') ||
-                         (first >= 'A' && first <= 'Z');
+    const bool is_name = first == '_' || first == '$' || is_alphabetic(first);
     if (first == '(' || first == ')') in_parentheses = first == '(';
     if (token == ".visible") wanted = true;
     if (wanted && is_name && !in_parentheses) {

@@ -5,4 +5,8 @@ namespace safecu::detail {
 
 constexpr bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
 
+constexpr bool is_alphabetic(char letter) {
+  return (letter >= 'a' && letter <= 'z') || (letter >= 'A' && letter <= 'Z');
+}
+
 }  // namespace safecu::detail

@@ -215,8 +215,7 @@ class Cleaner {
 
   void take_token() {
     const auto in_word = [](char letter) {
-      return (letter >= 'a' && letter <= 'z') || (letter >= 'A' && letter <= 'Z') ||
-             is_digit(letter) || letter == '_' || letter == '.';
+      return is_alphabetic(letter) || is_digit(letter) || letter == '_' || letter == '.';
     };
     const auto size =
         static_cast<std::size_t>(std::ranges::find_if_not(rest_, in_word) - rest_.begin());

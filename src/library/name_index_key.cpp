@@ -35,8 +35,8 @@ constexpr std::array aliases = std::to_array<Alias>({
 });
 
 bool in_word(char letter) {
-  return is_digit(letter) || (letter >= 'a' && letter <= 'z') || (letter >= 'A' && letter <= 'Z') ||
-         letter == '_' || letter == '$' || static_cast<unsigned char>(letter) >= 0x80;
+  return is_digit(letter) || is_alphabetic(letter) || letter == '_' || letter == '$' ||
+         static_cast<unsigned char>(letter) >= 0x80;
 }
 
 /// The keywords of an integer type, which can come in any order.

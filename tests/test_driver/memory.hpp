@@ -16,8 +16,8 @@ struct Pool {
   std::array<std::uint64_t, 9> values{0, 1, 1, 1};  ///< By CUmemPool_attribute.
   std::array<bool, 2> open_to{};                    ///< By device.
   std::vector<Point> unseen_frees;                  ///< No synchronization has seen these end.
-  std::size_t miscounted =
-      0;  ///< What cuMemFree has freed, which the driver still reports as used.
+  /// What cuMemFree has freed, which the driver still reports as used.
+  std::size_t miscounted = 0;
 
   /// The statistics follow the calls, not the stream: a pool reuses what is queued to be freed.
   void take(std::size_t bytes);
