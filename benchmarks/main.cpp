@@ -20,6 +20,7 @@ Comparisons all_comparisons() {
   Comparisons all;
   add_queries(all);
   add_stream_work(all);
+  add_defaults(all);
   add_graph_steps(all);
   add_graph_building(all);
   return all;

@@ -11,6 +11,7 @@ benchmark_kernels = custom_target(input: 'kernels.cu', output: 'kernels.fatbin',
 benchmark_program = executable(
   'safecu-benchmarks',
   'comparison.cpp',
+  'defaults.cpp',
   'graph_building.cpp',
   'graph_steps.cpp',
   'job.cpp',

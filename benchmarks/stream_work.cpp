@@ -50,9 +50,6 @@ std::vector<Contender> kernel_launches(const Setting& setting) {
 
 std::vector<Contender> allocations(const Setting& setting) {
   constexpr std::size_t bytes = std::size_t{4} << 20;
-  // Or each wait would return the memory to the device, and mapping it again would hide the rest.
-  must(must(cu::MemoryPool::current(setting.device)).set_release_threshold(64 * bytes));
-
   const char* const name = "accumulate_value";
   const SharedCells cells = Cells::create(setting.device);
   const auto raw = [](RawJob& job) {

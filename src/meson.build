@@ -12,9 +12,13 @@ private_includes = include_directories('.')
 abi_version = version_parts[0] == '0' ? '0.' + version_parts[1] : version_parts[0]
 exports_map = meson.project_source_root() / 'tools/package/exports.map'
 
+# One of g++'s unique symbols would keep a shared object that links safecu from being unloaded.
+unloadable_args = cpp.get_supported_arguments('-fno-gnu-unique')
+
 safecu_lib = library(
   'safecu',
   safecu_sources,
+  cpp_args: unloadable_args,
   include_directories: [public_includes, private_includes],
   dependencies: [cuda_headers_dep, expected_dep, threads_dep, dl_dep],
   gnu_symbol_visibility: 'inlineshidden',

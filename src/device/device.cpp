@@ -3,6 +3,8 @@
 #include <safecu/device/unsafe.hpp>
 
 #include "device/states.hpp"
+#include "resource/room.hpp"
+#include "resource/unload.hpp"
 
 namespace safecu {
 
@@ -32,14 +34,18 @@ Result<void> enable_peer(Context& context, const Context& peer) {
   const CUresult enabled = api().CtxEnablePeerAccess(peer.native(), 0);
   if (enabled != CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED) SAFECU_TRY(check(enabled));
   // That covers plain memory alone: each pool has its own list.
-  CUmemoryPool pool = nullptr;
-  SAFECU_TRY(check(api().DeviceGetMemPool(&pool, peer.ordinal())));
-  SAFECU_TRY(grant_pool_access(pool, context.ordinal()));
+  if (peer.limits().memory_pools != 0 && context.limits().memory_pools != 0) {
+    CUmemoryPool pool = nullptr;
+    SAFECU_TRY(check(api().DeviceGetMemPool(&pool, peer.ordinal())));
+    SAFECU_TRY(grant_pool_access(pool, context.ordinal()));
+  }
   context.add_peer(peer);
   return {};
 }
 
-Result<void> synchronize(Context& context) {
+}  // namespace
+
+Result<void> detail::synchronize(const Context& context) {
   Scope scope;
   SAFECU_TRY(scope.enter_relaxed(context.native()));
   std::vector<Fence> fences;
@@ -56,8 +62,6 @@ Result<void> synchronize(Context& context) {
   for (const Fence& fence : fences) fence.timeline->advance(fence.position);
   return {};
 }
-
-}  // namespace
 
 Result<void> detail::check_cache_config(FunctionCache config) {
   if (config >= FunctionCache::prefer_none && config <= FunctionCache::prefer_equal) return {};
@@ -156,8 +160,10 @@ Result<void> Device::set_limit(ContextLimit which, std::size_t value) const {
   const char* name = SAFECU_TRY(limit_name(which));
   Scope scope;
   SAFECU_TRY(scope.enter_relaxed(native_handle()));
-  return check(api().CtxSetLimit(static_cast<CUlimit>(which), value), "setting ", name,
-               " of device ", ordinal_, " to ", value);
+  return with_room(*state_, [&] {
+    return check(api().CtxSetLimit(static_cast<CUlimit>(which), value), "setting ", name,
+                 " of device ", ordinal_, " to ", value);
+  });
 }
 
 Result<FunctionCache> Device::cache_config() const {
@@ -199,15 +205,16 @@ Result<void> Device::enable_peer_access(const Device& peer) const {
 Result<void> Device::set_current() const {
   SAFECU_TRY(may_call_driver());
   SAFECU_TRY(check(api().CtxSetCurrent(native_handle()), "making device ", ordinal_, " current"));
-  static thread_local Ref<Context> current;
-  current = state_;
+  static ThreadSlot current([](void* context) { static_cast<Shared*>(context)->drop_ref(); });
+  state_->add_ref();
+  Ref<Context>::adopt(static_cast<Shared*>(current.exchange(state_.shared())));  // Drops the last.
   return {};
 }
 
 Result<void> Device::sync() const {
   Result<void> result = synchronize(*state_);
   if (result) {
-    serve_drops({.block = true, .context = state_.get()});
+    serve_drops({.blocking = WaitPolicy::always, .context = state_.get()});
     result = state_->take_failure();
   }
   return during(std::move(result), "sync of device ", ordinal_);

@@ -26,7 +26,7 @@ class EventState final : public Resource {
   }
 
   const bool owned_;
-  const KeepAlive keep_;
+  const UserObject keep_;
 };
 
 inline const Ref<Context>& context_of(const Device& device) { return Access::state(device); }
@@ -39,13 +39,16 @@ inline const Ref<Context>& context_of(const Device& device) { return Access::sta
   return live(Access::state(event), "Event");
 }
 
+/// Waits for all work in the context. Refused while one of its streams is capturing.
+[[nodiscard]] Result<void> synchronize(const Context& context);
+
 [[nodiscard]] Result<void> check_cache_config(FunctionCache config);
 
 /// Lets that device read and write the memory of `pool`. It needs a relaxed scope.
 [[nodiscard]] Result<void> grant_pool_access(CUmemoryPool pool, int ordinal);
 
 /// Runs `queue(CUstream)` on a stream of its own and waits for it: for set-up that must neither
-/// join nor follow the user's work. It needs a relaxed scope.
+/// join nor follow the user's work. It can wait for running kernels, and needs a relaxed scope.
 template <class Queue>
 [[nodiscard]] Result<void> on_private_stream(Queue queue) {
   CUstream stream = nullptr;

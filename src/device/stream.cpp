@@ -2,6 +2,7 @@
 
 #include "device/states.hpp"
 #include "resource/callback.hpp"
+#include "resource/room.hpp"
 
 namespace safecu {
 
@@ -28,7 +29,7 @@ Result<bool> catch_up(StreamState& stream, bool wait) {
 Result<void> synchronize(const Stream& handle) {
   StreamState& stream = *SAFECU_TRY(state_of(handle));
   SAFECU_TRY(catch_up(stream, true));
-  serve_drops({.block = true, .timeline = &stream.timeline()});
+  serve_drops({.blocking = WaitPolicy::when_idle, .timeline = &stream.timeline()});
   return stream.context()->take_failure();
 }
 
@@ -63,7 +64,7 @@ Result<void> wait_for_event(const Stream& stream, const Event& handle) {
 Result<void> queue_callback(const Stream& stream, Callback callback) {
   StreamState& state = *SAFECU_TRY(state_of(stream));
   SAFECU_TRY(may_call_driver());
-  serve_drops();
+  serve_drops({.callers = &state.timeline()});
   const auto host = SAFECU_TRY(HostCallback::make(state.context(), std::move(callback)));
   Work work(state);
   SAFECU_TRY(work.begin());
@@ -106,6 +107,7 @@ Result<Stream> wrap_stream(const Device& device, CUstream stream, bool owned, Ke
     return fail(Errc::invalid_argument, "the stream is not of the context of this Device (device ",
                 device.ordinal(), ")");
   }
+  SAFECU_TRY(context_of(device)->prepare_pools());
   auto state = make_ref<StreamState>(context_of(device), stream, owned, std::move(keep));
   state->open_to_others();
   return Access::make<Stream>(std::move(state));
@@ -119,12 +121,14 @@ Result<Stream> Stream::create(const Device& device, const StreamOptions& options
     serve_drops();
     Scope scope;
     SAFECU_TRY(scope.enter_relaxed(device.native_handle()));
+    SAFECU_TRY(context_of(device)->prepare_pools());
     CUstream stream = nullptr;
     const unsigned flags = options.nonblocking ? CU_STREAM_NON_BLOCKING : CU_STREAM_DEFAULT;
     SAFECU_TRY(check(api().StreamCreateWithPriority(&stream, flags, options.priority)));
     return Stream(make_ref<StreamState>(context_of(device), stream, true, KeepAlive()));
   };
-  return during(create(), "creating a stream on device ", device.ordinal());
+  return during(with_room(*context_of(device), create), "creating a stream on device ",
+                device.ordinal());
 }
 
 Result<Device> Stream::device() const {
@@ -179,7 +183,7 @@ Result<void> Stream::launch_callback(Callback callback) const {
 Result<void> Stream::keep_all(std::initializer_list<Ref<Resource>> resources) const {
   StreamState& stream = *SAFECU_TRY(state_of(*this));
   SAFECU_TRY(may_call_driver());
-  serve_drops();
+  serve_drops({.callers = &stream.timeline()});
   SAFECU_TRY(during(keep_on(stream, resources), "keep_alive"));
   return check_kept(resources);
 }

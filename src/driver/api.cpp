@@ -12,6 +12,7 @@ namespace safecu::detail {
 
 constinit Api loaded_api;
 constinit std::atomic<Process> process_state{Process::running};
+constinit bool is_unloading = false;
 constinit thread_local bool on_driver_thread = false;
 
 namespace {
@@ -105,7 +106,7 @@ Result<void> load() {
   // Registered after cuInit, so it runs before the driver's own exit handlers.
   std::atexit([] {
     Process expected = Process::running;
-    process_state.compare_exchange_strong(expected, Process::exiting);
+    if (!is_unloading) process_state.compare_exchange_strong(expected, Process::exiting);
   });
   return {};
 }

@@ -44,6 +44,9 @@ extern std::atomic<Process> process_state;
 
 inline Process process() { return process_state.load(std::memory_order_relaxed); }
 
+/// Set if the atexit handlers are about to run for `dlclose`, which the driver outlives.
+extern bool is_unloading;
+
 /// True on the driver's own thread while it runs one of our callbacks, where it forbids all calls.
 extern constinit thread_local bool on_driver_thread;
 

@@ -93,6 +93,11 @@ Failure driver_failure(CUresult result, Pieces action) {
   message += name != nullptr && meaning != nullptr
                  ? text(meaning, " (", name, ")")
                  : text("driver error ", static_cast<int>(result));
+  if (result == CUDA_ERROR_LAUNCH_FAILED) {
+    message +=
+        "; a kernel has trapped or faulted, as one does that synchronizes its grid and was not "
+        "launched with `cooperative`";
+  }
   if (is_fatal(result)) {
     message += "; this is fatal to the context, and the process must restart to use it again";
   }

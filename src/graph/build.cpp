@@ -19,8 +19,7 @@ Result<GraphNode> add_from(Graph& handle, Dependencies dependencies, const char*
                            MakeSpec make_spec) {
   return on_graph(handle, action, [&](OpenGraph open) -> Result<GraphNode> {
     NodeSpec spec = SAFECU_TRY(make_spec(open.graph()));
-    return open.graph().handle_of(
-        SAFECU_TRY(open.state->add(open.body, dependencies, spec.params, spec.content)));
+    return open.graph().handle_of(SAFECU_TRY(open.state->add(open.body, dependencies, spec)));
   });
 }
 
@@ -47,14 +46,14 @@ Result<ConditionalNode> add_conditional(Graph& handle, Dependencies dependencies
         std::memcpy(&params.type, &type, sizeof type);
         params.size = static_cast<unsigned>(bodies);
         params.ctx = open.graph().context()->native();
-        const NodeIndex index =
-            SAFECU_TRY(open.state->add(open.body, dependencies, spec.params, spec.content));
+        const NodeIndex index = SAFECU_TRY(open.state->add(open.body, dependencies, spec));
         unused.erase(found);
 
         ConditionalNode added{open.graph().handle_of(index), {}};
         for (std::size_t i = 0; i < bodies; ++i) {
           const auto body = static_cast<BodyIndex>(open.graph().bodies.size());
-          open.graph().bodies.push_back({params.phGraph_out[i], index});
+          const int depth = open.graph().bodies[open.body].depth + 1;
+          open.graph().bodies.push_back({params.phGraph_out[i], index, depth});
           added.bodies.push_back(graph_handle(*open.state, body));
         }
         return added;
@@ -66,7 +65,7 @@ Result<Graph> wrap(const Device& device, CUgraph graph, bool owned, KeepAlive ke
   if (graph == nullptr) return fail(Errc::invalid_argument, "wrapping a graph: it is null");
   const auto state =
       make_ref<GraphState>(make_ref<NativeGraph>(context_of(device), graph, owned, keep));
-  state->exposed = true;
+  state->expose();
   if (keep.use_count() != 0) state->kept.push_back({hold_object(std::move(keep))});
   return graph_handle(*state);
 }
@@ -79,14 +78,18 @@ Result<GraphNode> detail::add_kernel_node(Graph& graph, Dependencies dependencie
   Ref<CodeOwner> owner = SAFECU_TRY(kernel.own());
   Scope scope;
   const OpenGraph target = SAFECU_TRY(open(graph, scope));
-  const Call call =
-      SAFECU_TRY(check_call(kernel, *target.graph().context(), target.graph().id, config, args));
+  Context& context = *target.graph().context();
+  SAFECU_TRY(kernel.load(context));
+  const Call call = SAFECU_TRY(check_call(kernel, context, target.graph().id, config, args));
   NodeSpec spec(CU_GRAPH_NODE_TYPE_KERNEL);
   spec.content.call.assign(call, std::move(owner));
   add_holds(call, spec.content.holds);
+  RaisedLimit limit;
+  SAFECU_TRY(limit.raise(kernel, context, config.shared_bytes));
   const NodeIndex index = SAFECU_TRY(with_kernel_params(spec.content.call, spec.params.kernel, [&] {
-    return target.state->add(target.body, dependencies, spec.params, spec.content);
+    return target.state->add(target.body, dependencies, spec);
   }));
+  limit.keep();
   return target.graph().handle_of(index);
 }
 
@@ -110,7 +113,7 @@ Result<GraphNode> Graph::add_copy_bytes(Dependencies dependencies, const Bytes& 
 Result<GraphNode> Graph::add_fill_bytes(Dependencies dependencies, const Bytes& target,
                                         const void* value, std::size_t element) {
   return add_from(*this, dependencies, "adding a fill node", [&](const NativeGraph& graph) {
-    return fill_spec(graph, target, value, element);
+    return fill_spec(graph, target, value, element, nullptr);
   });
 }
 
@@ -140,15 +143,15 @@ Result<GraphAllocation<std::byte>> Graph::add_allocate_bytes(Dependencies depend
                                                              std::size_t element) {
   using Added = GraphAllocation<std::byte>;
   return on_graph(*this, "adding an allocate node", [&](OpenGraph open) -> Result<Added> {
-    const std::size_t size = SAFECU_TRY(graph_memory_size(count, element));
+    const std::size_t size = SAFECU_TRY(graph_memory_size(*open.graph().context(), count, element));
     NodeSpec spec(CU_GRAPH_NODE_TYPE_MEM_ALLOC);
     auto& params = spec.params.alloc;
     params.poolProps.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
     params.poolProps.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
     params.poolProps.location.id = open.graph().context()->ordinal();
     params.bytesize = size;
-    const NodeIndex index = SAFECU_TRY(during(
-        open.state->add(open.body, dependencies, spec.params, spec.content), size, " bytes"));
+    const NodeIndex index =
+        SAFECU_TRY(during(open.state->add(open.body, dependencies, spec), size, " bytes"));
     return Added{open.graph().handle_of(index),
                  Access::make<BufferSlice<std::byte>>(
                      add_graph_memory(open.graph(), index, params.dptr, size))};
@@ -161,7 +164,7 @@ Result<GraphNode> Graph::add_free_bytes(Dependencies dependencies, const Bytes& 
     NodeSpec spec(CU_GRAPH_NODE_TYPE_MEM_FREE);
     spec.params.free.dptr = memory.allocation->memory().address;
     spec.content.holds = {hold(*memory.allocation)};  // So that its order is checked too.
-    lifetime.free = SAFECU_TRY(open.state->add(open.body, dependencies, spec.params, spec.content));
+    lifetime.free = SAFECU_TRY(open.state->add(open.body, dependencies, spec));
     return open.graph().handle_of(lifetime.free);
   });
 }

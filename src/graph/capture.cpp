@@ -44,6 +44,7 @@ class CaptureState final : public Resource {
   const bool existing_;
   const std::thread::id thread_ = std::this_thread::get_id();
   bool running_ = false;
+  int priority_ = 0;     // The first stream's.
   Ref<CaptureLog> log_;  // Null for a borrowed graph, which holds resources like any foreign one.
   std::unordered_set<CUgraphNode> nodes_before_;
 };
@@ -72,6 +73,7 @@ Result<void> CaptureState::begin(Dependencies dependencies) {
     nodes_before_.insert(nodes.begin(), nodes.end());
     SAFECU_TRY(graph->graph().settle_executables());
   }
+  SAFECU_TRY(check(api().StreamGetPriority(stream->native(), &priority_), "reading a priority"));
   // What is dropped during the capture can then still be released after the work before it.
   SAFECU_TRY(stream->timeline().mark());
   stream->timeline().set_in_our_capture(true);
@@ -123,14 +125,16 @@ Result<bool> CaptureState::join_everything(std::vector<CUgraphNode>& added, bool
 }
 
 void CaptureState::take_log() {
-  graph->has_unlisted = true;
+  graph->has_unlisted = graph->has_added_edges = true;
+  if (priority_ != 0) graph->captured_priorities.push_back(priority_);
   NativeGraph& nodes = graph->graph();
   for (CaptureLog::Entry& entry : log_ ? log_->take() : std::vector<CaptureLog::Entry>()) {
     auto* call = std::any_cast<KernelCall>(&entry.detail);
     NodeIndex index = entry.node != nullptr ? nodes.find(entry.node) : no_node;
     if (index == no_node && entry.node != nullptr) {
-      index = call != nullptr ? nodes.add(entry.node, NodeKind::kernel, body)
-                              : nodes.find_or_add(entry.node, body).value_or(no_node);
+      index = call != nullptr
+                  ? nodes.add(entry.node, NodeKind::kernel, CU_GRAPH_NODE_TYPE_KERNEL, body)
+                  : nodes.find_or_add(entry.node, body).value_or(no_node);
     }
     graph->contents.resize(nodes.nodes.size());
     if (index != no_node) {
@@ -177,7 +181,11 @@ Result<void> CaptureState::finish(bool keep) {
   if (keep && joined) take_log();
   graph->contents.resize(graph->graph().nodes.size());
   graph->graph().set_state(NativeGraph::State::usable);
-  if (!keep || !joined) remove(added);
+  if (keep && joined) {
+    graph->lend_new_contents();
+  } else {
+    remove(added);
+  }
   log_ = {};
   if (joined || !keep) return {};
   return check(CUDA_ERROR_STREAM_CAPTURE_UNJOINED);
@@ -311,7 +319,7 @@ Result<Bytes> GraphCapture::allocate_bytes(const Stream& stream, std::size_t cou
                                            std::size_t element) {
   const auto run = [&]() -> Result<Bytes> {
     CaptureState& capture = *SAFECU_TRY(running(*this));
-    const std::size_t size = SAFECU_TRY(graph_memory_size(count, element));
+    const std::size_t size = SAFECU_TRY(graph_memory_size(*capture.context(), count, element));
     CUdeviceptr address = 0;
     const NodeIndex node =
         SAFECU_TRY(capture_memory_node(capture, stream, nullptr, [&](CUstream on) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/graph_state.hpp"
+#include "memory/fill.hpp"
 #include "memory/transfer.hpp"
 #include "resource/callback.hpp"
 
@@ -13,26 +14,49 @@ Failure no_bytes() {
   return fail(Errc::invalid_argument, "the buffer is empty, and a node must have work to do");
 }
 
-}  // namespace
-
-Result<void> FixedAttributes::check_update(const FixedAttributes& next) const {
-  const auto [before, after] = std::ranges::mismatch(nodes, next.nodes);
-  if (before != nodes.end() || after != next.nodes.end()) {
-    const std::size_t position = std::min(before != nodes.end() ? before->position : SIZE_MAX,
-                                          after != next.nodes.end() ? after->position : SIZE_MAX);
-    return fail(Errc::update_refused, "the cluster size or priority of node ", position,
-                " differs, and an executable cannot change those");
+Result<NodeSpec> wide_fill_spec(const Ref<Context>& context, const Bytes& target, const void* value,
+                                std::size_t element) {
+  Scope scope;
+  SAFECU_TRY(scope.enter_relaxed(context->native()));
+  FillPlan plan = SAFECU_TRY(with_room(*context, [&] {
+    return FillPlan::make(context, FillPlan::For::graph, target, value, element);
+  }));
+  NodeSpec spec(CU_GRAPH_NODE_TYPE_GRAPH);
+  spec.kind = NodeKind::fill;
+  CUgraph& child = spec.params.graph.graph;
+  SAFECU_TRY(check(api().GraphCreate(&child, 0), "creating a graph"));
+  spec.made_child = make_ref<NativeGraph>(context, child, true);
+  CUgraphNode last = nullptr;
+  for (const MemoryStep& step : plan.steps) {
+    CUgraphNodeParams params = step.as_node(*context);
+    const CUgraphNode before = last;
+    SAFECU_TRY(check(
+        api().GraphAddNode(&last, child, &before, nullptr, before != nullptr ? 1 : 0, &params)));
   }
-  if (edges != next.edges) {
-    return fail(Errc::update_refused,
-                "the topology differs, or was built in another order, which a graph with clusters "
-                "or priorities cannot take");
-  }
-  return {};
+  spec.content.holds = {hold(*target.allocation)};
+  for (Ref<Resource>& helper : plan.helpers) spec.content.holds.push_back({std::move(helper)});
+  return spec;
 }
 
-bool FixedAttributes::has_priorities() const {
-  return std::ranges::any_of(nodes, [](const Node& node) { return node.priority != 0; });
+void add_to_nested(const Content& content, Nested& nested) {
+  if (content.call.owner) nested.owners.push_back(content.call.owner);
+  const std::vector<std::byte>& bytes = content.call.bytes;
+  const std::size_t known = nested.words.size();
+  nested.words.resize(known + bytes.size() / sizeof(std::uint64_t));
+  const auto added = std::as_writable_bytes(std::span(nested.words).subspan(known));
+  std::copy_n(bytes.begin(), added.size(), added.begin());
+  if (!content.nested) return;
+  const Nested& inner = *content.nested;
+  nested.owners.insert(nested.owners.end(), inner.owners.begin(), inner.owners.end());
+  nested.words.insert(nested.words.end(), inner.words.begin(), inner.words.end());
+  nested.depth = std::max(nested.depth, inner.depth + 1);
+}
+
+}  // namespace
+
+Result<void> Survey::check_runnable() const {
+  if (!hazards.cycle) return {};
+  return Failure(Status(Errc::invalid_argument, "the graph has a cycle", CUDA_ERROR_INVALID_VALUE));
 }
 
 void add_code(const std::vector<Content>& contents, std::vector<Ref<Resource>>& code) {
@@ -56,35 +80,25 @@ Result<NodeSpec> copy_spec(const NativeGraph& graph, const Bytes& target, const 
                            std::size_t element) {
   SAFECU_TRY(check_copy(target, source, element, graph.id));
   if (target.size == 0) return no_bytes();
-  NodeSpec spec(CU_GRAPH_NODE_TYPE_MEMCPY);
-  spec.params.memcpy.copyCtx = graph.context()->native();
-  CUDA_MEMCPY3D& copy = spec.params.memcpy.copyParams;
-  copy.srcMemoryType = copy.dstMemoryType = CU_MEMORYTYPE_UNIFIED;
-  copy.srcDevice = source.address;
-  copy.dstDevice = target.address;
-  copy.WidthInBytes = target.size;
-  copy.Height = copy.Depth = 1;
+  const MemoryStep copy{.target = target.address, .count = target.size, .source = source.address};
+  NodeSpec spec(copy.as_node(*graph.context()));
   spec.content.holds = {hold(*target.allocation), hold(*source.allocation)};
   return spec;
 }
 
 Result<NodeSpec> fill_spec(const NativeGraph& graph, const Bytes& target, const void* value,
-                           std::size_t element) {
+                           std::size_t element, const NativeGraph::Node* replaces) {
   SAFECU_TRY(check_reach(*SAFECU_TRY(state_of(target)), *graph.context(), graph.id));
   if (target.size == 0) return no_bytes();
-  const Pattern pattern(target, value, element);
-  if (pattern.period != pattern.unit_size) {
-    return fail(Errc::not_supported, "a fill node repeats 1, 2 or 4 bytes, and this value has ",
-                element, " that do not repeat (capture the fill instead)");
+  const std::optional<MemoryStep> memset = single_memset(target, value, element);
+  if (replaces != nullptr ? replaces->type == CU_GRAPH_NODE_TYPE_GRAPH : !memset) {
+    return wide_fill_spec(graph.context(), target, value, element);
   }
-  NodeSpec spec(CU_GRAPH_NODE_TYPE_MEMSET);
-  auto& fill = spec.params.memset;
-  fill.dst = target.address;
-  fill.value = pattern.unit(0);
-  fill.elementSize = static_cast<unsigned>(pattern.unit_size);
-  fill.width = target.size / pattern.unit_size;
-  fill.height = 1;
-  fill.ctx = graph.context()->native();
+  if (!memset) {
+    return fail(Errc::not_supported, "this node repeats 1, 2 or 4 bytes, and the value has ",
+                element, " that do not repeat (add the node with such a value)");
+  }
+  NodeSpec spec(memset->as_node(*graph.context()));
   spec.content.holds = {hold(*target.allocation)};
   return spec;
 }
@@ -92,7 +106,8 @@ Result<NodeSpec> fill_spec(const NativeGraph& graph, const Bytes& target, const 
 Result<NodeSpec> callback_spec(const NativeGraph& graph, Callback callback) {
   const auto host = SAFECU_TRY(HostCallback::make(graph.context(), std::move(callback)));
   NodeSpec spec(CU_GRAPH_NODE_TYPE_HOST);
-  spec.params.host = {HostCallback::run, host.get()};
+  spec.params.host.fn = HostCallback::run;
+  spec.params.host.userData = host.get();
   spec.content.holds = {hold(*host)};
   return spec;
 }
@@ -102,10 +117,10 @@ Result<NodeSpec> event_spec(const NativeGraph& graph, const Event& event, bool r
   if (record && state.context().get() != graph.context().get()) {
     return fail(Errc::invalid_argument, "the event is of another context than the graph");
   }
-  if (record) state.recorded = true;  // So that no capture waits for it.
   NodeSpec spec(record ? CU_GRAPH_NODE_TYPE_EVENT_RECORD : CU_GRAPH_NODE_TYPE_WAIT_EVENT);
   (record ? spec.params.eventRecord.event : spec.params.eventWait.event) = state.native;
   spec.content.holds = {hold(state)};
+  if (record) spec.recorded = &state;
   return spec;
 }
 
@@ -118,20 +133,23 @@ Result<NodeSpec> child_spec(const NativeGraph& graph, const Graph& child) {
   SAFECU_TRY(inner.read_all());
   SAFECU_TRY(during(inner.check_clonable(), "the child"));
   auto nested = std::make_shared<Nested>();
-  nested->fixed = SAFECU_TRY(inner.fixed_attributes());
+  nested->survey = SAFECU_TRY(inner.survey());
 
   NodeSpec spec(CU_GRAPH_NODE_TYPE_GRAPH);
   spec.params.graph.graph = inner.graph().handle();
+  spec.childs_loans = inner.pause_loans();
   std::vector<Hold>& holds = spec.content.holds;
   holds = inner.kept;
   for (const Content& content : inner.contents) {
-    content.for_each_resource([&](Resource& resource) { holds.push_back(hold(resource)); });
-    if (content.call.owner) nested->owners.push_back(content.call.owner);
-    if (!content.nested) continue;
-    const auto& owners = content.nested->owners;
-    nested->owners.insert(nested->owners.end(), owners.begin(), owners.end());
+    for (const Hold& each : content.holds) {
+      holds.push_back({each.resource, Hold::no_offset, each.in_field});
+    }
+    if (content.call.owner) holds.push_back({content.call.owner->code()});
+    add_to_nested(content, *nested);
   }
-  keep_distinct(holds, [](const Hold& each) { return each.resource.shared(); });
+  keep_distinct(holds,
+                [](const Hold& each) { return std::pair(each.resource.shared(), each.in_field); });
+  keep_distinct(nested->words, std::identity());
   keep_distinct(nested->owners, &Ref<CodeOwner>::shared);
   spec.content.nested = std::move(nested);
   return spec;

@@ -5,32 +5,33 @@
 #include <cstring>
 #include <safecu/graph/updatable.hpp>
 
+#include "graph/edges.hpp"
+#include "graph/fixed_attributes.hpp"
+#include "graph/loans.hpp"
 #include "graph/memory.hpp"
-#include "launch/call.hpp"
 
 namespace safecu::detail {
 
-/// The launch attributes that the driver would silently keep through an update of a whole graph or
-/// a child graph, and where in the graph they lie. It is empty if no node has any.
-struct FixedAttributes {
-  struct Node {
-    std::size_t position = 0;  ///< In `Graph::nodes()`, counted on through the bodies.
-    Dim3 cluster;
-    int priority = 0;
-    friend bool operator==(const Node&, const Node&) = default;
-  };
-  std::vector<Node> nodes;
-  std::vector<std::pair<std::size_t, std::size_t>> edges;
+/// Graphs nest at most this deep. The driver takes up to 2 KiB of the caller's stack for each
+/// level.
+inline constexpr int max_nesting_depth = 256;
 
-  /// Fails with `update_refused` unless an executable with these can take a graph with `next`.
-  [[nodiscard]] Result<void> check_update(const FixedAttributes& next) const;
-  bool has_priorities() const;
+/// What an executable must know about a graph as a whole, its bodies and children included.
+struct Survey {
+  FixedAttributes fixed;
+  EdgeHazards hazards;
+  std::size_t largest_frame = 0;  ///< The most local memory that a kernel takes for a thread.
+
+  /// Fails if the driver must not be given the graph.
+  [[nodiscard]] Result<void> check_runnable() const;
 };
 
 /// What a child graph node has beside its holds.
 struct Nested {
   std::vector<Ref<CodeOwner>> owners;
-  FixedAttributes fixed;
+  Survey survey;
+  int depth = 1;
+  std::vector<std::uint64_t> words;  ///< The distinct aligned words of its kernels' arguments.
 };
 
 /// All that a node keeps alive and, for a kernel node, its values.
@@ -61,16 +62,30 @@ void add_code(const std::vector<Content>& contents, std::vector<Ref<Resource>>& 
 
 /// A node of any kind but kernel, to be added or set.
 struct NodeSpec {
-  explicit NodeSpec(CUgraphNodeType type) { params.type = type; }
+  explicit NodeSpec(CUgraphNodeType type) : kind(kind_of(type)) { params.type = type; }
+  explicit NodeSpec(const CUgraphNodeParams& given) : kind(kind_of(given.type)), params(given) {}
 
+  /// Comes after the driver has taken it.
+  void accepted() const {
+    if (recorded != nullptr) recorded->recorded = true;  // So that no capture waits for it.
+  }
+
+  NodeKind kind;
   CUgraphNodeParams params{};
   Content content;
+  EventState* recorded = nullptr;
+  // What the graph in `params` needs until the driver has copied it.
+  Ref<NativeGraph> made_child;
+  Loans::Pause childs_loans;
 };
 
 [[nodiscard]] Result<NodeSpec> copy_spec(const NativeGraph& graph, const Bytes& target,
                                          const Bytes& source, std::size_t element);
+/// A value that is no single memset becomes a child graph. `replaces` is the node to be set, if
+/// any, whose form cannot change.
 [[nodiscard]] Result<NodeSpec> fill_spec(const NativeGraph& graph, const Bytes& target,
-                                         const void* value, std::size_t element);
+                                         const void* value, std::size_t element,
+                                         const NativeGraph::Node* replaces);
 [[nodiscard]] Result<NodeSpec> callback_spec(const NativeGraph& graph, Callback callback);
 [[nodiscard]] Result<NodeSpec> event_spec(const NativeGraph& graph, const Event& event,
                                           bool record);
@@ -82,52 +97,21 @@ struct ArgWrite {
   std::uint32_t size = 0;
   const void* data = nullptr;
   Resource* resource = nullptr;
+  bool is_field = false;
 };
-
-/// Updates `content`'s holds for `write`, which has not been applied to the bytes yet. It calls
-/// `let_go(Resource&)` on each that it drops. An address that stays the same stays held.
-template <class LetGo>
-void rehold(Content& content, const ArgWrite& write, LetGo let_go) {
-  const auto replaced = [&](const Hold& held) {
-    if (held.offset == Hold::no_offset) return false;
-    if (held.offset == write.offset && write.resource != nullptr) return true;
-    const std::uint32_t first = std::max(held.offset, write.offset);
-    const std::uint32_t last = std::min(held.offset + 8, write.offset + write.size);
-    return first < last &&
-           std::memcmp(content.call.bytes.data() + first,
-                       static_cast<const std::byte*>(write.data) + (first - write.offset),
-                       last - first) != 0;
-  };
-  std::vector<Hold>& holds = content.holds;
-  for (std::size_t i = holds.size(); i-- > 0;) {
-    if (!replaced(holds[i])) continue;
-    std::swap(holds[i], holds.back());
-    let_go(*holds.back().resource);
-    holds.pop_back();
-  }
-  if (write.resource != nullptr) {
-    holds.push_back({Ref<Resource>::share(write.resource), write.offset});
-  }
-}
 
 /// Runs `use()` while `native`, either kind of kernel node parameters, holds `call`'s values.
 template <class Native, class Use>
 auto with_kernel_params(const KernelCall& call, Native& native, Use use) {
-  native.func = call.function;
-  write_shape(call.config, native);
-  const std::vector<ParamSpec>& specs = call.layout->specs;
+  native.func = call.function();
+  write_shape(call.config, call.binding->grid_unit, native);
+  const std::vector<ParamSpec>& specs = call.layout().specs;
   return with_pointers(
       specs.size(), [&](std::size_t i) { return call.bytes.data() + specs[i].offset; },
       [&](void** pointers) {
         native.kernelParams = pointers;
         return use();
       });
-}
-
-/// Whether a change from one config to the other needs more than new kernel parameters.
-inline bool same_attributes(const LaunchConfig& left, const LaunchConfig& right) {
-  return left.cluster == right.cluster && left.cooperative == right.cooperative &&
-         left.priority.value_or(0) == right.priority.value_or(0);
 }
 
 }  // namespace safecu::detail

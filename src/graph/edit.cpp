@@ -22,8 +22,7 @@ EdgeKind edge_kind(const CUgraphEdgeData& data) {
 Result<CUgraphEdgeData> edge_data(EdgeKind kind) {
   CUgraphEdgeData data{};
   if (kind == EdgeKind::programmatic) {
-    data.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
-    data.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
+    data = programmatic_edge();
   } else if (kind == EdgeKind::launch_completion) {
     data.from_port = CU_GRAPH_KERNEL_NODE_PORT_LAUNCH_ORDER;
   } else if (kind != EdgeKind::full) {
@@ -93,6 +92,7 @@ Result<Graph> clone_of(const Graph& handle) {
   SAFECU_TRY(source.read_all());
   SAFECU_TRY(source.check_clonable());
   CUgraph native = nullptr;
+  const Loans::Pause pause = source.pause_loans();
   SAFECU_TRY(check(api().GraphClone(&native, source.graph().handle())));
   const auto copy =
       make_ref<GraphState>(make_ref<NativeGraph>(source.graph().context(), native, true));
@@ -103,6 +103,7 @@ Result<Graph> clone_of(const Graph& handle) {
   }
   copy->contents = source.contents;
   copy->kept = source.kept;
+  copy->has_added_edges = source.has_added_edges || source.exposed();
   copy->cloned_from = source.graph().id;
   return graph_handle(*copy);
 }
@@ -161,7 +162,7 @@ Result<KernelNodeInfo> Graph::kernel_node(GraphNode node) const {
     SAFECU_TRY(open.state->read_kernel(index));
     const KernelCall& call = open.state->contents[index].call;
     KernelNodeInfo info{call.kernel->symbol(), call.config, {}};
-    for (const ParamSpec& param : call.layout->specs) {
+    for (const ParamSpec& param : call.layout().specs) {
       const std::byte* first = call.bytes.data() + param.offset;
       info.arguments.emplace_back(first, first + param.size);
     }
@@ -206,6 +207,7 @@ Result<void> Graph::add_edge(GraphNode from, GraphNode to, EdgeKind kind) {
     const CUresult result =
         api().GraphAddDependencies(ends.graph, &ends.from->native, &ends.to->native, &data, 1);
     SAFECU_TRY(check(result, result == CUDA_ERROR_INVALID_VALUE ? "is it there already?" : ""));
+    open.state->has_added_edges = true;
     ++open.graph().structure;
     return {};
   });
@@ -269,14 +271,14 @@ Result<DeviceNode> Graph::make_device_updatable(GraphNode node) {
 CUgraph Graph::native_handle() const noexcept {
   auto* state = static_cast<GraphState*>(Access::state(*this).get());
   if (state == nullptr || state->graph().state() == NativeGraph::State::destroyed) return nullptr;
-  state->exposed = true;
+  state->expose();
   return state->graph().bodies[body_].native;
 }
 
 Result<CUgraphNode> Graph::native_node(GraphNode node) const {
   return on_graph(*this, "finding a native node", [&](OpenGraph open) -> Result<CUgraphNode> {
     const CUgraphNode native = SAFECU_TRY(node_of(open, node))->native;
-    open.state->exposed = true;
+    open.state->expose();
     return native;
   });
 }

@@ -29,11 +29,17 @@ auto from_graph(const Graph& graph, const char* action, Body body) {
   return during(run(), action);
 }
 
+template <class Make>
+Result<Ref<ExecutableState>> instantiating(const GraphState& source, Make make) {
+  serve_drops({.blocking = WaitPolicy::when_idle, .only = Blocking::executable});
+  return with_room(*source.graph().context(), make);
+}
+
 }  // namespace
 
 Result<ExecutableGraph> Graph::instantiate(const InstantiateOptions& options) const {
   auto state = SAFECU_TRY(from_graph(*this, "instantiating a graph", [&](GraphState& source) {
-    return ExecutableState::instantiate(source, options);
+    return instantiating(source, [&] { return ExecutableState::instantiate(source, options); });
   }));
   return Access::make<ExecutableGraph>(std::move(state).as<Updatable>());
 }
@@ -67,7 +73,7 @@ Result<UpdateOutcome> ExecutableGraph::update_or_reinstantiate(const Graph& grap
   if (updated.error().code() != Errc::update_refused) return Failure(std::move(updated.error()));
   const ExecutableState* self = SAFECU_TRY(executable_of(*this));
   auto fresh = SAFECU_TRY(from_graph(graph, "instantiating a graph anew", [&](GraphState& other) {
-    return self->reinstantiate(other);
+    return instantiating(other, [&] { return self->reinstantiate(other); });
   }));
   Access::state(*this) = std::move(fresh).as<Updatable>();
   return UpdateOutcome::reinstantiated;

@@ -1,42 +1,13 @@
 // The state behind an ExecutableGraph.
 #pragma once
 
+#include "graph/native_executable.hpp"
 #include "graph/patcher.hpp"
 #include "graph/updatable.hpp"
 
 namespace safecu::detail {
 
 class GraphState;
-
-/// The `CUgraphExec`. It notes the streams of its launches once for all that its nodes name, and
-/// hands them on to each resource that the executable lets go.
-class NativeExecutable final : public Resource {
- public:
-  explicit NativeExecutable(Ref<NativeGraph> graph)
-      : Resource(graph->context()), graph_(std::move(graph)) {}
-
-  CUgraphExec handle = nullptr;
-  /// For batching, a second one, from a private clone whose kernel nodes are marked for patching.
-  CUgraphExec marked_handle = nullptr;
-  Ref<NativeGraph> clone;
-  /// The code that it was made with, which the driver may look at in an update.
-  std::vector<Ref<Resource>> code;
-  /// The code of the kernels that have been replaced in all but the marked one, by node.
-  std::unordered_map<NodeIndex, Ref<Resource>> marked_code;
-  /// What its last launch left allocated.
-  std::vector<CUdeviceptr> left_allocated;
-  /// What its disabled fills write to, once there is one.
-  CUdeviceptr scratch = 0;
-  bool launched = false;
-  /// Whether it has nodes for which the driver frees device memory, and so waits for all kernels.
-  bool heavy = false;
-
- private:
-  CUresult release() noexcept override;
-  bool release_blocks() const noexcept override { return heavy; }
-
-  const Ref<NativeGraph> graph_;
-};
 
 /// `contents` are the values that the next launch must run with. Changes to kernel nodes are staged
 /// there, and sent just before that launch: by one driver call for each node, or by one patch.
@@ -75,6 +46,7 @@ class ExecutableState final : public Updatable {
            last_stream_.get() == &stream.timeline() && last_stream_->needs_no_preparation();
   }
   [[nodiscard]] Result<void> repeat_launch() {
+    const StreamGate::Queuing at_gate(last_stream_->gate());
     SAFECU_TRY(check(api().GraphLaunch(plain_.handle, last_stream_->stream())));
     last_stream_->after_work();
     ++plain_.loads;
@@ -132,6 +104,7 @@ class ExecutableState final : public Updatable {
 
   // instantiate.cpp
   Result<CUgraphExec> create_native(CUgraph from, GraphState& source);
+  Result<void> set_up_patching(GraphState& source, std::size_t users_nodes);
   Result<void> create_marked(GraphState& source);
   Result<void> check_update(const GraphState& other) const;
   void take_contents(const GraphState& source, bool paired);
@@ -142,8 +115,11 @@ class ExecutableState final : public Updatable {
   Result<void> write_arg(NodeIndex index, const ArgWrite& write) override;
   Result<void> write_grid(NodeIndex index, const Dim3& grid) override;
   Result<void> write_call(NodeIndex index, const Call& call, Ref<CodeOwner> owner) override;
-  Result<void> write_node(NodeIndex index, NodeSpec spec) override;
+  Result<void> write_node(NodeIndex index, NodeSpec& spec) override;
   Result<void> replace_kernel(NodeIndex index) override;
+  Result<void> check_programmatic(NodeIndex index, const LaunchConfig& config) const;
+  void stage_arg(NodeIndex index, const ArgWrite& write);
+  void finish_staging(NodeIndex index);
   bool try_swap_address(const NodeId& node, std::size_t index, const Arg& arg);
   void stage_change(NodeIndex index, std::uint8_t what);
   void refresh_slot(NodeIndex index);
@@ -161,6 +137,7 @@ class ExecutableState final : public Updatable {
   bool must_upload_to_disable(const Copy& copy, NodeIndex index) const;
   Result<void> mind_priority(const Work& work);
   Result<NodeIndex> switchable(const NodeId& node) const;
+  Result<void> check_can_disable(NodeIndex index) const;
   Result<void> switch_now(NodeIndex index, bool enabled);
   Result<void> send_switch(Copy& copy, NodeIndex index);
   Result<void> send_enabled(Copy& copy, NodeIndex index, bool enabled);
@@ -178,6 +155,7 @@ class ExecutableState final : public Updatable {
   Result<void> send_node(Copy& copy, NodeIndex index, bool with_params);
   Result<void> send_params(Copy& copy, NodeIndex index);
   Result<void> upload(Copy& copy, Work& work);
+  bool may_upload() const { return !survey_.hazards.launch_completion || native_->launched; }
 
   // patching.cpp
   Result<void> send_by_patch(Copy& copy, Work& work);
@@ -202,7 +180,8 @@ class ExecutableState final : public Updatable {
   const Ref<NativeExecutable> native_;
   std::unique_ptr<Patcher> patcher_;  // Null unless some node can be patched.
   BatchingInfo batching_;
-  FixedAttributes fixed_;
+  Survey survey_;
+  GraphFootprint footprint_;
   std::uint64_t first_structure_ = 0;  // The source's at instantiation.
   bool paired_ = true;                 // False after an update from another graph.
 

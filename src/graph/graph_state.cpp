@@ -1,14 +1,24 @@
 // Changing a GraphState's nodes.
 #include "graph/graph_state.hpp"
 
-#include "resource/callback.hpp"
 #include "resource/drop.hpp"
 
 namespace safecu::detail {
 namespace {
 
-/// Changes the launch attributes of a node that has `from`'s to `to`'s.
-CUresult change_attributes(CUgraphNode node, const LaunchConfig& from, const LaunchConfig& to) {
+/// The launch attributes as a kernel node has them in the driver.
+struct NodeAttributes {
+  Dim3 cluster = no_cluster;
+  bool cooperative = false;
+  int priority = 0;
+
+  static NodeAttributes of(const KernelCall& call) {
+    return {call.config.cluster, call.config.cooperative, call.node_priority()};
+  }
+  friend bool operator==(const NodeAttributes&, const NodeAttributes&) = default;
+};
+
+CUresult change_attributes(CUgraphNode node, const NodeAttributes& from, const NodeAttributes& to) {
   CUresult result = CUDA_SUCCESS;
   CUlaunchAttributeValue value{};
   const auto set = [&](CUlaunchAttributeID id) {
@@ -24,8 +34,8 @@ CUresult change_attributes(CUgraphNode node, const LaunchConfig& from, const Lau
     value.cooperative = to.cooperative ? 1 : 0;
     set(CU_LAUNCH_ATTRIBUTE_COOPERATIVE);
   }
-  if (from.priority.value_or(0) != to.priority.value_or(0)) {
-    value.priority = to.priority.value_or(0);
+  if (from.priority != to.priority) {
+    value.priority = to.priority;
     set(CU_LAUNCH_ATTRIBUTE_PRIORITY);
   }
   return result;
@@ -38,10 +48,24 @@ CUresult set_kernel_params(CUgraphNode node, const KernelCall& call) {
 }
 
 /// The driver checks parameters and attributes against each other, so the old attributes go first.
-CUresult rewrite_kernel(CUgraphNode node, const LaunchConfig& from, const KernelCall& to) {
+CUresult write_kernel(CUgraphNode node, const NodeAttributes& from, const KernelCall& to) {
   CUresult result = change_attributes(node, from, {});
   if (result == CUDA_SUCCESS) result = set_kernel_params(node, to);
-  return result == CUDA_SUCCESS ? change_attributes(node, {}, to.config) : result;
+  return result == CUDA_SUCCESS ? change_attributes(node, {}, NodeAttributes::of(to)) : result;
+}
+
+std::vector<Hold> resources_of(const Content& content) {
+  std::vector<Hold> holds;
+  content.for_each_resource([&](Resource& resource) { holds.push_back(hold(resource)); });
+  return holds;
+}
+
+Result<void> check_depth(const NativeGraph::Body& body, const NodeSpec& spec) {
+  const bool nests = spec.kind == NodeKind::conditional;
+  const int depth = body.depth + (spec.content.nested ? spec.content.nested->depth : nests ? 1 : 0);
+  if (depth <= max_nesting_depth) return {};
+  return fail(Errc::out_of_range, "child graphs and conditional bodies would nest ", depth,
+              " deep, and the limit is ", max_nesting_depth);
 }
 
 bool fits_in_body(NodeKind kind) {
@@ -79,23 +103,41 @@ Result<Ref<GraphState>> GraphState::create(const Ref<Context>& context) {
 
 GraphState::~GraphState() { add_code(contents, graph().code); }
 
-void GraphState::take_back(CUuserObject object) {
-  if (object == nullptr) return;
-  undo([&] { return api().GraphReleaseUserObject(graph().handle(), object, 1); },
-       "having a borrowed graph let go");
+void GraphState::expose() {
+  if (!loans_) loans_ = make_ref<Loans>(Ref<NativeGraph>::share(&graph()));
+  if (!all_lent_) lend_new_contents();
 }
 
-/// Runs `change()`, which gives some node `content` and returns its index. A borrowed graph may
-/// outlive this object, or be instantiated by its owner, so it gets a hold of its own.
+Result<void> GraphState::lend_what_is_not() {
+  if (kept.size() == kept_lent_ && contents.empty()) return {};
+  Scope scope;
+  SAFECU_TRY(scope.enter_relaxed(graph().context()->native()));
+  SAFECU_TRY(loans_->lend({kept.begin() + static_cast<std::ptrdiff_t>(kept_lent_), kept.end()}));
+  kept_lent_ = kept.size();
+  for (NodeIndex index = 0; index < contents.size(); ++index) {
+    if (loans_->has(index)) continue;
+    loans_->assign(index, SAFECU_TRY(loans_->lend(resources_of(contents[index]))));
+  }
+  return {};
+}
+
+void GraphState::lend_new_contents() noexcept {
+  if (!loans_ || !graph().owned() || !may_call_driver()) return;
+  Result<void> lent = lend_what_is_not();
+  if (!lent) lent = lend_what_is_not();
+  all_lent_ = lent.has_value();
+  if (lent) return;
+  report_drop_error(
+      fail_in(lent.error(), "a raw copy of this graph will not keep its resources alive").value());
+}
+
+/// Runs `change()`, which gives some node `content` and returns its index.
 template <class Change>
 Result<NodeIndex> GraphState::holding(const Content& content, Change change) {
-  if (graph().owned()) return change();
-  std::vector<Hold> holds;
-  content.for_each_resource([&](Resource& resource) { holds.push_back(hold(resource)); });
-  CUuserObject object = nullptr;
-  if (!holds.empty()) object = SAFECU_TRY(give_to_graph(graph().handle(), std::move(holds)));
+  if (!loans_) return change();
+  const CUuserObject loan = SAFECU_TRY(loans_->lend(resources_of(content)));
   Result<NodeIndex> index = change();
-  take_back(index ? std::exchange(lent_[*index], object) : object);
+  index ? loans_->assign(*index, loan) : loans_->take_back(loan);
   return index;
 }
 
@@ -122,9 +164,10 @@ Result<std::span<const CUgraphNode>> GraphState::resolve(BodyIndex body,
   return dependencies_;
 }
 
-Result<NodeIndex> GraphState::add(BodyIndex body, Dependencies dependencies,
-                                  CUgraphNodeParams& params, Content& content) {
-  const NodeKind kind = kind_of(params.type);
+Result<NodeIndex> GraphState::add(BodyIndex body, Dependencies dependencies, NodeSpec& spec) {
+  const NodeKind kind = spec.kind;
+  Content& content = spec.content;
+  SAFECU_TRY(check_depth(graph().bodies[body], spec));
   if (body != 0 && !fits_in_body(kind)) {
     return fail(Errc::not_supported, "a conditional body cannot hold a node of kind ",
                 to_string(kind));
@@ -133,31 +176,30 @@ Result<NodeIndex> GraphState::add(BodyIndex body, Dependencies dependencies,
   std::vector<CUgraphEdgeData> edges;
   if (content.call.config.programmatic_stream_serialization) {
     for (const GraphNode& dependency : Access::state(dependencies)) {
-      CUgraphEdgeData& edge = edges.emplace_back();
-      if (graph().nodes[Access::state(dependency).index].kind != NodeKind::kernel) continue;
-      edge.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
-      edge.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
+      const bool kernel = graph().nodes[Access::state(dependency).index].kind == NodeKind::kernel;
+      edges.push_back(kernel ? programmatic_edge() : CUgraphEdgeData{});
     }
   }
   const NodeIndex index = SAFECU_TRY(holding(content, [&]() -> Result<NodeIndex> {
     CUgraphNode node = nullptr;
-    SAFECU_TRY(
-        check(api().GraphAddNode(&node, graph().bodies[body].native, after.data(),
-                                 edges.empty() ? nullptr : edges.data(), after.size(), &params)));
-    const CUresult result = change_attributes(node, {}, content.call.config);
+    SAFECU_TRY(check(api().GraphAddNode(&node, graph().bodies[body].native, after.data(),
+                                        edges.empty() ? nullptr : edges.data(), after.size(),
+                                        &spec.params)));
+    const CUresult result = change_attributes(node, {}, NodeAttributes::of(content.call));
     if (result != CUDA_SUCCESS &&
         !undo([&] { return api().GraphDestroyNode(node); }, "removing a half-made node")) {
       graph().set_state(NativeGraph::State::damaged);
     }
     SAFECU_TRY(check(result, "setting its launch attributes"));
     // A raw call may have destroyed a node whose address this one now has.
-    if (const NodeIndex stale = exposed ? graph().find(node) : no_node; stale != no_node) {
+    if (const NodeIndex stale = exposed() ? graph().find(node) : no_node; stale != no_node) {
       forget(stale);
     }
-    return graph().add(node, kind, body);
+    return graph().add(node, kind, spec.params.type, body);
   }));
   contents.resize(graph().nodes.size());
   contents[index] = std::move(content);
+  spec.accepted();
   return index;
 }
 
@@ -167,17 +209,19 @@ void GraphState::forget(NodeIndex index) {
   graph().erase(index, erased);
   for (const NodeIndex gone : erased) {
     contents[gone] = {};
-    if (const auto lent = lent_.extract(gone)) take_back(lent.mapped());
+    if (loans_) loans_->assign(gone, nullptr);
   }
 }
 
 Result<void> GraphState::keep(std::vector<Hold> holds) {
   SAFECU_TRY(graph().check_usable());
+  if (loans_) {
+    Scope scope;
+    SAFECU_TRY(scope.enter_relaxed(graph().context()->native()));
+    SAFECU_TRY(loans_->lend(holds));
+    if (kept_lent_ == kept.size()) kept_lent_ += holds.size();
+  }
   kept.insert(kept.end(), holds.begin(), holds.end());
-  if (graph().owned()) return {};
-  Scope scope;
-  SAFECU_TRY(scope.enter_relaxed(graph().context()->native()));
-  SAFECU_TRY(give_to_graph(graph().handle(), std::move(holds)));
   return {};
 }
 
@@ -199,37 +243,58 @@ Result<void> GraphState::write_call(NodeIndex index, const Call& call, Ref<CodeO
   return replace_call(index, call, std::move(owner));
 }
 
-Result<void> GraphState::replace_kernel(NodeIndex index) {
+/// Gives the driver's node the values of `next_`.
+Result<void> GraphState::rewrite_kernel(NodeIndex index) {
   const CUgraphNode node = graph().nodes[index].native;
   const KernelCall& old = contents[index].call;
   const KernelCall& next = next_.call;
+  NodeAttributes from = NodeAttributes::of(old);
+  // A capture writes the kernel's own cluster size into its node, where it would outlast the
+  // kernel.
+  if (old.function() != next.function() && from.cluster == no_cluster) {
+    from.cluster = old.required_cluster;
+  }
+  if (from == NodeAttributes::of(next) && from.cluster == old.config.cluster) {
+    return check(set_kernel_params(node, next));
+  }
+  const CUresult result = write_kernel(node, from, next);
+  // Whatever step failed, the node has some of the old attributes or some of the new.
+  const auto restore = [&] {
+    const CUresult cleared = change_attributes(node, from, {});
+    return cleared == CUDA_SUCCESS ? write_kernel(node, NodeAttributes::of(next), old) : cleared;
+  };
+  if (result != CUDA_SUCCESS && !undo(restore, "restoring a node")) {
+    graph().set_state(NativeGraph::State::damaged);
+  }
+  return check(result);
+}
+
+Result<void> GraphState::replace_kernel(NodeIndex index) {
+  const KernelCall& old = contents[index].call;
+  const KernelCall& next = next_.call;
   const bool same =
-      old.function == next.function && old.config == next.config && old.bytes == next.bytes;
+      old.function() == next.function() && old.config == next.config && old.bytes == next.bytes;
   Scope scope;
-  if (!same || !graph().owned()) SAFECU_TRY(scope.enter_relaxed(next.context->native()));
+  if (!same || loans_) SAFECU_TRY(scope.enter_relaxed(next.context->native()));
   SAFECU_TRY(holding(next_, [&]() -> Result<NodeIndex> {
     if (same) return index;
-    if (same_attributes(old.config, next.config)) {
-      SAFECU_TRY(check(set_kernel_params(node, next)));
-      return index;
+    const bool programmatic = next.config.programmatic_stream_serialization;
+    std::optional<InEdges> edges_before;
+    if (programmatic != old.config.programmatic_stream_serialization) {
+      edges_before = SAFECU_TRY(set_programmatic(graph(), index, programmatic));
     }
-    const CUresult result = rewrite_kernel(node, old.config, next);
-    // Whatever step failed, the node has some of the old attributes or some of the new.
-    const auto restore = [&] {
-      const CUresult cleared = change_attributes(node, old.config, {});
-      return cleared == CUDA_SUCCESS ? rewrite_kernel(node, next.config, old) : cleared;
-    };
-    if (result != CUDA_SUCCESS && !undo(restore, "restoring a node")) {
-      graph().set_state(NativeGraph::State::damaged);
-    }
-    SAFECU_TRY(check(result));
+    Result<void> written = rewrite_kernel(index);
+    if (edges_before && !written) restore_edges(graph(), index, *edges_before);
+    if (edges_before && written) ++graph().structure;
+    SAFECU_TRY(std::move(written));
     return index;
   }));
   std::swap(contents[index], next_);
   return {};
 }
 
-Result<void> GraphState::write_node(NodeIndex index, NodeSpec spec) {
+Result<void> GraphState::write_node(NodeIndex index, NodeSpec& spec) {
+  SAFECU_TRY(check_depth(graph().bodies[graph().nodes[index].body], spec));
   Scope scope;
   SAFECU_TRY(scope.enter_relaxed(graph().context()->native()));
   SAFECU_TRY(holding(spec.content, [&]() -> Result<NodeIndex> {

@@ -12,9 +12,8 @@ class GraphState final : public Updatable {
 
   [[nodiscard]] static Result<Ref<GraphState>> create(const Ref<Context>& context);
 
-  /// Adds a node of any kind, and takes `content`. The driver's outputs are left in `params`.
-  [[nodiscard]] Result<NodeIndex> add(BodyIndex body, Dependencies dependencies,
-                                      CUgraphNodeParams& params, Content& content);
+  /// Adds a node of any kind, and takes its content. The driver's outputs are left in its `params`.
+  [[nodiscard]] Result<NodeIndex> add(BodyIndex body, Dependencies dependencies, NodeSpec& spec);
   /// The native nodes of `dependencies`, which must be in `body`, until the next call.
   [[nodiscard]] Result<std::span<const CUgraphNode>> resolve(BodyIndex body,
                                                              Dependencies dependencies);
@@ -30,16 +29,26 @@ class GraphState final : public Updatable {
   // These three need `read_all` first.
   [[nodiscard]] Result<void> check_clonable() const;
   [[nodiscard]] Result<void> check_memory() const;
-  [[nodiscard]] Result<FixedAttributes> fixed_attributes();
+  [[nodiscard]] Result<Survey> survey();
 
   /// "node 3 (kernel axpy)", for messages.
   std::string describe(CUgraphNode node);
 
   [[nodiscard]] Result<void> keep(std::vector<Hold> holds) override;
 
+  /// Raw calls may change, clone or instantiate it from now on.
+  void expose();
+  bool exposed() const { return static_cast<bool>(loans_); }
+  /// The nodes that a capture has added to an exposed graph, and `kept`, need their loans.
+  void lend_new_contents() noexcept;
+  /// For while safecu has the driver copy the graph.
+  Loans::Pause pause_loans() const { return Loans::Pause(loans_); }
+
   std::vector<Hold> kept;  ///< What the whole graph holds.
-  /// Raw calls may change it at any time.
-  bool exposed = false;
+  /// It may have edges that did not come with their nodes: from `add_edge`, or from a capture.
+  bool has_added_edges = false;
+  /// The priorities of the streams that were captured, which each of their kernel nodes gets.
+  std::vector<int> captured_priorities;
   /// A capture may have added nodes that have no index yet.
   bool has_unlisted = false;
   std::uint64_t cloned_from = 0;
@@ -53,18 +62,21 @@ class GraphState final : public Updatable {
   Result<void> write_arg(NodeIndex index, const ArgWrite& write) override;
   Result<void> write_grid(NodeIndex index, const Dim3& grid) override;
   Result<void> write_call(NodeIndex index, const Call& call, Ref<CodeOwner> owner) override;
-  Result<void> write_node(NodeIndex index, NodeSpec spec) override;
+  Result<void> write_node(NodeIndex index, NodeSpec& spec) override;
   Result<void> replace_kernel(NodeIndex index) override;
 
   template <class Change>
   Result<NodeIndex> holding(const Content& content, Change change);
-  void take_back(CUuserObject object);
-  Result<void> adopt_function(Content& content, CUfunction function, CUcontext context);
+  Result<void> lend_what_is_not();
+  Result<void> rewrite_kernel(NodeIndex index);
+  Result<Ref<CodeOwner>> foreign_kernel(CUfunction function, CUcontext context);
+  Result<FixedAttributes> fixed_attributes();
 
   std::vector<CUgraphNode> dependencies_;
   std::unordered_map<CUfunction, Ref<CodeOwner>> foreign_kernels_;
-  /// In a borrowed graph, the user object through which it holds each node's content.
-  std::unordered_map<NodeIndex, CUuserObject> lent_;
+  Ref<Loans> loans_;           // Null until it is exposed.
+  std::size_t kept_lent_ = 0;  // How many of `kept`.
+  bool all_lent_ = false;
 };
 
 /// A `Graph` that can be used now.

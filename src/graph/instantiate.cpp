@@ -3,14 +3,19 @@
 
 #include "graph/executable_state.hpp"
 #include "graph/graph_state.hpp"
+#include "launch/local_memory.hpp"
 
 namespace safecu::detail {
 namespace {
 
+constexpr Dim3 some_cluster{2};
+
 /// Whether the driver declined, as opposed to failing.
 bool declined(const Status& error) {
   return error.code() == Errc::not_supported || error.code() == Errc::invalid_argument ||
-         error.code() == Errc::invalid_image;
+         error.code() == Errc::invalid_image ||
+         error.driver_code() == CUDA_ERROR_JIT_COMPILER_NOT_FOUND ||
+         error.driver_code() == CUDA_ERROR_JIT_COMPILATION_DISABLED;
 }
 
 const char* refusal(CUgraphExecUpdateResult result) {
@@ -31,27 +36,15 @@ const char* refusal(CUgraphExecUpdateResult result) {
   }
 }
 
-Result<FixedAttributes> read_and_check(GraphState& graph) {
+Result<Survey> read_and_check(GraphState& graph) {
   SAFECU_TRY(graph.read_all());
   SAFECU_TRY(graph.check_memory());
-  return graph.fixed_attributes();
+  Survey survey = SAFECU_TRY(graph.survey());
+  SAFECU_TRY(survey.check_runnable());
+  return survey;
 }
 
 }  // namespace
-
-CUresult NativeExecutable::release() noexcept {
-  for (; launched && !left_allocated.empty(); left_allocated.pop_back()) {
-    // It is invalid if a node that other code captured has freed it.
-    const CUresult result = api().MemFree(left_allocated.back());
-    if (result != CUDA_SUCCESS && result != CUDA_ERROR_INVALID_VALUE) return result;
-  }
-  for (CUgraphExec* each : {&marked_handle, &handle}) {
-    const CUresult result = *each != nullptr ? api().GraphExecDestroy(*each) : CUDA_SUCCESS;
-    if (result != CUDA_SUCCESS) return result;
-    *each = nullptr;
-  }
-  return scratch != 0 ? api().MemFree(scratch) : CUDA_SUCCESS;
-}
 
 ExecutableState::ExecutableState(Ref<NativeGraph> source, const InstantiateOptions& options)
     : Updatable(source),
@@ -60,14 +53,21 @@ ExecutableState::ExecutableState(Ref<NativeGraph> source, const InstantiateOptio
 
 ExecutableState::~ExecutableState() {
   graph().detach(*this);
-  for (const Content& content : contents) let_go(content);
-  for (const Content& content : unpaired_) let_go(content);
-  for (const Hold& each : kept_) let_go(*each.resource);
+  const bool outlasted = native_->has_other_refs();
+  std::vector<Ref<Resource>> still_needed;
+  const auto hand_on = [&](Resource& resource) {
+    let_go(resource);
+    if (outlasted) still_needed.push_back(Ref<Resource>::share(&resource));
+  };
+  for (const Content& content : contents) content.for_each_resource(hand_on);
+  for (const Content& content : unpaired_) content.for_each_resource(hand_on);
+  for (const Hold& each : kept_) hand_on(*each.resource);
+  if (outlasted) native_->take_over(still_needed);
 }
 
 Result<CUgraphExec> ExecutableState::create_native(CUgraph from, GraphState& source) {
   CUDA_GRAPH_INSTANTIATE_PARAMS params{};
-  if (fixed_.has_priorities()) params.flags |= CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY;
+  if (survey_.fixed.has_priorities) params.flags |= CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY;
   if (!native_->left_allocated.empty()) {
     params.flags |= CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH;
   }
@@ -75,13 +75,15 @@ Result<CUgraphExec> ExecutableState::create_native(CUgraph from, GraphState& sou
   CUresult result = api().GraphInstantiateWithParams(&handle, from, &params);
   const bool refused = result == CUDA_ERROR_NOT_SUPPORTED || result == CUDA_ERROR_INVALID_VALUE;
   const bool one_at_a_time = refused && from == graph().handle() && !source.check_clonable();
-  // The executable or clone that stands in the way, or the memory that is missing, may be in the
-  // queue.
-  if (result == CUDA_ERROR_OUT_OF_MEMORY || (one_at_a_time && graph().executables().empty())) {
+  // The executable or clone that stands in the way may be in the queue.
+  if (one_at_a_time && graph().executables().empty()) {
     static_cast<void>(collect());
     result = api().GraphInstantiateWithParams(&handle, from, &params);
   }
   if (result == CUDA_SUCCESS) return handle;
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) {
+    return driver_failure(result, {local_memory_note(survey_.largest_frame, *graph().context())});
+  }
   if (one_at_a_time && !graph().executables().empty()) {
     return Failure(Status(Errc::not_supported,
                           "a graph with allocate, conditional or device-updatable nodes cannot "
@@ -93,8 +95,7 @@ Result<CUgraphExec> ExecutableState::create_native(CUgraph from, GraphState& sou
                                    "clone or child node that was made from it earlier exists"});
   }
   if (params.result_out == CUDA_GRAPH_INSTANTIATE_INVALID_STRUCTURE) {
-    return driver_failure(result,
-                          {"the graph has a cycle, or a structure that the driver cannot run"});
+    return driver_failure(result, {"the graph has a structure that the driver cannot run"});
   }
   if (!source.unused_conditions.empty()) return driver_failure(result, {"a condition has no node"});
   const bool located = params.hErrNode_out != nullptr && from == graph().handle();
@@ -104,6 +105,7 @@ Result<CUgraphExec> ExecutableState::create_native(CUgraph from, GraphState& sou
 /// The mark for patching cannot be taken off, so a private clone gets it.
 Result<void> ExecutableState::create_marked(GraphState& source) {
   SAFECU_TRY(source.check_clonable());
+  if (!may_upload()) return fail(Errc::not_supported, "the graph has a launch_completion edge");
   CUgraph copy = nullptr;
   SAFECU_TRY(check(api().GraphClone(&copy, graph().handle()), "cloning the graph"));
   auto clone = make_ref<NativeGraph>(graph().context(), copy, true);
@@ -138,13 +140,29 @@ Result<void> ExecutableState::create_marked(GraphState& source) {
   return {};
 }
 
+/// Where the driver declines to patch, the host sends all changes.
+Result<void> ExecutableState::set_up_patching(GraphState& source, std::size_t users_nodes) {
+  batching_.reason = "batch_updates was not asked for";
+  if (options_.batch_updates) {
+    Result<void> batched = create_marked(source);
+    if (!batched && !declined(batched.error())) return batched;
+    if (!batched) batching_.reason = batched.error().message();
+  }
+  if (users_nodes == 0) return {};
+  auto patcher = Patcher::create(graph().context(), users_nodes);
+  if (patcher || !declined(patcher.error())) patcher_ = SAFECU_TRY(std::move(patcher));
+  // A patch before the first upload is silently lost, and the user's kernels may come at any time.
+  return on_private_stream([&](CUstream on) { return api().GraphUpload(native_->handle, on); });
+}
+
 Result<Ref<ExecutableState>> ExecutableState::instantiate(GraphState& source,
                                                           const InstantiateOptions& options) {
   NativeGraph& graph = source.graph();
   auto made = make_ref<ExecutableState>(Ref<NativeGraph>::share(&graph), options);
   ExecutableState& self = *made;
   NativeExecutable& native = *self.native_;
-  self.fixed_ = SAFECU_TRY(read_and_check(source));
+  self.survey_ = SAFECU_TRY(read_and_check(source));
+  self.footprint_ = SAFECU_TRY(GraphFootprint::of(graph));
   self.fills_ = SAFECU_TRY(self.read_fills());
   native.left_allocated = left_allocated(graph);
 
@@ -166,23 +184,17 @@ Result<Ref<ExecutableState>> ExecutableState::instantiate(GraphState& source,
   }
   self.has_users_nodes_ = users_nodes != 0;
   self.allocates_ = graph.has(NodeKind::allocate);
+  if (self.has_users_nodes_ && !self.may_upload()) {
+    return fail(Errc::not_supported,
+                "device-updatable nodes need an upload, in which the driver can crash over the "
+                "graph's launch_completion edge (use a programmatic or full edge)");
+  }
 
+  const Loans::Pause pause = source.pause_loans();
   self.plain_.handle = native.handle = SAFECU_TRY(self.create_native(graph.handle(), source));
   native.heavy = !source.check_clonable();
-  self.batching_.reason = "batch_updates was not asked for";
-  if (options.batch_updates) {
-    Result<void> batched = self.create_marked(source);
-    if (!batched && !declined(batched.error())) return Failure(std::move(batched.error()));
-    if (!batched) self.batching_.reason = batched.error().message();
-  }
-  if (self.has_users_nodes_)
-    self.patcher_ = SAFECU_TRY(Patcher::create(graph.context(), users_nodes));
   add_code(source.contents, native.code);
-  // A patch before the first upload is silently lost, and the user's kernels may come at any time.
-  if (self.has_users_nodes_) {
-    SAFECU_TRY(
-        on_private_stream([&](CUstream on) { return api().GraphUpload(native.handle, on); }));
-  }
+  SAFECU_TRY(self.set_up_patching(source, users_nodes));
 
   self.first_structure_ = graph.structure;
   self.take_contents(source, true);
@@ -199,10 +211,16 @@ void ExecutableState::take_contents(const GraphState& source, bool paired) {
     Content blank;
     blank.call.context = content.call.context;
     blank.call.config = content.call.config;  // For the attributes, which no update changes.
-    if (content.nested) blank.nested = std::make_shared<Nested>(Nested{{}, content.nested->fixed});
+    blank.call.required_cluster = content.call.required_cluster;
+    blank.call.inherited_priority = content.call.inherited_priority;
+    if (content.nested)
+      blank.nested = std::make_shared<Nested>(Nested{{}, content.nested->survey, 1, {}});
     old.push_back(std::exchange(content, std::move(blank)));
   }
   (paired ? contents : unpaired_) = source.contents;
+  for (const Content& content : old) replaced_.add_fields(content);
+  for (Content& content : paired ? contents : unpaired_) replaced_.pass_on(content);
+  replaced_.clear();
   unpaired_.emplace_back().holds = source.kept;
   paired_ = paired;
 
@@ -227,7 +245,7 @@ Result<void> ExecutableState::check_update(const GraphState& other) const {
   } else if (!native_->left_allocated.empty() || !left_allocated(other.graph()).empty()) {
     reason = "one of the graphs allocates memory that it does not free";
   } else if (std::ranges::any_of(fills_, is_stuck)) {
-    reason = "a disabled fill could not stay so, as its node has been removed from its graph";
+    reason = "a disabled fill could not stay so, as its node has been removed or destroyed";
   }
   if (reason == nullptr) return {};
   return fail(Errc::update_refused, reason);
@@ -236,12 +254,17 @@ Result<void> ExecutableState::check_update(const GraphState& other) const {
 Result<void> ExecutableState::update(GraphState& other) {
   if (graph().state() == NativeGraph::State::capturing) SAFECU_TRY(graph().check_usable());
   SAFECU_TRY(check_update(other));
-  SAFECU_TRY(fixed_.check_update(SAFECU_TRY(read_and_check(other))));
+  Survey survey = SAFECU_TRY(read_and_check(other));
+  SAFECU_TRY(survey_.fixed.check_update(survey.fixed));
+  SAFECU_TRY(make_room_for_frames(survey.largest_frame, *graph().context()));
+  const GraphFootprint footprint =
+      allocates_ ? SAFECU_TRY(GraphFootprint::of(other.graph())) : GraphFootprint();
   SAFECU_TRY(settle());
   const bool paired = &other.graph() == &graph() && graph().structure == first_structure_;
   Fills fills = paired ? SAFECU_TRY(read_fills()) : fills_;
 
   CUgraphExecUpdateResultInfo info{};
+  const Loans::Pause pause = other.pause_loans();
   const CUresult result = api().GraphExecUpdate(native_->handle, other.graph().handle(), &info);
   if (result == CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE) {
     const std::string where =
@@ -254,6 +277,13 @@ Result<void> ExecutableState::update(GraphState& other) {
   }
   SAFECU_TRY(check(result));
   take_contents(other, paired);
+  if (!paired && survey.fixed.own_clusters.size() > survey_.fixed.own_clusters.size()) {
+    // Nobody knows which nodes have gained clusters, so any may have.
+    for (Content& content : contents) content.call.required_cluster = some_cluster;
+  }
+  survey.fixed.has_priorities = survey_.fixed.has_priorities;  // That is fixed by instantiating.
+  survey_.fixed = std::move(survey.fixed);
+  footprint_ = footprint;
   plain_.all_updated_at = plain_.loads;
   fills_ = std::move(fills);
   for (auto& [index, fill] : fills_) {

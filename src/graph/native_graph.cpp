@@ -94,7 +94,11 @@ CUresult NativeGraph::release() noexcept {
 }
 
 void NativeGraph::set_state(State state) {
-  for (const auto& executable : executables()) executable->allow_updates(state == State::usable);
+  for (const auto& executable : executables()) {
+    executable->allow_updates(state == State::usable);
+    if (state != State::destroyed) continue;
+    for (NodeIndex index = 0; index < nodes.size(); ++index) executable->node_removed(index);
+  }
   state_ = state;
 }
 
@@ -130,7 +134,8 @@ GraphNode NativeGraph::handle_of(NodeIndex index) const {
   return Access::make<GraphNode>(NodeId{id, index, nodes[index].generation});
 }
 
-NodeIndex NativeGraph::add(CUgraphNode native, NodeKind kind, BodyIndex body) {
+NodeIndex NativeGraph::add(CUgraphNode native, NodeKind kind, CUgraphNodeType type,
+                           BodyIndex body) {
   auto index = static_cast<NodeIndex>(nodes.size());
   if (free_indices_.empty()) {
     nodes.emplace_back();
@@ -140,7 +145,7 @@ NodeIndex NativeGraph::add(CUgraphNode native, NodeKind kind, BodyIndex body) {
   }
   std::uint32_t generation = 0;
   while (generation == 0) generation = ++last_generation;
-  nodes[index] = {native, generation, body, kind};
+  nodes[index] = {native, generation, body, kind, type};
   if (indexed_) by_native_[native] = index;
   ++structure;
   return index;
@@ -160,7 +165,7 @@ Result<NodeIndex> NativeGraph::find_or_add(CUgraphNode native, BodyIndex body) {
   if (const NodeIndex known = find(native); known != no_node) return known;
   CUgraphNodeType type = CU_GRAPH_NODE_TYPE_EMPTY;
   SAFECU_TRY(check(api().GraphNodeGetType(native, &type), "reading a node's kind"));
-  return add(native, kind_of(type), body);
+  return add(native, kind_of(type), type, body);
 }
 
 void NativeGraph::erase(NodeIndex index, std::vector<NodeIndex>& erased) {

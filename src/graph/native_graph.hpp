@@ -37,13 +37,15 @@ class NativeGraph final : public Resource {
     std::uint32_t generation = 0;  ///< 0 while the index is free.
     BodyIndex body = 0;
     NodeKind kind = NodeKind::other;
-    CUgraphDeviceNode device_node = nullptr;  ///< Set if the user made it device-updatable.
+    CUgraphNodeType type = CU_GRAPH_NODE_TYPE_EMPTY;  ///< A fill can be a child graph.
+    CUgraphDeviceNode device_node = nullptr;          ///< Set if the user made it device-updatable.
   };
 
   /// The outermost graph, which is body 0, or the body of a conditional node.
   struct Body {
     CUgraph native = nullptr;  ///< Null once its node has been removed.
     NodeIndex parent = no_node;
+    int depth = 0;
   };
 
   /// The nodes that bound the life of some graph memory.
@@ -73,7 +75,7 @@ class NativeGraph final : public Resource {
   [[nodiscard]] Result<NodeIndex> index_of(const NodeId& node) const;
   GraphNode handle_of(NodeIndex index) const;
 
-  NodeIndex add(CUgraphNode native, NodeKind kind, BodyIndex body);
+  NodeIndex add(CUgraphNode native, NodeKind kind, CUgraphNodeType type, BodyIndex body);
   /// The index of a node that may have been added by others. It needs a scope.
   [[nodiscard]] Result<NodeIndex> find_or_add(CUgraphNode native, BodyIndex body);
   /// `no_node` if there is none.
@@ -104,7 +106,7 @@ class NativeGraph final : public Resource {
   CUresult release() noexcept override;
 
   const bool owned_;
-  const KeepAlive keep_;
+  const UserObject keep_;
   std::atomic<State> state_{State::usable};
   std::vector<NodeIndex> free_indices_;
   bool indexed_ = false;  // by_native_ is built on first need, which plain building never has.

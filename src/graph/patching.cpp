@@ -34,7 +34,8 @@ void ExecutableState::add_patches(Copy& copy, NodeIndex index) {
     told.patched_params = true;
   }
   if ((slot.staged & new_grid) != 0) {
-    const auto grid = grid_in_blocks(contents[index].call.config);
+    const auto grid =
+        native_grid(contents[index].call.config, contents[index].call.binding->grid_unit);
     const std::uint64_t value =
         grid[0] | std::uint64_t{grid[1]} << 32 | std::uint64_t{grid[2]} << 48;
     patcher_->add({slot.device_node, value, 0, Patch::set_grid});

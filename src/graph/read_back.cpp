@@ -2,32 +2,51 @@
 #include <unordered_set>
 
 #include "graph/graph_state.hpp"
+#include "launch/local_memory.hpp"
 
 namespace safecu::detail {
 namespace {
 
-Result<LaunchConfig> read_config(CUgraphNode node, const CUDA_KERNEL_NODE_PARAMS& params,
-                                 const Context& context) {
+/// A kernel node's launch attributes, as the driver has them.
+struct ReadAttributes {
+  Dim3 cluster = no_cluster;
+  bool cooperative = false;
+  int priority = 0;
+};
+
+Result<ReadAttributes> read_attributes(CUgraphNode node, const Context& context) {
   const auto get = [&](CUlaunchAttributeID id) -> Result<CUlaunchAttributeValue> {
     CUlaunchAttributeValue value{};
     SAFECU_TRY(check(api().GraphKernelNodeGetAttribute(node, id, &value)));
     return value;
   };
-  LaunchConfig config{.grid = {params.gridDimX, params.gridDimY, params.gridDimZ},
-                      .block = {params.blockDimX, params.blockDimY, params.blockDimZ},
-                      .shared_bytes = params.sharedMemBytes};
+  ReadAttributes read;
   if (context.limits().clusters != 0) {
     const auto cluster = SAFECU_TRY(get(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)).clusterDim;
-    if (cluster.x != 0 && cluster.y != 0 && cluster.z != 0) {
-      config.cluster = cluster;
-      config.grid = {config.grid.x / cluster.x, config.grid.y / cluster.y,
-                     config.grid.z / cluster.z};
-    }
+    if (cluster.x != 0 && cluster.y != 0 && cluster.z != 0) read.cluster = cluster;
   }
-  config.cooperative = SAFECU_TRY(get(CU_LAUNCH_ATTRIBUTE_COOPERATIVE)).cooperative != 0;
-  const int priority = SAFECU_TRY(get(CU_LAUNCH_ATTRIBUTE_PRIORITY)).priority;
-  if (priority != 0) config.priority = priority;
-  return config;
+  read.cooperative = SAFECU_TRY(get(CU_LAUNCH_ATTRIBUTE_COOPERATIVE)).cooperative != 0;
+  read.priority = SAFECU_TRY(get(CU_LAUNCH_ATTRIBUTE_PRIORITY)).priority;
+  return read;
+}
+
+/// Brings `call.config` up to date. A capture gives a node its kernel's own cluster size and its
+/// stream's priority, and neither becomes part of a config that did not name it.
+void take_config(const CUDA_KERNEL_NODE_PARAMS& params, const ReadAttributes& read,
+                 KernelCall& call) {
+  LaunchConfig& config = call.config;
+  const bool implied = read.cluster == call.required_cluster && read.cluster != config.cluster;
+  config.cluster = implied ? no_cluster : read.cluster;
+  const Dim3 unit = call.binding->grid_unit;
+  const Dim3 counted = config.cluster == no_cluster ? Dim3{} : config.cluster;
+  config.grid = {params.gridDimX * unit.x / counted.x, params.gridDimY * unit.y / counted.y,
+                 params.gridDimZ * unit.z / counted.z};
+  config.block = {params.blockDimX, params.blockDimY, params.blockDimZ};
+  config.shared_bytes = params.sharedMemBytes;
+  config.cooperative = read.cooperative;
+  if (read.priority == call.node_priority()) return;
+  config.priority = read.priority;
+  if (read.priority == call.inherited_priority) config.priority.reset();
 }
 
 /// Null unless other code, or safecu, has marked the node.
@@ -42,7 +61,7 @@ Result<CUgraphDeviceNode> read_device_node(CUgraphNode node) {
 
 /// The arguments come as one pointer each, or packed in `extra`, as libraries often pass them.
 void read_arguments(const CUDA_KERNEL_NODE_PARAMS& params, KernelCall& call) {
-  const Layout& layout = *call.layout;
+  const Layout& layout = call.layout();
   call.bytes.assign(layout.block_size, std::byte{});
   if (params.kernelParams != nullptr) {
     for (std::size_t i = 0; i < layout.specs.size(); ++i) {
@@ -61,17 +80,34 @@ void read_arguments(const CUDA_KERNEL_NODE_PARAMS& params, KernelCall& call) {
   if (packed != nullptr && size != 0) std::memcpy(call.bytes.data(), packed, size);
 }
 
+/// Makes `content` launch the only kernel of `owner`, with arguments that are still to be read.
+Result<void> take_kernel(Ref<CodeOwner> owner, Content& content) {
+  KernelState& kernel = owner->only_kernel();
+  const Binding* binding = SAFECU_TRY(kernel.bind(*owner->home()));
+  KernelCall& call = content.call;
+  call.required_cluster = SAFECU_TRY(kernel.required_cluster(*owner->home()));
+  // What the node held may still be among its arguments, but nobody knows where.
+  for (Hold& each : content.holds) each.offset = Hold::no_offset;
+  if (call.owner) content.holds.push_back({call.owner->code()});
+  call.kernel = &kernel;
+  call.context = owner->home();
+  call.binding = binding;
+  call.owner = std::move(owner);
+  return {};
+}
+
 bool has_fixed_attributes(const Content& content) {
-  return content.call.config.cluster != no_cluster ||
-         content.call.config.priority.value_or(0) != 0 ||
-         (content.nested && !content.nested->fixed.nodes.empty());
+  const KernelCall& call = content.call;
+  return call.config.cluster != no_cluster || call.config.priority.value_or(0) != 0 ||
+         has_own_cluster(call.config, call.required_cluster) ||
+         (content.nested && !content.nested->survey.fixed.empty());
 }
 
 }  // namespace
 
 Result<std::vector<NodeIndex>> GraphState::list(BodyIndex body) {
   const auto natives = SAFECU_TRY(native_nodes(graph().bodies[body].native));
-  if (exposed) {
+  if (exposed()) {
     // Raw calls may have destroyed nodes, and given their addresses to others.
     const std::unordered_set<CUgraphNode> present(natives.begin(), natives.end());
     for (NodeIndex index = 0; index < graph().nodes.size(); ++index) {
@@ -80,7 +116,7 @@ Result<std::vector<NodeIndex>> GraphState::list(BodyIndex body) {
       CUgraphNodeType type = CU_GRAPH_NODE_TYPE_EMPTY;
       if (present.contains(node.native))
         SAFECU_TRY(check(api().GraphNodeGetType(node.native, &type)));
-      if (!present.contains(node.native) || kind_of(type) != node.kind) forget(index);
+      if (!present.contains(node.native) || type != node.type) forget(index);
     }
   }
   std::vector<NodeIndex> indices;
@@ -92,30 +128,20 @@ Result<std::vector<NodeIndex>> GraphState::list(BodyIndex body) {
   return indices;
 }
 
-Result<void> GraphState::adopt_function(Content& content, CUfunction function, CUcontext context) {
+Result<Ref<CodeOwner>> GraphState::foreign_kernel(CUfunction function, CUcontext context) {
   Ref<CodeOwner>& owner = foreign_kernels_[function];
-  if (!owner) {
-    Ref<Context> home = graph().context();
-    if (context != nullptr && context != home->native()) {
-      home = SAFECU_TRY(Context::wrap(context, {}, false));
-    }
-    owner = SAFECU_TRY(CodeOwner::borrow(std::move(home), nullptr, function, {}));
+  if (owner) return owner;
+  Ref<Context> home = graph().context();
+  if (context != nullptr && context != home->native()) {
+    home = SAFECU_TRY(Context::wrap(context, {}, false));
   }
-  const Binding& binding = *SAFECU_TRY(owner->only_kernel().bind(*owner->home()));
-  // What the node held may still be among its arguments, but nobody knows where.
-  for (Hold& each : content.holds) each.offset = Hold::no_offset;
-  if (content.call.owner) content.holds.push_back({content.call.owner->code()});
-  content.call.kernel = &owner->only_kernel();
-  content.call.owner = owner;
-  content.call.context = owner->home();
-  content.call.function = function;
-  content.call.layout = &binding.layout;
-  return {};
+  return owner = SAFECU_TRY(CodeOwner::borrow(std::move(home), nullptr, function, {}));
 }
 
 Result<void> GraphState::read_kernel(NodeIndex index) {
   Content& content = contents[index];
-  if (content.call.kernel != nullptr && !exposed) return {};
+  KernelCall& call = content.call;
+  if (call.kernel != nullptr && !exposed()) return {};
   const auto read = [&]() -> Result<void> {
     Scope scope;
     SAFECU_TRY(scope.enter_relaxed(graph().context()->native()));
@@ -124,23 +150,27 @@ Result<void> GraphState::read_kernel(NodeIndex index) {
     SAFECU_TRY(check(api().GraphKernelNodeGetParams(node, &params)));
     if (params.func == nullptr)
       SAFECU_TRY(check(api().KernelGetFunction(&params.func, params.kern)));
-    LaunchConfig config = SAFECU_TRY(read_config(node, params, *graph().context()));
-    config.programmatic_stream_serialization =
-        content.call.config.programmatic_stream_serialization;
+    const ReadAttributes attributes = SAFECU_TRY(read_attributes(node, *graph().context()));
     CUgraphDeviceNode& device_node = graph().nodes[index].device_node;
     if (device_node == nullptr) device_node = SAFECU_TRY(read_device_node(node));
-    if (params.func != content.call.function) {
-      SAFECU_TRY(adopt_function(content, params.func, params.ctx));
+    if (call.kernel == nullptr) {
+      call.config.programmatic_stream_serialization =
+          SAFECU_TRY(InEdges::of(node)).has_programmatic();
+      const bool inherited = std::ranges::count(captured_priorities, attributes.priority) != 0;
+      call.inherited_priority = inherited ? attributes.priority : 0;
     }
-    content.call.config = config;
-    read_arguments(params, content.call);
+    if (params.func != call.function()) {
+      SAFECU_TRY(take_kernel(SAFECU_TRY(foreign_kernel(params.func, params.ctx)), content));
+    }
+    take_config(params, attributes, call);
+    read_arguments(params, call);
     return {};
   };
   return during(read(), "reading a kernel node");
 }
 
 Result<void> GraphState::read_all() {
-  for (BodyIndex body = 0; (exposed || has_unlisted) && body < graph().bodies.size(); ++body) {
+  for (BodyIndex body = 0; (exposed() || has_unlisted) && body < graph().bodies.size(); ++body) {
     if (graph().bodies[body].native != nullptr) SAFECU_TRY(list(body));
   }
   has_unlisted = false;
@@ -171,6 +201,10 @@ Result<void> GraphState::check_memory() const {
 
 Result<FixedAttributes> GraphState::fixed_attributes() {
   FixedAttributes fixed;
+  fixed.has_priorities = std::ranges::any_of(contents, [](const Content& content) {
+    return content.call.config.priority ||
+           (content.nested && content.nested->survey.fixed.has_priorities);
+  });
   if (std::ranges::none_of(contents, has_fixed_attributes)) return fixed;
   std::unordered_map<CUgraphNode, std::size_t> positions;
   for (BodyIndex body = 0; body < graph().bodies.size(); ++body) {
@@ -180,10 +214,16 @@ Result<FixedAttributes> GraphState::fixed_attributes() {
       positions[graph().nodes[index].native] = position;
       const Content& content = contents[index];
       if (!has_fixed_attributes(content)) continue;
-      fixed.nodes.push_back(
-          {position, content.call.config.cluster, content.call.config.priority.value_or(0)});
-      if (!content.nested) continue;
-      const FixedAttributes& inner = content.nested->fixed;
+      const LaunchConfig& config = content.call.config;
+      const FixedAttributes none;
+      const FixedAttributes& inner = content.nested ? content.nested->survey.fixed : none;
+      if (config.cluster != no_cluster || config.priority.value_or(0) != 0 ||
+          !inner.nodes.empty()) {
+        fixed.nodes.push_back({position, config.cluster, config.priority.value_or(0)});
+      }
+      const bool own_cluster = has_own_cluster(config, content.call.required_cluster);
+      fixed.own_clusters.insert(fixed.own_clusters.end(),
+                                own_cluster ? 1 : inner.own_clusters.size(), position);
       fixed.nodes.insert(fixed.nodes.end(), inner.nodes.begin(), inner.nodes.end());
       fixed.edges.insert(fixed.edges.end(), inner.edges.begin(), inner.edges.end());
     }
@@ -193,6 +233,28 @@ Result<FixedAttributes> GraphState::fixed_attributes() {
     }
   }
   return fixed;
+}
+
+Result<Survey> GraphState::survey() {
+  Survey survey;
+  survey.fixed = SAFECU_TRY(fixed_attributes());
+  for (const NativeGraph::Body& body : graph().bodies) {
+    if (body.native == nullptr || !(has_added_edges || exposed())) continue;
+    survey.hazards.add(SAFECU_TRY(EdgeHazards::of(body.native)));
+  }
+  const KernelState* last = nullptr;
+  for (const Content& content : contents) {
+    std::size_t frame = 0;
+    if (content.nested) {
+      survey.hazards.add(content.nested->survey.hazards);
+      frame = content.nested->survey.largest_frame;
+    } else if (content.call.kernel != nullptr &&
+               std::exchange(last, content.call.kernel) != content.call.kernel) {
+      frame = SAFECU_TRY(frame_bytes(*content.call.kernel, *content.call.context));
+    }
+    survey.largest_frame = std::max(survey.largest_frame, frame);
+  }
+  return survey;
 }
 
 std::string GraphState::describe(CUgraphNode node) {

@@ -10,7 +10,7 @@ constexpr std::size_t marked_update_cost = 8;  // A host update of a marked node
 
 [[gnu::cold, gnu::noinline]] Failure refused(const KernelCall& call, CUresult result) {
   // The user may have lowered the limit on shared memory, which the driver does not say.
-  Result<void> cause = call.kernel->reserve_shared(call.config.shared_bytes, *call.context);
+  Result<void> cause = call.kernel->check_shared(call.config.shared_bytes, *call.context);
   if (cause) cause = check(result);
   return fail_in(cause.error(), "updating a node of ", call.kernel->label());
 }
@@ -125,6 +125,7 @@ Result<void> ExecutableState::send_by_host(Copy& copy) {
 }
 
 Result<void> ExecutableState::upload(Copy& copy, Work& work) {
+  if (!may_upload()) return {};  // Nothing patches such a graph, and its first launch uploads it.
   SAFECU_TRY(check(api().GraphUpload(copy.handle, work.native()), "uploading it"));
   work.queued();
   copy.needs_upload = false;
@@ -256,6 +257,7 @@ Result<void> ExecutableState::submit(StreamState& stream, bool launch) {
                 graph().context()->ordinal(), ")");
   }
   repeatable_ = false;
+  if (!footprint_.empty()) SAFECU_TRY(footprint_.make_room(stream, *native_));
   Work work(stream);
   SAFECU_TRY(work.begin_launch());
   SAFECU_TRY(work.refuse_capture("an executable cannot be a node (use add_child_graph)"));
@@ -288,6 +290,10 @@ Result<void> ExecutableState::submit(StreamState& stream, bool launch) {
     stream_follows_ = true;
     repeatable_ = &copy == &plain_ && !allocates_ && !has_users_nodes_ &&
                   batching_.patch_launches == 0 && streams_give_context();
+  }
+  if (!launch && !may_upload()) return {};
+  if (!footprint_.empty()) {
+    footprint_.note_mapped(work.context(), native_->launched && !native_->left_allocated.empty());
   }
   // Every later launch follows this one, on whatever stream.
   waits_.clear();

@@ -1,5 +1,6 @@
 // Taking changes to an executable's nodes.
 #include "graph/executable_state.hpp"
+#include "launch/local_memory.hpp"
 
 namespace safecu::detail {
 
@@ -65,12 +66,12 @@ void ExecutableState::refresh_slot(NodeIndex index) {
   Content& content = contents[index];
   slot.quick_params = 0;
   if (content.call.kernel == nullptr) return;
-  const std::vector<ParamSpec>& specs = content.call.layout->specs;
+  const std::vector<ParamSpec>& specs = content.call.layout().specs;
   if (!slot.users_patch) slot.quick_params = static_cast<std::uint16_t>(specs.size());
   slot.specs = specs.data();
   pointers_.resize(std::max(pointers_.size(), specs.size()));
-  prepared_[index].func = content.call.function;
-  write_shape(content.call.config, prepared_[index]);
+  prepared_[index].func = content.call.function();
+  write_shape(content.call.config, content.call.binding->grid_unit, prepared_[index]);
   slot.bytes = content.call.bytes.data();
   slot.holds = content.holds.data();
   slot.hold_count = static_cast<std::uint32_t>(content.holds.size());
@@ -128,22 +129,33 @@ Result<void> ExecutableState::check_graph_memory(NodeIndex index, const Resource
   return check_memory_order(graph(), {{&resource, index}});
 }
 
-Result<void> ExecutableState::write_arg(NodeIndex index, const ArgWrite& write) {
-  if (exposed_) return replace_arg(index, write);
+/// `finish_staging` must follow.
+void ExecutableState::stage_arg(NodeIndex index, const ArgWrite& write) {
   Slot& slot = slots_[index];
   Content& content = contents[index];
-  std::byte* place = content.call.bytes.data() + write.offset;
-  const bool same = std::memcmp(place, write.data, write.size) == 0;
+  const bool same =
+      std::memcmp(content.call.bytes.data() + write.offset, write.data, write.size) == 0;
   if (!same || (write.resource != nullptr && !slot.holds_at(write.offset, write.resource))) {
     if (write.resource != nullptr) acquire(*write.resource);
-    rehold(content, write, [&](Resource& old) { let_go(old); });
-    std::memcpy(place, write.data, write.size);
+    replaced_.write(content, write);
     refresh_slot(index);
   }
-  if (same && !slot.users_patch) return {};
+  if (same && !slot.users_patch) return;
   stage_range(slot, index,
               {static_cast<std::uint16_t>(write.offset), static_cast<std::uint16_t>(write.size)});
   if (write.size > largest_patch && !slot.users_patch) stage_change(index, host_only);
+}
+
+void ExecutableState::finish_staging(NodeIndex index) {
+  replaced_.pass_on(contents[index]);
+  if (contents[index].holds.size() != slots_[index].hold_count) refresh_slot(index);
+  replaced_.clear([&](Resource& old) { let_go(old); });
+}
+
+Result<void> ExecutableState::write_arg(NodeIndex index, const ArgWrite& write) {
+  if (exposed_) return replace_arg(index, write);
+  stage_arg(index, write);
+  finish_staging(index);
   return {};
 }
 
@@ -152,33 +164,54 @@ Result<void> ExecutableState::write_grid(NodeIndex index, const Dim3& grid) {
   LaunchConfig& config = contents[index].call.config;
   if (config.grid == grid && !slots_[index].users_patch) return {};
   config.grid = grid;
-  write_shape(config, prepared_[index]);
+  write_shape(config, contents[index].call.binding->grid_unit, prepared_[index]);
   stage_change(
       index, patcher_ && contents[index].call.grid_is_special() ? new_grid | host_only : new_grid);
   return {};
 }
 
+/// The flag stands for the node's edges, which an executable cannot change. Setting it only allows
+/// an early start, but a kernel without it relies on a late one.
+Result<void> ExecutableState::check_programmatic(NodeIndex index,
+                                                 const LaunchConfig& config) const {
+  if (config.programmatic_stream_serialization ||
+      !contents[index].call.config.programmatic_stream_serialization) {
+    return {};
+  }
+  Scope scope;
+  SAFECU_TRY(scope.enter_relaxed(graph().context()->native()));
+  if (graph().structure == first_structure_ &&
+      !SAFECU_TRY(InEdges::of(plain_.nodes[index])).has_programmatic()) {
+    return {};
+  }
+  return fail(Errc::update_refused,
+              "the node was made with programmatic_stream_serialization, and an executable cannot "
+              "take that back; keep it in the config, or change the graph and instantiate again");
+}
+
 Result<void> ExecutableState::write_call(NodeIndex index, const Call& call, Ref<CodeOwner> owner) {
   const KernelCall& old = contents[index].call;
   const LaunchConfig& config = *call.config;
-  if (!same_attributes(old.config, config)) {
-    return fail(Errc::update_refused,
-                "an executable cannot change a node's cluster, cooperative or priority; it has "
-                "cluster ",
-                to_text(old.config.cluster), ", cooperative ",
-                old.config.cooperative ? "on" : "off", " and priority ",
-                old.config.priority.value_or(0));
+  SAFECU_TRY(survey_.fixed.check_update(old, call));
+  SAFECU_TRY(check_programmatic(index, config));
+  if (owner) {
+    SAFECU_TRY(
+        make_room_for_frames(SAFECU_TRY(frame_bytes(*call.kernel, *call.context)), *call.context));
   }
   // The driver may refuse another kernel or block, so it is asked now.
   if (owner || exposed_ || slots_[index].users_patch || config.block != old.config.block ||
-      config.shared_bytes != old.config.shared_bytes) {
+      config.shared_bytes != old.config.shared_bytes || config.cluster != old.config.cluster) {
     return replace_call(index, call, std::move(owner));
   }
-  const std::vector<ParamSpec>& specs = call.layout->specs;
+  RaisedLimit limit;  // A raw call may have lowered it.
+  SAFECU_TRY(limit.raise(*call.kernel, *call.context, config.shared_bytes));
+  limit.keep();
+  const std::vector<ParamSpec>& specs = call.binding->layout.specs;
   for (std::size_t i = 0; i < specs.size(); ++i) {
     const Arg& arg = call.args[i];
-    SAFECU_TRY(write_arg(index, {specs[i].offset, arg.size, arg.data, resource_of(arg)}));
+    stage_arg(index, {specs[i].offset, arg.size, arg.data, resource_of(arg)});
   }
+  finish_staging(index);
   return write_grid(index, config.grid);
 }
 
@@ -186,14 +219,24 @@ Result<void> ExecutableState::replace_kernel(NodeIndex index) {
   Scope scope;
   SAFECU_TRY(scope.enter_relaxed(next_.call.context->native()));
   const std::uint8_t staged = slots_[index].staged;
+  const KernelCall& old = contents[index].call;
+  next_.call.config.programmatic_stream_serialization =
+      old.config.programmatic_stream_serialization;
+  const bool gains_cluster = has_own_cluster(next_.call.config, next_.call.required_cluster) &&
+                             !has_own_cluster(old.config, old.required_cluster);
   std::swap(contents[index], next_);
   std::unique_lock lock(graph().mutex);
   Result<void> sent = send_node(plain_, index, true);
   lock.unlock();
   if (!sent) {
     std::swap(contents[index], next_);
+    // The driver may have taken part of it.
+    if (sent.error().code() == Errc::out_of_memory && contents[index].call.kernel != nullptr) {
+      stage_change(index, new_grid | host_only);
+    }
     return sent;
   }
+  if (gains_cluster) survey_.fixed.own_clusters.push_back(FixedAttributes::somewhere);
   if (batching_.active) {
     marked_.miss(index, staged | new_args | host_only);
     if (next_.call.owner) native_->marked_code.try_emplace(index, next_.call.owner->code());
@@ -204,12 +247,17 @@ Result<void> ExecutableState::replace_kernel(NodeIndex index) {
   return {};
 }
 
-Result<void> ExecutableState::write_node(NodeIndex index, NodeSpec spec) {
+Result<void> ExecutableState::write_node(NodeIndex index, NodeSpec& spec) {
   Content& content = contents[index];
+  std::size_t gained_clusters = 0;
   if (spec.content.nested) {
-    const FixedAttributes none;
-    SAFECU_TRY(
-        (content.nested ? content.nested->fixed : none).check_update(spec.content.nested->fixed));
+    const Survey& survey = spec.content.nested->survey;
+    FixedAttributes fixed = content.nested ? content.nested->survey.fixed : FixedAttributes();
+    fixed.has_priorities = survey_.fixed.has_priorities;
+    SAFECU_TRY(survey.check_runnable());
+    SAFECU_TRY(fixed.check_update(survey.fixed));
+    SAFECU_TRY(make_room_for_frames(survey.largest_frame, *graph().context()));
+    gained_clusters = survey.fixed.own_clusters.size() - fixed.own_clusters.size();
   }
   Scope scope;
   SAFECU_TRY(scope.enter_relaxed(graph().context()->native()));
@@ -235,6 +283,8 @@ Result<void> ExecutableState::write_node(NodeIndex index, NodeSpec spec) {
       report_drop_error(also.error());
     }
   }
+  std::vector<std::size_t>& own_clusters = survey_.fixed.own_clusters;
+  own_clusters.insert(own_clusters.end(), gained_clusters, FixedAttributes::somewhere);
   std::swap(content, spec.content);
   acquire(content);
   let_go(spec.content);

@@ -1,4 +1,4 @@
-// Enabling and disabling an executable's nodes, around three faults that show on an H100 with
+// Enabling and disabling an executable's nodes, around four faults that show on an H100 with
 // driver 580:
 //
 // - A disabled fill of a few bytes no longer orders the nodes after it behind those before it, and
@@ -8,6 +8,7 @@
 //   before disabling it prevents that, and so does sending the values again afterwards.
 // - A launch on a stream of another priority than the last undoes what kernels have switched,
 //   though not their other patches. So once any priority is in play, only the host switches nodes.
+// - Disabling a cooperative kernel node kills the context at the next launch. So that is refused.
 #include "device/states.hpp"
 #include "graph/executable_state.hpp"
 
@@ -17,7 +18,7 @@ Result<ExecutableState::Fills> ExecutableState::read_fills() const {
   Fills fills;
   for (NodeIndex index = 0; index < graph().nodes.size(); ++index) {
     const NativeGraph::Node& node = graph().nodes[index];
-    if (node.kind != NodeKind::fill || node.generation == 0) continue;
+    if (node.type != CU_GRAPH_NODE_TYPE_MEMSET || node.generation == 0) continue;
     CUDA_MEMSET_NODE_PARAMS read{};
     SAFECU_TRY(check(api().GraphMemsetNodeGetParams(node.native, &read), "reading a fill node"));
     fills[index] = {{read.dst, read.pitch, read.value, read.elementSize, read.width, read.height,
@@ -38,11 +39,13 @@ Result<void> ExecutableState::prepare_fill_switch(const Fill& fill) {
   }
   if (!fill.known) {
     return fail(Errc::update_refused,
-                "the fill's values are unknown since an update from another graph; set them with "
-                "set_fill");
+                "the fill's values are unknown since an update from another graph, or from its own "
+                "after that was edited; set them with set_fill");
   }
   if (native_->scratch != 0) return {};
-  SAFECU_TRY(check(api().MemAlloc(&native_->scratch, 4), "allocating a word of scratch memory"));
+  SAFECU_TRY(with_room(*graph().context(), [&] {
+    return check(api().MemAlloc(&native_->scratch, 4), "allocating a word of scratch memory");
+  }));
   native_->heavy = true;
   return {};
 }
@@ -66,7 +69,7 @@ Result<void> ExecutableState::send_enabled(Copy& copy, NodeIndex index, bool ena
                      "switching a fill node"));
   } else {
     // This waits for earlier launches. `send_changes` has a stream, and has uploaded there.
-    if (must_upload_to_disable(copy, index)) {
+    if (must_upload_to_disable(copy, index) && may_upload()) {
       SAFECU_TRY(
           on_private_stream([&](CUstream on) { return api().GraphUpload(copy.handle, on); }));
       ++copy.loads;
@@ -126,6 +129,27 @@ Result<NodeIndex> ExecutableState::switchable(const NodeId& node) const {
               "one's kind is ", to_string(kind));
 }
 
+Result<void> ExecutableState::check_can_disable(NodeIndex index) const {
+  const NativeGraph::Node& entry = graph().nodes[index];
+  if (contents[index].call.config.cooperative) {
+    return fail(Errc::not_supported,
+                "the driver loses the context over a disabled cooperative node (put it in the body "
+                "of an if node instead)");
+  }
+  if (entry.type == CU_GRAPH_NODE_TYPE_GRAPH) {
+    return fail(Errc::not_supported,
+                "a fill whose value does not repeat 1, 2 or 4 bytes is a child graph, which the "
+                "driver cannot disable");
+  }
+  if (entry.kind == NodeKind::copy && !may_upload() && slots_[index].enabled &&
+      plain_.has_unloaded_update(index)) {
+    return fail(Errc::update_refused,
+                "the driver would drop this copy's last update, and a graph with a "
+                "launch_completion edge cannot be uploaded before its first launch");
+  }
+  return {};
+}
+
 Result<void> ExecutableState::switch_now(NodeIndex index, bool enabled) {
   Scope scope;
   SAFECU_TRY(scope.enter_relaxed(graph().context()->native()));
@@ -145,9 +169,15 @@ Result<void> ExecutableState::switch_now(NodeIndex index, bool enabled) {
 
 Result<void> ExecutableState::set_enabled(const NodeId& node, bool enabled) {
   const NodeIndex index = SAFECU_TRY(switchable(node));
-  // The driver may refuse a fill another target, so it is asked now.
-  if (exposed_ || graph().nodes[index].kind == NodeKind::fill) return switch_now(index, enabled);
   Slot& slot = slots_[index];
+  if (!enabled) SAFECU_TRY(check_can_disable(index));
+  const NativeGraph::Node& entry = graph().nodes[index];
+  if (entry.type == CU_GRAPH_NODE_TYPE_GRAPH) return {};  // A wide fill is always enabled.
+  // The driver may refuse a fill another target, so it is asked now. A copy that cannot be uploaded
+  // must be disabled before any update of it.
+  if (exposed_ || entry.kind == NodeKind::fill || (entry.kind == NodeKind::copy && !may_upload())) {
+    return switch_now(index, enabled);
+  }
   if (slot.enabled == enabled && !slot.users_patch) return {};
   const bool special = patcher_ && !slot.users_patch && contents[index].call.grid_is_special();
   stage_change(index, special ? new_enabled | host_only : new_enabled);

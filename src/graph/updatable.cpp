@@ -5,7 +5,7 @@ namespace detail {
 namespace {
 
 Result<const ParamSpec*> param_of(const KernelCall& call, std::size_t index) {
-  const std::vector<ParamSpec>& specs = call.layout->specs;
+  const std::vector<ParamSpec>& specs = call.layout().specs;
   if (index < specs.size()) return &specs[index];
   return fail(Errc::out_of_range, "there is no argument ", index, ", the kernel takes ",
               specs.size());
@@ -30,20 +30,21 @@ Result<NodeIndex> Updatable::known_kernel(const NodeId& node) {
   SAFECU_TRY(read_kernel(index));
   if (contents[index].call.kernel != nullptr) return index;
   return fail(Errc::update_refused,
-              "the node's other values are unknown since an update from another graph; "
-              "set them all with set_graph_node_params");
+              "the node's other values are unknown since an update from another graph, or from its "
+              "own after that was edited; set them all with set_graph_node_params");
 }
 
-Result<void> Updatable::checked_write(NodeIndex index, std::size_t param, std::size_t offset,
-                                      const Arg& arg) {
+Result<void> Updatable::checked_write(NodeIndex index, std::size_t param,
+                                      std::optional<std::size_t> field, const Arg& arg) {
   const KernelCall& call = contents[index].call;
   SAFECU_TRY(check_reach(arg, param, *call.context, graph().id));
   Resource* resource = resource_of(arg);
   if (resource != nullptr && resource->graph() != 0) {
     SAFECU_TRY(check_graph_memory(index, *resource));
   }
-  const auto first = static_cast<std::uint32_t>(call.layout->specs[param].offset + offset);
-  return write_arg(index, {first, arg.size, arg.data, resource});
+  const auto first =
+      static_cast<std::uint32_t>(call.layout().specs[param].offset + field.value_or(0));
+  return write_arg(index, {first, arg.size, arg.data, resource, field.has_value()});
 }
 
 Result<void> Updatable::set_arg(const NodeId& node, std::size_t index, const Arg& arg) {
@@ -51,9 +52,9 @@ Result<void> Updatable::set_arg(const NodeId& node, std::size_t index, const Arg
   const KernelCall& call = contents[at].call;
   const auto set = [&]() -> Result<void> {
     if (!SAFECU_TRY(param_of(call, index))->takes(arg)) {
-      return mismatch(*call.layout, index, arg);
+      return mismatch(call.layout(), index, arg);
     }
-    return checked_write(at, index, 0, arg);
+    return checked_write(at, index, std::nullopt, arg);
   };
   return during(set(), "set_arg on a node of ", call.kernel->label());
 }
@@ -63,7 +64,7 @@ Result<void> Updatable::set_field(const NodeId& node, const ArgPlace& place, con
   const KernelCall& call = contents[at].call;
   const auto set = [&]() -> Result<void> {
     const std::size_t size = SAFECU_TRY(param_of(call, place.index))->size;
-    const Layout& layout = *call.layout;
+    const Layout& layout = call.layout();
     if (arg.type == 0) return mismatch(layout, place.index, arg);
     if (place.struct_size != 0 && place.struct_size != size) {
       return fail(Errc::argument_mismatch, "the struct is ", place.struct_size,
@@ -88,7 +89,7 @@ Result<void> Updatable::set_grid(const NodeId& node, const Dim3& grid) {
     LaunchConfig config = call.config;
     config.grid = grid;
     if (grid != call.config.grid)
-      SAFECU_TRY(check_grid(*call.kernel, *call.context, call.function, config));
+      SAFECU_TRY(check_grid(*call.kernel, *call.binding, *call.context, config));
     return write_grid(index, grid);
   };
   return during(set(), "set_grid on a node of ", call.kernel->label());
@@ -100,7 +101,10 @@ Result<void> Updatable::set_kernel(const NodeId& node, KernelState& kernel,
   SAFECU_TRY(read_kernel(index));
   const KernelCall& old = contents[index].call;
   Ref<CodeOwner> owner;
-  if (old.kernel != &kernel) owner = SAFECU_TRY(kernel.own());
+  if (old.kernel != &kernel) {
+    owner = SAFECU_TRY(kernel.own());
+    SAFECU_TRY(kernel.load(*old.context));
+  }
   const Call call = SAFECU_TRY(check_call(kernel, *old.context, graph().id, config, args));
   for (const Arg& arg : args) {
     if (arg.resource == nullptr || resource_of(arg)->graph() == 0) continue;
@@ -109,16 +113,31 @@ Result<void> Updatable::set_kernel(const NodeId& node, KernelState& kernel,
   return write_call(index, call, std::move(owner));
 }
 
-Result<void> Updatable::set_node(const NodeId& node, NodeSpec spec) {
-  const NodeIndex index = SAFECU_TRY(index_of_kind(node, kind_of(spec.params.type)));
+Result<void> Updatable::set_node(const NodeId& node, NodeSpec& spec) {
+  const NodeIndex index = SAFECU_TRY(index_of_kind(node, spec.kind));
   for (const Hold& each : spec.content.holds) {
     if (each.resource->graph() != 0) SAFECU_TRY(check_graph_memory(index, *each.resource));
   }
-  return write_node(index, std::move(spec));
+  replaced_.add_fields(contents[index]);
+  replaced_.pass_on(spec.content);
+  replaced_.clear();
+  SAFECU_TRY(write_node(index, spec));
+  spec.accepted();
+  return {};
 }
 
 Result<void> Updatable::finish_replacing(NodeIndex index) {
-  Result<void> replaced = replace_kernel(index);
+  replaced_.pass_on(next_);
+  replaced_.clear();  // The old content still holds them.
+  const auto replace = [&]() -> Result<void> {
+    const KernelCall& call = next_.call;
+    RaisedLimit limit;
+    SAFECU_TRY(limit.raise(*call.kernel, *call.context, call.config.shared_bytes));
+    SAFECU_TRY(replace_kernel(index));
+    limit.keep();
+    return {};
+  };
+  Result<void> replaced = replace();
   next_.holds.clear();
   next_.call.owner = {};
   return replaced;
@@ -126,8 +145,7 @@ Result<void> Updatable::finish_replacing(NodeIndex index) {
 
 Result<void> Updatable::replace_arg(NodeIndex index, const ArgWrite& write) {
   next_ = contents[index];
-  rehold(next_, write, [](Resource& /*still held by the old content*/) {});
-  std::memcpy(next_.call.bytes.data() + write.offset, write.data, write.size);
+  replaced_.write(next_, write);
   return finish_replacing(index);
 }
 
@@ -141,10 +159,9 @@ Result<void> Updatable::replace_call(NodeIndex index, const Call& call, Ref<Code
   const KernelCall& old = contents[index].call;
   if (!owner) owner = old.owner;
   next_.call.assign(call, std::move(owner));
-  // That flag stands for the node's edges, which stay.
-  next_.call.config.programmatic_stream_serialization =
-      old.config.programmatic_stream_serialization;
+  next_.call.inherited_priority = old.inherited_priority;
   add_holds(call, next_.holds);
+  replaced_.add_all(contents[index]);
   return finish_replacing(index);
 }
 
@@ -154,14 +171,16 @@ using namespace detail;
 
 namespace {
 
+using Node = NativeGraph::Node;
+
 template <class MakeSpec>
 Result<void> set_from(const UpdatableGraph& handle, GraphNode node, const char* action,
                       MakeSpec make_spec) {
   const auto set = [&]() -> Result<void> {
     Updatable& state = *SAFECU_TRY(state_of(handle));
     const NodeIndex index = SAFECU_TRY(state.index_of(Access::state(node)));
-    NodeSpec spec = SAFECU_TRY(make_spec(state.graph(), state.graph().nodes[index].kind));
-    return state.set_node(Access::state(node), std::move(spec));
+    NodeSpec spec = SAFECU_TRY(make_spec(state.graph(), state.graph().nodes[index]));
+    return state.set_node(Access::state(node), spec);
   };
   return during(set(), action);
 }
@@ -188,46 +207,44 @@ Result<void> UpdatableGraph::set_grid(GraphNode node, const Dim3& grid) {
 
 Result<void> UpdatableGraph::set_copy_bytes(GraphNode node, const Bytes& target,
                                             const Bytes& source, std::size_t element) {
-  return set_from(*this, node, "set_copy", [&](const NativeGraph& graph, NodeKind /*kind*/) {
+  return set_from(*this, node, "set_copy", [&](const NativeGraph& graph, const Node& /*old*/) {
     return copy_spec(graph, target, source, element);
   });
 }
 
 Result<void> UpdatableGraph::set_fill_bytes(GraphNode node, const Bytes& target, const void* value,
                                             std::size_t element) {
-  return set_from(*this, node, "set_fill", [&](const NativeGraph& graph, NodeKind /*kind*/) {
-    return fill_spec(graph, target, value, element);
+  return set_from(*this, node, "set_fill", [&](const NativeGraph& graph, const Node& old) {
+    return fill_spec(graph, target, value, element, &old);
   });
 }
 
 Result<void> UpdatableGraph::set_callback(GraphNode node, Callback callback) {
   return set_from(*this, node, "set_host_callback",
-                  [&](const NativeGraph& graph, NodeKind /*kind*/) {
+                  [&](const NativeGraph& graph, const Node& /*old*/) {
                     return callback_spec(graph, std::move(callback));
                   });
 }
 
 Result<void> UpdatableGraph::set_child_graph(GraphNode node, const Graph& child) {
-  return set_from(*this, node, "set_child_graph", [&](const NativeGraph& graph, NodeKind /*kind*/) {
-    return child_spec(graph, child);
-  });
+  return set_from(
+      *this, node, "set_child_graph",
+      [&](const NativeGraph& graph, const Node& /*old*/) { return child_spec(graph, child); });
 }
 
 Result<void> UpdatableGraph::set_event(GraphNode node, const Event& event) {
-  return set_from(*this, node, "set_event", [&](const NativeGraph& graph, NodeKind kind) {
-    return event_spec(graph, event, kind != NodeKind::event_wait);
+  return set_from(*this, node, "set_event", [&](const NativeGraph& graph, const Node& old) {
+    return event_spec(graph, event, old.kind != NodeKind::event_wait);
   });
 }
 
 Result<void> UpdatableGraph::keep_all(std::initializer_list<Ref<Resource>> resources) {
   Updatable& state = *SAFECU_TRY(state_of(*this));
   SAFECU_TRY(may_call_driver());
+  SAFECU_TRY(check_kept(resources));
   std::vector<Hold> holds;
-  for (const Ref<Resource>& resource : resources) {
-    if (resource) holds.push_back({resource});
-  }
-  SAFECU_TRY(during(state.keep(std::move(holds)), "keep_alive"));
-  return check_kept(resources);
+  for (const Ref<Resource>& resource : resources) holds.push_back({resource});
+  return during(state.keep(std::move(holds)), "keep_alive");
 }
 
 }  // namespace safecu

@@ -3,7 +3,7 @@
 
 #include <safecu/graph/graph.hpp>
 
-#include "graph/content.hpp"
+#include "graph/replaced_holds.hpp"
 
 namespace safecu::detail {
 
@@ -17,7 +17,7 @@ class Updatable : public Stage {
   [[nodiscard]] Result<void> set_grid(const NodeId& node, const Dim3& grid);
   [[nodiscard]] Result<void> set_kernel(const NodeId& node, KernelState& kernel,
                                         const LaunchConfig& config, std::span<const Arg> args);
-  [[nodiscard]] Result<void> set_node(const NodeId& node, NodeSpec spec);
+  [[nodiscard]] Result<void> set_node(const NodeId& node, NodeSpec& spec);
   [[nodiscard]] virtual Result<void> keep(std::vector<Hold> holds) = 0;
 
   /// The index of a node that can be updated now.
@@ -42,7 +42,7 @@ class Updatable : public Stage {
   /// `owner` is null if the node launches that kernel already.
   [[nodiscard]] virtual Result<void> write_call(NodeIndex index, const Call& call,
                                                 Ref<CodeOwner> owner) = 0;
-  [[nodiscard]] virtual Result<void> write_node(NodeIndex index, NodeSpec spec) = 0;
+  [[nodiscard]] virtual Result<void> write_node(NodeIndex index, NodeSpec& spec) = 0;
 
   /// Gives a kernel node the content `next_`, which then has the old one, unless it fails.
   [[nodiscard]] virtual Result<void> replace_kernel(NodeIndex index) = 0;
@@ -51,12 +51,13 @@ class Updatable : public Stage {
   [[nodiscard]] Result<void> replace_grid(NodeIndex index, const Dim3& grid);
   [[nodiscard]] Result<void> replace_call(NodeIndex index, const Call& call, Ref<CodeOwner> owner);
 
-  /// It holds nothing between calls, and is a member so that its memory is used again.
+  // These hold nothing between calls, and are members so that their memory is used again.
   Content next_;
+  ReplacedHolds replaced_;
 
  private:
   Result<NodeIndex> known_kernel(const NodeId& node);
-  Result<void> checked_write(NodeIndex index, std::size_t param, std::size_t offset,
+  Result<void> checked_write(NodeIndex index, std::size_t param, std::optional<std::size_t> field,
                              const Arg& arg);
   Result<void> finish_replacing(NodeIndex index);
 

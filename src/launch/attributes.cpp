@@ -33,6 +33,8 @@ constexpr std::array<AttributeSpec, detail::attribute_count> attribute_specs{{
     {"cluster_scheduling_policy_preference", true, 0, 2},
 }};
 
+constexpr auto shared_limit = FunctionAttribute::max_dynamic_shared_size_bytes;
+
 static_assert(static_cast<int>(FunctionAttribute::cluster_scheduling_policy_preference) ==
               CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE);
 
@@ -59,7 +61,7 @@ void KernelState::forget_attributes(int ordinal) {
 
 void KernelState::stop_caching_settable() {
   const std::lock_guard lock(mutex_);
-  cache_settable_ = false;
+  if (!cache_settable_.exchange(false)) return;
   for (int ordinal = 0; ordinal < api().device_count; ++ordinal) forget_attributes(ordinal);
 }
 
@@ -72,30 +74,58 @@ Result<void> KernelState::enter(Scope& scope, const Resource& code, int ordinal)
   return scope.enter_relaxed(code.context()->native());
 }
 
+/// Calls `visit(CUfunction)` in each context of the device that has loaded the kernel.
+template <class Visit>
+Result<void> KernelState::for_each_function(int ordinal, Visit visit) const {
+  for (const Binding* each = bindings_.load(); each != nullptr; each = each->next.get()) {
+    const Ref<Context> context =
+        each->ordinal == ordinal ? Context::find(each->context) : Ref<Context>();
+    if (!context) continue;
+    Scope scope;
+    SAFECU_TRY(scope.enter(context->native()));
+    SAFECU_TRY(visit(each->function));
+  }
+  return {};
+}
+
+// A value set on a function overrides the kernel's, which does not show it.
+Result<int> KernelState::read_attribute(FunctionAttribute which, int ordinal, bool raw_sets) {
+  const auto code = SAFECU_TRY(pin());
+  Scope scope;
+  SAFECU_TRY(enter(scope, *code, ordinal));
+  const auto native = static_cast<CUfunction_attribute>(which);
+  int value = 0;
+  SAFECU_TRY(check(kernel_ != nullptr ? api().KernelGetAttribute(&value, native, kernel_, ordinal)
+                                      : api().FuncGetAttribute(&value, native, function_)));
+  if (!raw_sets || kernel_ == nullptr) return value;
+  const int kernels = value;
+  SAFECU_TRY(for_each_function(ordinal, [&](CUfunction function) -> Result<void> {
+    int functions = 0;
+    SAFECU_TRY(check(api().FuncGetAttribute(&functions, native, function)));
+    if (functions != kernels) value = functions;
+    return {};
+  }));
+  return value;
+}
+
 Result<int> KernelState::attribute(FunctionAttribute which, int ordinal) {
   const AttributeSpec& spec = *SAFECU_TRY(find_spec(which));
   SAFECU_TRY(check_alive());
   SAFECU_TRY(check_ordinal(ordinal));
   std::atomic<int>& cached = rows_[ordinal].values[static_cast<std::size_t>(which)];
-  int value = cached.load(std::memory_order_relaxed);
-  if (value != not_cached) return value;
+  if (const int value = cached.load(std::memory_order_relaxed); value != not_cached) return value;
 
-  const auto code = SAFECU_TRY(pin());
+  const auto code = SAFECU_TRY(pin());  // So that it is not dropped under a lock.
+  std::unique_lock settled(setting_, std::defer_lock);
+  if (which == shared_limit) settled.lock();  // A `RaisedLimit` must not show.
   std::unique_lock lock(mutex_);
   const std::uint64_t changes = changes_;
   lock.unlock();
-  {
-    Scope scope;
-    SAFECU_TRY(enter(scope, *code, ordinal));
-    const auto native = static_cast<CUfunction_attribute>(which);
-    SAFECU_TRY(check(kernel_ != nullptr ? api().KernelGetAttribute(&value, native, kernel_, ordinal)
-                                        : api().FuncGetAttribute(&value, native, function_)));
-  }
   // Setting the cluster's size changes whether it must be set.
   const bool fixed = !spec.settable && which != FunctionAttribute::cluster_size_must_be_set;
+  const int value = SAFECU_TRY(read_attribute(which, ordinal, !fixed && !cache_settable_));
   lock.lock();
   if (changes == changes_ && owner_ != nullptr && (fixed || cache_settable_)) cached.store(value);
-  lock.unlock();
   return value;
 }
 
@@ -120,9 +150,13 @@ Result<void> KernelState::store_attribute(FunctionAttribute which, int value, in
     return Failure(Status(Errc::invalid_argument, "it was fixed at compile time", result));
   }
   SAFECU_TRY(check(result));
-  const std::lock_guard lock(mutex_);
-  forget_attributes(ordinal);
-  return {};
+  if (cache_settable_ || kernel_ == nullptr) return {};
+  return for_each_function(ordinal, [&](CUfunction function) -> Result<void> {
+    int functions = 0;
+    SAFECU_TRY(check(api().FuncGetAttribute(&functions, native, function)));
+    return check(functions == value ? CUDA_SUCCESS
+                                    : api().FuncSetAttribute(function, native, value));
+  });
 }
 
 Result<void> KernelState::set_attribute(FunctionAttribute which, std::int64_t value, int ordinal) {
@@ -131,21 +165,23 @@ Result<void> KernelState::set_attribute(FunctionAttribute which, std::int64_t va
   SAFECU_TRY(check_ordinal(ordinal));
   if (!spec.settable) return fail(Errc::invalid_argument, "it is read-only: the compiler fixes it");
 
-  const bool shared_limit = which == FunctionAttribute::max_dynamic_shared_size_bytes;
   int most = spec.most;
-  if (shared_limit) {
+  if (which == shared_limit) {
     SAFECU_TRY(check(api().DeviceGetAttribute(
         &most, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, ordinal)));
     most -= SAFECU_TRY(attribute(FunctionAttribute::shared_size_bytes, ordinal));
   }
   if (value < spec.least || value > most) {
-    return fail(Errc::out_of_range, "it takes ", spec.least, " to ", most,
-                shared_limit ? ", the device's maximum less the kernel's static share" : "");
+    return fail(
+        Errc::out_of_range, "it takes ", spec.least, " to ", most,
+        which == shared_limit ? ", the device's maximum less the kernel's static share" : "");
   }
   const std::lock_guard lock(setting_);
-  SAFECU_TRY(store_attribute(which, static_cast<int>(value), ordinal));
-  if (shared_limit) shared_limit_is_users_[ordinal] = true;
-  return {};
+  Result<void> stored = store_attribute(which, static_cast<int>(value), ordinal);
+  if (stored && which == shared_limit) shared_limit_is_users_[ordinal] = true;
+  const std::lock_guard cache(mutex_);
+  forget_attributes(ordinal);
+  return stored;
 }
 
 Result<void> KernelState::set_cache_config(FunctionCache config, int ordinal) {
@@ -158,25 +194,52 @@ Result<void> KernelState::set_cache_config(FunctionCache config, int ordinal) {
                                   : api().FuncSetCacheConfig(function_, native));
 }
 
-Result<void> KernelState::reserve_shared(std::size_t bytes, const Context& context) {
-  constexpr auto which = FunctionAttribute::max_dynamic_shared_size_bytes;
+Result<std::size_t> KernelState::most_shared(const Context& context) {
   const int ordinal = context.ordinal();
-  if (std::cmp_less_equal(bytes, SAFECU_TRY(attribute(which, ordinal)))) return {};
+  const int fixed = SAFECU_TRY(attribute(FunctionAttribute::shared_size_bytes, ordinal));
+  const auto code = SAFECU_TRY(pin());
+  const std::lock_guard lock(setting_);
+  if (shared_limit_is_users_[ordinal]) return SAFECU_TRY(attribute(shared_limit, ordinal));
+  return context.limits().max_shared_bytes - fixed;
+}
 
+Result<void> KernelState::check_shared(std::size_t bytes, const Context& context) {
+  const int ordinal = context.ordinal();
+  const int limit = SAFECU_TRY(attribute(shared_limit, ordinal));
+  if (std::cmp_less_equal(bytes, limit) || bytes <= SAFECU_TRY(most_shared(context))) return {};
   const int fixed = SAFECU_TRY(attribute(FunctionAttribute::shared_size_bytes, ordinal));
   const int most = context.limits().max_shared_bytes - fixed;
   if (std::cmp_greater(bytes, most)) {
     return fail(Errc::out_of_range, bytes, " bytes of dynamic shared memory were asked for, and ",
                 "device ", ordinal, " allows ", most, " beside the kernel's ", fixed, " static");
   }
-  const std::lock_guard lock(setting_);
-  const int limit = SAFECU_TRY(attribute(which, ordinal));
-  if (std::cmp_less_equal(bytes, limit)) return {};
-  if (shared_limit_is_users_[ordinal]) {
-    return fail(Errc::out_of_range, bytes, " bytes of dynamic shared memory were asked for, and ",
-                "max_dynamic_shared_size_bytes has been set to ", limit);
+  return fail(Errc::out_of_range, bytes, " bytes of dynamic shared memory were asked for, and ",
+              "max_dynamic_shared_size_bytes has been set to ", limit);
+}
+
+Result<void> RaisedLimit::raise_to(KernelState& kernel, const Context& context, std::size_t bytes) {
+  ordinal_ = context.ordinal();
+  if (std::cmp_less_equal(bytes, SAFECU_TRY(kernel.attribute(shared_limit, ordinal_)))) return {};
+  std::unique_lock lock(kernel.setting_);
+  SAFECU_TRY(kernel.check_shared(bytes, context));
+  before_ = SAFECU_TRY(kernel.attribute(shared_limit, ordinal_));
+  if (std::cmp_less_equal(bytes, before_)) return {};
+  kernel_ = &kernel;
+  lock_ = std::move(lock);
+  return kernel.store_attribute(shared_limit, static_cast<int>(bytes), ordinal_);
+}
+
+void RaisedLimit::lower() noexcept {
+  const auto restore = [&] { return kernel_->store_attribute(shared_limit, before_, ordinal_); };
+  if (!restore() && !restore()) publish();  // It stays raised, which queries must then show.
+}
+
+void RaisedLimit::publish() {
+  {
+    const std::lock_guard lock(kernel_->mutex_);
+    kernel_->forget_attributes(ordinal_);
   }
-  return store_attribute(which, static_cast<int>(bytes), ordinal);
+  lock_.unlock();
 }
 
 }  // namespace detail

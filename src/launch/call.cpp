@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "launch/local_memory.hpp"
+
 namespace safecu::detail {
 namespace {
 
@@ -16,35 +18,33 @@ namespace {
 
 CUresult submit(const Call& call, CUstream stream, void** pointers) {
   const LaunchConfig& config = *call.config;
-  if (!has_attributes(config)) return submit_plain(call.function, config, stream, pointers);
+  const Binding& binding = *call.binding;
+  if (!has_attributes(config) && binding.grid_unit == Dim3{}) {
+    return submit_plain(binding.function, config, stream, pointers);
+  }
   LaunchAttributes attributes(config);
-  const CUlaunchConfig native = attributes.native(config, stream);
-  return api().LaunchKernelEx(&native, call.function, pointers, nullptr);
+  const CUlaunchConfig native = attributes.native(config, binding, stream);
+  return api().LaunchKernelEx(&native, binding.function, pointers, nullptr);
 }
 
-/// The driver says "out of memory" or "invalid value" when a kernel's frames do not fit.
 [[gnu::cold]] Failure refused(const Call& call, CUresult result) {
-  constexpr int default_stack_bytes = 1024;
-  const int frame =
-      call.kernel->attribute(FunctionAttribute::local_size_bytes, call.context->ordinal())
-          .value_or(0);
-  if (frame > default_stack_bytes &&
-      (result == CUDA_ERROR_OUT_OF_MEMORY || result == CUDA_ERROR_INVALID_VALUE)) {
-    return driver_failure(
-        result, {"its local memory needs ", local_reservation(frame, *call.context), " bytes (",
-                 frame, " for each of the ", call.context->limits().resident_threads(),
-                 " threads that can be resident, whatever the grid)"});
-  }
   if (is_fatal(result)) return driver_failure(result, {});
+  if (result == CUDA_ERROR_INVALID_VALUE) {
+    // The short way leaves a fixed block size to the driver.
+    const auto checked = check_config(*call.kernel, *call.binding, *call.context, *call.config);
+    if (!checked) return Failure(checked.error());
+  }
+  // The driver says "out of memory" or "invalid value" when a kernel's frames do not fit.
+  if (result == CUDA_ERROR_OUT_OF_MEMORY || result == CUDA_ERROR_INVALID_VALUE) {
+    const std::string note =
+        local_memory_note(frame_bytes(*call.kernel, *call.context).value_or(0), *call.context);
+    if (!note.empty()) return driver_failure(result, {note});
+  }
   return driver_failure(
       result, {"grid ", to_text(call.config->grid), ", block ", to_text(call.config->block)});
 }
 
 }  // namespace
-
-std::uint64_t local_reservation(std::size_t frame_bytes, const Context& context) {
-  return frame_bytes * context.limits().resident_threads();
-}
 
 Result<Call> check_call(KernelState& kernel, Context& context, std::uint64_t graph,
                         const LaunchConfig& config, std::span<const Arg> args) {
@@ -52,7 +52,8 @@ Result<Call> check_call(KernelState& kernel, Context& context, std::uint64_t gra
   SAFECU_TRY(check_signature(binding.layout, args));
   for (std::size_t i = 0; i < args.size(); ++i) SAFECU_TRY(check_reach(args[i], i, context, graph));
   SAFECU_TRY(check_config(kernel, binding, context, config));
-  return Call{&kernel, &context, binding.function, &binding.layout, &config, args};
+  const Dim3 cluster = SAFECU_TRY(kernel.required_cluster(context));
+  return Call{&kernel, &context, &binding, &config, args, cluster};
 }
 
 KernelCall::KernelCall(const Call& call, Ref<CodeOwner> library) {
@@ -63,19 +64,20 @@ void KernelCall::assign(const Call& call, Ref<CodeOwner> library) {
   kernel = call.kernel;
   owner = std::move(library);
   if (context.get() != call.context) context = Ref<Context>::share(call.context);
-  function = call.function;
+  binding = call.binding;
   config = *call.config;
-  layout = call.layout;
-  bytes.assign(layout->block_size, std::byte{});
+  required_cluster = call.required_cluster;
+  bytes.assign(layout().block_size, std::byte{});
   for (std::size_t i = 0; i < call.args.size(); ++i) {
-    std::memcpy(bytes.data() + layout->specs[i].offset, call.args[i].data, call.args[i].size);
+    std::memcpy(bytes.data() + layout().specs[i].offset, call.args[i].data, call.args[i].size);
   }
 }
 
 void add_holds(const Call& call, std::vector<Hold>& holds) {
   for (std::size_t i = 0; i < call.args.size(); ++i) {
     if (call.args[i].resource == nullptr) continue;
-    holds.push_back({Ref<Resource>::share(call.args[i].resource), call.layout->specs[i].offset});
+    holds.push_back(
+        {Ref<Resource>::share(call.args[i].resource), call.binding->layout.specs[i].offset});
   }
 }
 
@@ -91,7 +93,10 @@ namespace {
   std::any node;
   if (work.graph_id() != 0) [[unlikely]] {
     // Our own graph becomes an owner of the library, and knows which argument holds what.
-    node = KernelCall(call, SAFECU_TRY(kernel.own()));
+    KernelCall captured(call, SAFECU_TRY(kernel.own()));
+    SAFECU_TRY(check(api().StreamGetPriority(work.native(), &captured.inherited_priority)));
+    if (config.priority) captured.inherited_priority = 0;
+    node = std::move(captured);
     add_holds(call, work.holds());
   } else {
     SAFECU_TRY(work.retain(code));
@@ -99,11 +104,14 @@ namespace {
       if (arg.resource != nullptr) SAFECU_TRY(work.retain(*resource_of(arg)));
     }
   }
+  RaisedLimit limit;
+  SAFECU_TRY(limit.raise(kernel, work.context(), config.shared_bytes));
   const CUresult result = with_pointers(
       args.size(), [&](std::size_t i) { return args[i].data; },
       [&](void** pointers) { return submit(call, work.native(), pointers); });
   if (result != CUDA_SUCCESS) [[unlikely]]
     return refused(call, result);
+  limit.keep();
   work.queued(std::move(node));
   return {};
 }
@@ -120,6 +128,7 @@ constexpr std::size_t most_routine_args = 32;
       !within(config.grid, context.limits().max_grid) ||
       !within(config.block, context.limits().max_block) ||
       volume(config.block) > binding.max_threads || !kernel.known_to_need_no_cluster(context) ||
+      !kernel.known_to_allow_shared(config.shared_bytes, context) ||
       args.size() != binding.layout.specs.size() || args.size() > most_routine_args) [[unlikely]]
     return false;
   const ParamSpec* spec = binding.layout.specs.data();
@@ -153,10 +162,10 @@ Result<void> launch(KernelState& kernel, StreamState& stream, const LaunchConfig
   Scope scope;
   SAFECU_TRY(scope.enter_for(stream.native(), context.native()));
   SAFECU_TRY(timeline.before_work());
-  if (config.shared_bytes != 0) SAFECU_TRY(kernel.reserve_shared(config.shared_bytes, context));
+  const StreamGate::Queuing at_gate(timeline.gate());
   const CUresult result = submit_plain(binding->function, config, stream.native(), pointers.data());
   if (result != CUDA_SUCCESS) [[unlikely]]
-    return refused({&kernel, &context, binding->function, &binding->layout, &config, args}, result);
+    return refused({&kernel, &context, binding, &config, args}, result);
   timeline.after_work();
   return {};
 }

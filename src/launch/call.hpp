@@ -14,14 +14,14 @@ namespace safecu::detail {
 struct Call {
   KernelState* kernel;
   Context* context;
-  CUfunction function;
-  const Layout* layout;
+  const Binding* binding;
   const LaunchConfig* config;
   std::span<const Arg> args;
+  Dim3 required_cluster = no_cluster;
 };
 
 /// The validator, for work in `context` and `graph`, which is 0 on a stream. The code must be
-/// pinned or owned. It raises the kernel's limit on dynamic shared memory where that is needed.
+/// pinned or owned. It changes nothing, so the driver's call may need a `RaisedLimit`.
 [[nodiscard]] Result<Call> check_call(KernelState& kernel, Context& context, std::uint64_t graph,
                                       const LaunchConfig& config, std::span<const Arg> args);
 
@@ -30,8 +30,8 @@ struct Call {
                                         const Context& context, const LaunchConfig& config);
 
 /// The part of that which a new grid can break.
-[[nodiscard]] Result<void> check_grid(KernelState& kernel, const Context& context,
-                                      CUfunction function, const LaunchConfig& config);
+[[nodiscard]] Result<void> check_grid(KernelState& kernel, const Binding& binding,
+                                      const Context& context, const LaunchConfig& config);
 
 inline bool has_attributes(const LaunchConfig& config) {
   return config.cluster != no_cluster || config.cooperative || config.priority ||
@@ -55,10 +55,19 @@ inline std::array<unsigned, 3> grid_in_blocks(const LaunchConfig& config) {
           static_cast<unsigned>(config.grid.z * scale.z)};
 }
 
+/// The same as the driver takes it, for a kernel with that `Binding::grid_unit`.
+inline std::array<unsigned, 3> native_grid(const LaunchConfig& config, const Dim3& unit) {
+  const auto blocks = grid_in_blocks(config);
+  if (unit == Dim3{}) [[likely]]
+    return blocks;
+  return {static_cast<unsigned>(blocks[0] / unit.x), static_cast<unsigned>(blocks[1] / unit.y),
+          static_cast<unsigned>(blocks[2] / unit.z)};
+}
+
 /// A checked config as the driver takes it. The three kinds of struct share these field names.
 template <class Native>
-void write_shape(const LaunchConfig& config, Native& native) {
-  const auto grid = grid_in_blocks(config);
+void write_shape(const LaunchConfig& config, const Dim3& grid_unit, Native& native) {
+  const auto grid = native_grid(config, grid_unit);
   native.gridDimX = grid[0];
   native.gridDimY = grid[1];
   native.gridDimZ = grid[2];
@@ -74,7 +83,7 @@ class LaunchAttributes {
   explicit LaunchAttributes(const LaunchConfig& config);
 
   /// A config that points into this.
-  CUlaunchConfig native(const LaunchConfig& config, CUstream stream);
+  CUlaunchConfig native(const LaunchConfig& config, const Binding& binding, CUstream stream);
 
  private:
   std::array<CUlaunchAttribute, 4> attributes_{};
@@ -100,16 +109,20 @@ struct KernelCall {
   KernelState* kernel = nullptr;  ///< Null for a node of another kind, or one not read yet.
   Ref<CodeOwner> owner;
   Ref<Context> context;
-  CUfunction function = nullptr;
-  const Layout* layout = nullptr;
+  const Binding* binding = nullptr;
   LaunchConfig config;
-  std::vector<std::byte> bytes;  ///< The argument block.
+  Dim3 required_cluster = no_cluster;  ///< The kernel's own, which the config need not repeat.
+  int inherited_priority = 0;          ///< That of the stream that it was captured on.
+  std::vector<std::byte> bytes;        ///< The argument block.
 
   /// The driver keeps more than the grid for such a launch, and a patch would leave that stale.
   bool grid_is_special() const {
-    if (config.cooperative || config.cluster != no_cluster) return true;
-    return kernel != nullptr && kernel->required_cluster(*context) != no_cluster;
+    return config.cooperative || config.cluster != no_cluster || required_cluster != no_cluster;
   }
+  CUfunction function() const { return binding != nullptr ? binding->function : nullptr; }
+  const Layout& layout() const { return binding->layout; }
+  /// The priority that the driver's node has.
+  int node_priority() const { return config.priority.value_or(inherited_priority); }
 
   /// Becomes `call`, in the memory that it has.
   void assign(const Call& call, Ref<CodeOwner> library);
@@ -121,9 +134,6 @@ void add_holds(const Call& call, std::vector<Hold>& holds);
 /// Checks a launch and queues it.
 [[nodiscard]] Result<void> launch(KernelState& kernel, StreamState& stream,
                                   const LaunchConfig& config, std::span<const Arg> args);
-
-/// What a kernel's frames take on the device: one for every thread that could be resident.
-std::uint64_t local_reservation(std::size_t frame_bytes, const Context& context);
 
 /// "(4, 6, 1)".
 std::string to_text(const Dim3& dim);

@@ -2,11 +2,10 @@
 #include <algorithm>
 
 #include "launch/call.hpp"
+#include "launch/fixed_shape.hpp"
 
 namespace safecu::detail {
 namespace {
-
-constexpr std::int64_t portable_cluster_size = 8;
 
 std::array<std::int64_t, 3> extents(const Dim3& dim) { return {dim.x, dim.y, dim.z}; }
 
@@ -69,16 +68,19 @@ Result<void> check_grid_extents(KernelState& kernel, const Context& context,
   return check_extents("grid, in clusters,", config.grid, most);
 }
 
-Result<void> check_cooperative(const Context& context, CUfunction function,
+Result<void> check_cooperative(KernelState& kernel, const Binding& binding, const Context& context,
                                const LaunchConfig& config) {
   if (context.limits().cooperative == 0) {
     return fail(Errc::not_supported, "device ", context.ordinal(), " has no cooperative launch");
   }
   Scope scope;
   SAFECU_TRY(scope.enter_relaxed(context.native()));
+  const Dim3 block = SAFECU_TRY(fixed_block(kernel, binding, context)).value_or(config.block);
+  RaisedLimit limit;
+  SAFECU_TRY(limit.raise(kernel, context, config.shared_bytes));
   int resident = 0;
   SAFECU_TRY(check(api().OccupancyMaxActiveBlocksPerMultiprocessor(
-      &resident, function, static_cast<int>(volume(config.block)), config.shared_bytes)));
+      &resident, binding.function, static_cast<int>(volume(block)), config.shared_bytes)));
   const auto grid = grid_in_blocks(config);
   const std::int64_t blocks = volume({grid[0], grid[1], grid[2]});
   const std::int64_t most = std::int64_t{resident} * context.limits().multiprocessors;
@@ -91,11 +93,11 @@ Result<void> check_cooperative(const Context& context, CUfunction function,
 
 std::string to_text(const Dim3& dim) { return text("(", dim.x, ", ", dim.y, ", ", dim.z, ")"); }
 
-Result<void> check_grid(KernelState& kernel, const Context& context, CUfunction function,
+Result<void> check_grid(KernelState& kernel, const Binding& binding, const Context& context,
                         const LaunchConfig& config) {
   SAFECU_TRY(check_grid_extents(kernel, context, config));
   if (config.cooperative) [[unlikely]]
-    return check_cooperative(context, function, config);
+    return check_cooperative(kernel, binding, context, config);
   return {};
 }
 
@@ -106,12 +108,18 @@ Result<void> check_config(KernelState& kernel, const Binding& binding, const Con
     return fail(Errc::out_of_range, "the block has ", volume(config.block),
                 " threads, and the kernel's limit is ", binding.max_threads);
   }
+  if (config.block != Dim3{}) {
+    const std::optional<Dim3> fixed = SAFECU_TRY(fixed_block(kernel, binding, context));
+    if (fixed && config.block != *fixed) [[unlikely]] {
+      return fail(Errc::invalid_argument, "the block is ", to_text(config.block),
+                  ", and the kernel fixes its block size at ", to_text(*fixed));
+    }
+  }
   if (config.cluster != no_cluster) SAFECU_TRY(check_cluster(kernel, context, config.cluster));
   SAFECU_TRY(check_grid_extents(kernel, context, config));
   if (config.priority) SAFECU_TRY(check_priority(context, *config.priority));
-  // This may raise a limit, so only the check that depends on it comes later.
-  if (config.shared_bytes != 0) SAFECU_TRY(kernel.reserve_shared(config.shared_bytes, context));
-  if (config.cooperative) SAFECU_TRY(check_cooperative(context, binding.function, config));
+  if (config.shared_bytes != 0) SAFECU_TRY(kernel.check_shared(config.shared_bytes, context));
+  if (config.cooperative) SAFECU_TRY(check_cooperative(kernel, binding, context, config));
   return {};
 }
 
@@ -133,9 +141,10 @@ LaunchAttributes::LaunchAttributes(const LaunchConfig& config) {
   }
 }
 
-CUlaunchConfig LaunchAttributes::native(const LaunchConfig& config, CUstream stream) {
+CUlaunchConfig LaunchAttributes::native(const LaunchConfig& config, const Binding& binding,
+                                        CUstream stream) {
   CUlaunchConfig native{};
-  write_shape(config, native);
+  write_shape(config, binding.grid_unit, native);
   native.hStream = stream;
   native.attrs = attributes_.data();
   native.numAttrs = count_;

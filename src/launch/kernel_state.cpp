@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "launch/arguments.hpp"
+#include "launch/fixed_shape.hpp"
 #include "launch/mangled_name.hpp"
 
 namespace safecu::detail {
@@ -15,7 +16,7 @@ class BorrowedCode final : public Resource {
       : Resource(std::move(context)), keep_(std::move(keep)) {}
 
  private:
-  KeepAlive keep_;
+  UserObject keep_;
 };
 
 }  // namespace
@@ -89,6 +90,7 @@ Result<const Binding*> KernelState::add_binding(const Context& context) {
   SAFECU_TRY(scope.enter_relaxed(context.native()));
   auto binding = std::make_unique<Binding>();
   binding->context = context.id();
+  binding->ordinal = context.ordinal();
   binding->function = function_;
   if (kernel_ != nullptr) {
     SAFECU_TRY(check(api().KernelGetFunction(&binding->function, kernel_), "loading it on device ",
@@ -103,6 +105,7 @@ Result<const Binding*> KernelState::add_binding(const Context& context) {
   SAFECU_TRY(check(api().FuncGetAttribute(
       &binding->max_threads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, binding->function)));
   binding->layout = SAFECU_TRY(read_layout(binding->function));
+  binding->grid_unit = SAFECU_TRY(find_grid_unit(context, binding->function));
 
   const std::lock_guard lock(mutex_);
   if (context.id() == home_context_ && param_cache_.params == nullptr && owner_ != nullptr) {

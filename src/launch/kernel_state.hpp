@@ -6,13 +6,15 @@
 #include <safecu/launch/config.hpp>
 #include <string>
 
-#include "resource/context.hpp"
+#include "resource/room.hpp"
 
 namespace safecu::detail {
 
 class CodeOwner;
+class KernelState;
 
 inline constexpr Dim3 no_cluster{0, 0, 0};
+inline constexpr std::int64_t portable_cluster_size = 8;
 
 /// A kernel's parameters. An over-aligned one has different offsets on different architectures.
 struct Layout {
@@ -26,9 +28,45 @@ struct Layout {
 struct Binding {
   std::uint64_t context = 0;
   CUfunction function = nullptr;
+  int ordinal = 0;
   int max_threads = 0;
+  /// For a kernel whose `__block_size__` has a cluster, the driver's grid counts these.
+  Dim3 grid_unit{};
   Layout layout;
+  mutable std::atomic<std::uint64_t> fixed_block{0};  ///< For `fixed_block()`; 0 until it is known.
   std::unique_ptr<Binding> next;
+};
+
+/// A kernel's limit on dynamic shared memory, raised for the driver calls that need it. Unless it
+/// is kept, it goes back to what it was, and safecu's other calls never see that it changed.
+class RaisedLimit {
+ public:
+  RaisedLimit() = default;
+  RaisedLimit(const RaisedLimit&) = delete;
+  RaisedLimit& operator=(const RaisedLimit&) = delete;
+  ~RaisedLimit() {
+    if (lock_) [[unlikely]]
+      lower();
+  }
+
+  /// Makes room for that many bytes, or says why there is none. The code must be pinned or owned.
+  [[nodiscard]] Result<void> raise(KernelState& kernel, const Context& context, std::size_t bytes) {
+    return bytes == 0 ? Result<void>() : raise_to(kernel, context, bytes);
+  }
+  void keep() {
+    if (lock_) [[unlikely]]
+      publish();
+  }
+
+ private:
+  Result<void> raise_to(KernelState& kernel, const Context& context, std::size_t bytes);
+  void lower() noexcept;
+  void publish();
+
+  KernelState* kernel_ = nullptr;
+  int ordinal_ = 0;
+  int before_ = 0;
+  std::unique_lock<std::recursive_mutex> lock_;
 };
 
 /// The memory of a kernel's views: it outlives the library, so that they can tell that it is gone.
@@ -71,6 +109,10 @@ class KernelState final : public Shared {
       return known;
     return add_binding(context);
   }
+  /// The same, and makes room if the code does not fit. No lock may be held.
+  [[nodiscard]] Result<const Binding*> load(const Context& context) {
+    return with_room(context, [&] { return bind(context); });
+  }
   /// Null before the first use.
   const Binding* known_binding(const Context& context) const {
     const Binding* each = bindings_.load(std::memory_order_acquire);
@@ -96,15 +138,25 @@ class KernelState final : public Shared {
     constexpr auto width = static_cast<std::size_t>(FunctionAttribute::required_cluster_width);
     return rows_[context.ordinal()].values[width].load(std::memory_order_relaxed) == 0;
   }
+  bool known_to_allow_shared(std::size_t bytes, const Context& context) const {
+    constexpr auto limit =
+        static_cast<std::size_t>(FunctionAttribute::max_dynamic_shared_size_bytes);
+    return bytes == 0 || std::cmp_less_equal(bytes, rows_[context.ordinal()].values[limit].load(
+                                                        std::memory_order_relaxed));
+  }
   [[nodiscard]] Result<void> set_attribute(FunctionAttribute which, std::int64_t value,
                                            int ordinal);
   [[nodiscard]] Result<void> set_cache_config(FunctionCache config, int ordinal);
-  /// Makes room for that much dynamic shared memory, or says why there is none.
-  [[nodiscard]] Result<void> reserve_shared(std::size_t bytes, const Context& context);
+  /// The most dynamic shared memory that a launch can have.
+  [[nodiscard]] Result<std::size_t> most_shared(const Context& context);
+  /// Fails with the reason if that is less than `bytes`.
+  [[nodiscard]] Result<void> check_shared(std::size_t bytes, const Context& context);
   /// Raw calls may set attributes from now on.
   void stop_caching_settable();
 
  private:
+  friend RaisedLimit;
+
   ~KernelState() override;
   [[gnu::cold]] static Failure gone();
   void unpin() {
@@ -113,6 +165,9 @@ class KernelState final : public Shared {
   Result<const Binding*> add_binding(const Context& context);
   Result<Layout> read_layout(CUfunction function) const;
   Result<void> enter(Scope& scope, const Resource& code, int ordinal) const;
+  Result<int> read_attribute(FunctionAttribute which, int ordinal, bool raw_sets);
+  template <class Visit>
+  Result<void> for_each_function(int ordinal, Visit visit) const;
   Result<void> store_attribute(FunctionAttribute which, int value, int ordinal);
   Result<Dim3> fetch_required_cluster(const Context& context);
   void forget_attributes(int ordinal);
@@ -132,11 +187,11 @@ class KernelState final : public Shared {
   std::atomic<bool> expired_{false};
   std::vector<AttributeRow> rows_;
   std::uint64_t changes_ = 0;  // A value fetched across a change is not cached.
-  bool cache_settable_ = true;
+  std::atomic<bool> cache_settable_{true};
   std::atomic<Binding*> bindings_{nullptr};  // Newest first; it only grows.
   ParamCache param_cache_;
 
-  std::mutex setting_;                       // Orders the driver calls that set attributes.
+  std::recursive_mutex setting_;             // Orders the driver calls that set attributes.
   std::vector<bool> shared_limit_is_users_;  // For each device.
 };
 

@@ -4,8 +4,10 @@
 #include "device/states.hpp"
 #include "graph/updatable.hpp"
 #include "launch/call.hpp"
+#include "launch/local_memory.hpp"
 #include "launch/mangled_name.hpp"
 #include "library/library_state.hpp"
+#include "resource/room.hpp"
 
 namespace safecu {
 
@@ -24,11 +26,12 @@ const AttributeRow& empty_row() {
 
 Result<const Layout*> layout_of(KernelState& kernel) {
   const auto code = SAFECU_TRY(kernel.pin());
-  return &SAFECU_TRY(kernel.bind(*code->context()))->layout;
+  return &SAFECU_TRY(kernel.load(*code->context()))->layout;
 }
 
 Result<CUfunction> function_of(KernelState& kernel, DeviceChoice device) {
   const Ref<CodeOwner> owner = SAFECU_TRY(kernel.own());
+  kernel.stop_caching_settable();
   CUcontext current = nullptr;
   if (device.is_default()) SAFECU_TRY(check(api().CtxGetCurrent(&current)));
   if (current != nullptr && current != owner->home()->native()) {
@@ -40,7 +43,7 @@ Result<CUfunction> function_of(KernelState& kernel, DeviceChoice device) {
     return function;
   }
   const Ref<Context> context = SAFECU_TRY(context_for(device, owner->home()));
-  const CUfunction function = SAFECU_TRY(kernel.bind(*context))->function;
+  const CUfunction function = SAFECU_TRY(kernel.load(*context))->function;
   owner->keep_context(context);
   return function;
 }
@@ -49,7 +52,7 @@ Result<KernelInfo> snapshot(KernelState& kernel, const KernelAttributes& attribu
                             DeviceChoice choice) {
   const auto code = SAFECU_TRY(kernel.pin());
   const Ref<Context> context = SAFECU_TRY(context_for(choice, code->context()));
-  const Binding& binding = *SAFECU_TRY(kernel.bind(*context));
+  const Binding& binding = *SAFECU_TRY(kernel.load(*context));
   KernelInfo info;
   info.name = kernel.symbol();
   info.demangled_name = demangle(kernel.symbol());
@@ -152,7 +155,9 @@ Result<KernelInfo> KernelBase::info(DeviceChoice device) const {
 Result<void> KernelBase::launch_args(const Stream& stream, const LaunchConfig& config,
                                      Args args) const {
   const auto run = [&]() -> Result<void> {
-    return launch(*state(), *SAFECU_TRY(state_of(stream)), config, args);
+    StreamState& on = *SAFECU_TRY(state_of(stream));
+    // A launch can allocate: it may load the kernel, and reserve local memory.
+    return with_room(*on.context(), [&] { return launch(*state(), on, config, args); });
   };
   return during(run(), "launch of ", state()->label());
 }

@@ -15,7 +15,7 @@ class Code final : public Resource {
 
   CUlibrary native = nullptr;
   bool owned = true;
-  KeepAlive keep;
+  UserObject keep;
   // The driver compiles PTX when a device first needs it, and writes to these then.
   std::vector<char> info_log;
   std::vector<char> error_log;
@@ -27,7 +27,9 @@ class Code final : public Resource {
     return owned && native != nullptr ? api().LibraryUnload(native) : CUDA_SUCCESS;
   }
   // Unloading waits for every kernel in the context, even those of other libraries.
-  bool release_blocks() const noexcept override { return owned && native != nullptr; }
+  Blocking blocking() const noexcept override {
+    return owned && native != nullptr ? Blocking::library : Blocking::no;
+  }
 };
 
 class LibraryState final : public CodeOwner {

@@ -67,8 +67,7 @@ Result<Library> load(const Device& device, std::span<const std::byte> bytes,
   const Image image = SAFECU_TRY(check_image(bytes));
   auto code = make_ref<Code>(context_of(device));
   SAFECU_TRY(set_jit_options(*code, options));
-  // Loading waits for the running kernels anyway, so the releases that do so cost nothing here.
-  serve_drops({.block = true});
+  serve_drops({.blocking = WaitPolicy::when_idle});
 
   Scope scope;
   SAFECU_TRY(scope.enter_relaxed(device.native_handle()));

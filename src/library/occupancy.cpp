@@ -1,7 +1,9 @@
 #include <algorithm>
+#include <numeric>
 #include <safecu/library/occupancy.hpp>
 
 #include "launch/call.hpp"
+#include "launch/fixed_shape.hpp"
 #include "library/library_state.hpp"
 #include "resource/callback.hpp"
 
@@ -23,10 +25,12 @@ struct Subject {
                 "1 to ", binding.max_threads);
   }
 
-  /// The most dynamic shared memory that a launch could get.
-  Result<std::size_t> shared_ceiling() const {
-    return context.limits().max_shared_bytes -
-           SAFECU_TRY(kernel.attribute(FunctionAttribute::shared_size_bytes, context.ordinal()));
+  /// It needs a `RaisedLimit` of at least `shared_bytes`.
+  Result<int> resident_blocks(int block_size, std::size_t shared_bytes) const {
+    int blocks = 0;
+    SAFECU_TRY(check(api().OccupancyMaxActiveBlocksPerMultiprocessor(&blocks, binding.function,
+                                                                     block_size, shared_bytes)));
+    return blocks;
   }
 };
 
@@ -35,7 +39,7 @@ Result<T> ask(KernelState& kernel, DeviceChoice device, Query query) {
   const auto run = [&]() -> Result<T> {
     const auto code = SAFECU_TRY(kernel.pin());
     const Ref<Context> context = SAFECU_TRY(context_for(device, code->context()));
-    const Binding* binding = SAFECU_TRY(kernel.bind(*context));
+    const Binding* binding = SAFECU_TRY(kernel.load(*context));
     Scope scope;
     SAFECU_TRY(scope.enter_relaxed(context->native()));
     return query(Subject{kernel, *context, *binding});
@@ -54,8 +58,10 @@ Result<int> ask_about_clusters(KernelState& kernel, DeviceChoice device, LaunchC
       return fail(Errc::not_supported, "device ", subject.context.ordinal(), " has no clusters");
     }
     SAFECU_TRY(check_config(kernel, subject.binding, subject.context, config));
+    RaisedLimit limit;
+    SAFECU_TRY(limit.raise(kernel, subject.context, config.shared_bytes));
     LaunchAttributes attributes(config);
-    const CUlaunchConfig native = attributes.native(config, nullptr);
+    const CUlaunchConfig native = attributes.native(config, subject.binding, nullptr);
     int answer = 0;
     SAFECU_TRY(check(query(&answer, subject.binding.function, &native), "grid ",
                      to_text(config.grid), ", cluster ", to_text(config.cluster)));
@@ -63,13 +69,55 @@ Result<int> ask_about_clusters(KernelState& kernel, DeviceChoice device, LaunchC
   });
 }
 
-/// The driver's callback for shared memory has no argument for a closure, so the user's callable
-/// is asked for every candidate beforehand.
-constinit thread_local const std::vector<std::size_t>* shared_by_block_size = nullptr;
+struct Candidate {
+  int block_size;
+  std::size_t shared_bytes = 0;
+};
 
-std::size_t look_up_shared(int block_size) {
-  const std::vector<std::size_t>& table = *shared_by_block_size;
-  return table[std::min<std::size_t>(block_size, table.size() - 1)];
+/// Largest first: the kernel's own size, or else whole warps and the largest size itself.
+Result<std::vector<Candidate>> candidates(const Subject& subject, int limit) {
+  if (limit < 0) return fail(Errc::out_of_range, "the block size limit is ", limit);
+  const int most = subject.binding.max_threads;
+  const int largest = limit == 0 ? most : std::min(limit, most);
+  if (const auto fixed =
+          SAFECU_TRY(fixed_block(subject.kernel, subject.binding, subject.context))) {
+    if (fixed->x == volume(*fixed) && fixed->x <= largest) {
+      return std::vector<Candidate>{{static_cast<int>(fixed->x)}};
+    }
+    return fail(fixed->x == volume(*fixed) ? Errc::out_of_range : Errc::not_supported,
+                "the kernel fixes its block size at ", to_text(*fixed),
+                ", so there is no flat one up to ", largest, " to suggest");
+  }
+  constexpr int warp = 32;
+  std::vector<Candidate> sizes;
+  for (int size = largest; size > 0; size = (size - 1) / warp * warp) sizes.push_back({size});
+  return sizes;
+}
+
+/// The largest of the candidates that keep the most threads resident.
+Result<BlockSizeSuggestion> best_of(const Subject& subject, std::vector<Candidate> sizes) {
+  const std::size_t least = std::ranges::min(sizes, {}, &Candidate::shared_bytes).shared_bytes;
+  SAFECU_TRY(subject.kernel.check_shared(least, subject.context));
+  const std::size_t ceiling =
+      std::max(least, SAFECU_TRY(subject.kernel.most_shared(subject.context)));
+  std::erase_if(sizes, [&](const Candidate& each) { return each.shared_bytes > ceiling; });
+
+  RaisedLimit limit;
+  SAFECU_TRY(limit.raise(subject.kernel, subject.context,
+                         std::ranges::max(sizes, {}, &Candidate::shared_bytes).shared_bytes));
+  int best_size = 0;
+  int best_blocks = 0;
+  for (const auto& [size, shared_bytes] : sizes) {
+    const int blocks = SAFECU_TRY(subject.resident_blocks(size, shared_bytes));
+    if (blocks * size <= best_blocks * best_size) continue;
+    best_size = size;
+    best_blocks = blocks;
+  }
+  if (best_blocks == 0) return fail(Errc::out_of_range, "no block fits on a multiprocessor");
+  const auto cluster = static_cast<int>(
+      std::max<std::int64_t>(SAFECU_TRY(subject.kernel.required_cluster(subject.context)).x, 1));
+  const int grid = best_blocks * subject.context.limits().multiprocessors;
+  return BlockSizeSuggestion{std::max(grid / cluster, 1) * cluster, best_size};
 }
 
 }  // namespace
@@ -79,11 +127,9 @@ Result<int> KernelOccupancy::max_active_blocks_per_multiprocessor(int block_size
                                                                   DeviceChoice device) const {
   return ask<int>(*state_, device, [&](const Subject& subject) -> Result<int> {
     SAFECU_TRY(subject.check_block(block_size));
-    SAFECU_TRY(subject.kernel.reserve_shared(shared_bytes, subject.context));
-    int blocks = 0;
-    SAFECU_TRY(check(api().OccupancyMaxActiveBlocksPerMultiprocessor(
-        &blocks, subject.binding.function, block_size, shared_bytes)));
-    return blocks;
+    RaisedLimit limit;
+    SAFECU_TRY(limit.raise(subject.kernel, subject.context, shared_bytes));
+    return subject.resident_blocks(block_size, shared_bytes);
   });
 }
 
@@ -92,61 +138,35 @@ Result<BlockSizeSuggestion> KernelOccupancy::suggest(std::size_t (*shared_bytes)
                                                      DeviceChoice device) const {
   using Answer = Result<BlockSizeSuggestion>;
   return ask<BlockSizeSuggestion>(*state_, device, [&](const Subject& subject) -> Answer {
-    if (block_size_limit < 0) {
-      return fail(Errc::out_of_range, "the block size limit is ", block_size_limit);
-    }
-    const int most = subject.binding.max_threads;
-    const int largest = block_size_limit == 0 ? most : std::min(block_size_limit, most);
-    const std::size_t ceiling = SAFECU_TRY(subject.shared_ceiling());
-
-    // The candidates are whole warps, and the largest size itself.
-    constexpr int warp = 32;
-    std::vector<std::size_t> table(largest + 1, ceiling + 1);
-    std::size_t least = SIZE_MAX;
-    std::size_t most_that_fits = 0;
-    const auto tabulate = [&]() -> Result<void> {
-      for (int size = largest; size > 0; size = (size - 1) / warp * warp) {
-        const std::size_t bytes = shared_bytes(callable, size);
-        table[size] = std::min(bytes, ceiling + 1);
-        least = std::min(least, bytes);
-        if (bytes <= ceiling) most_that_fits = std::max(most_that_fits, bytes);
-      }
+    auto sizes = SAFECU_TRY(candidates(subject, block_size_limit));
+    const auto ask_user = [&]() -> Result<void> {
+      for (Candidate& each : sizes) each.shared_bytes = shared_bytes(callable, each.block_size);
       return {};
     };
-    SAFECU_TRY(during(guarded(tabulate), "asking for a block's shared memory"));
-    // Fails if no candidate fits. Past a limit that the user set, the larger ones just drop out.
-    SAFECU_TRY(subject.kernel.reserve_shared(least, subject.context));
-    if (auto raised = subject.kernel.reserve_shared(most_that_fits, subject.context);
-        !raised && raised.error().code() != Errc::out_of_range) {
-      return Failure(std::move(raised.error()));
-    }
-
-    BlockSizeSuggestion suggestion;
-    shared_by_block_size = &table;
-    const CUresult result =
-        api().OccupancyMaxPotentialBlockSize(&suggestion.min_grid_size, &suggestion.max_block_size,
-                                             subject.binding.function, look_up_shared, 0, largest);
-    shared_by_block_size = nullptr;
-    SAFECU_TRY(check(result));
-    return suggestion;
+    SAFECU_TRY(during(guarded(ask_user), "asking for a block's shared memory"));
+    return best_of(subject, std::move(sizes));
   });
 }
 
+// The driver's own answer leaves out what it reserves for each block, so that fewer blocks fit.
 Result<std::size_t> KernelOccupancy::available_dynamic_shared_memory_per_block(
     int blocks, int block_size, DeviceChoice device) const {
   return ask<std::size_t>(*state_, device, [&](const Subject& subject) -> Result<std::size_t> {
     SAFECU_TRY(subject.check_block(block_size));
-    int most = 0;
-    SAFECU_TRY(check(api().OccupancyMaxActiveBlocksPerMultiprocessor(
-        &most, subject.binding.function, block_size, 0)));
+    const int most = SAFECU_TRY(subject.resident_blocks(block_size, 0));
     if (blocks < 1 || blocks > most) {
       return fail(Errc::out_of_range, blocks, " blocks of ", block_size,
                   " threads were asked for, and a multiprocessor holds 1 to ", most);
     }
-    std::size_t bytes = 0;
-    SAFECU_TRY(check(api().OccupancyAvailableDynamicSMemPerBlock(&bytes, subject.binding.function,
-                                                                 blocks, block_size)));
-    return bytes;
+    std::size_t fits = 0;
+    std::size_t too_much = SAFECU_TRY(subject.kernel.most_shared(subject.context)) + 1;
+    RaisedLimit limit;
+    SAFECU_TRY(limit.raise(subject.kernel, subject.context, too_much - 1));
+    while (too_much - fits > 1) {
+      const std::size_t bytes = std::midpoint(fits, too_much);
+      (SAFECU_TRY(subject.resident_blocks(block_size, bytes)) >= blocks ? fits : too_much) = bytes;
+    }
+    return fits;
   });
 }
 

@@ -1,54 +1,32 @@
 #include <array>
+#include <bit>
 #include <safecu/memory/query.hpp>
 #include <safecu/memory/unsafe.hpp>
-#include <safecu/resource/drop.hpp>
 
 #include "memory/allocation.hpp"
+#include "resource/room.hpp"
 
 namespace safecu::detail {
 namespace {
 
-/// Adds the numbers that somebody who has run out of memory will want.
-Failure out_of_memory(const Status& cause, const Context& context, const PoolState* pool) {
-  Scope scope;
-  std::size_t free = 0;
-  std::size_t total = 0;
-  if (!scope.enter_relaxed(context.native()) || api().MemGetInfo(&free, &total) != CUDA_SUCCESS) {
-    return Failure(cause);
-  }
-  return Failure(
-      Status(Errc::out_of_memory,
-             text(cause.message(), "; ", free, " of the device's ", total, " bytes are free",
-                  pool != nullptr ? ", and the pool may have its own limit" : ""),
-             cause.driver_code()));
-}
-
-template <class Allocate>
-[[gnu::cold, gnu::noinline]] Result<Bytes> collect_and_retry(const Context& context,
-                                                             const PoolState* pool,
-                                                             Allocate allocate) {
-  static_cast<void>(collect());  // Its failures have gone to the hook.
-  Result<Bytes> again = allocate();
-  if (again || again.error().code() != Errc::out_of_memory) return again;
-  return out_of_memory(again.error(), context, pool);
-}
-
-template <class Allocate>
-Result<Bytes> allocate_with_retry(const Context& context, const PoolState* pool,
-                                  Allocate allocate) {
-  serve_drops();
-  Result<Bytes> bytes = allocate();
-  if (!bytes && bytes.error().code() == Errc::out_of_memory) [[unlikely]]
-    bytes = collect_and_retry(context, pool, allocate);
-  return bytes;
+/// Allocates without a stream of the user's, for use on any.
+Result<Bytes> on_pool_stream(const Ref<Context>& context, PoolState* pool, std::size_t size) {
+  const CUstream stream = context->pool_stream();
+  CUdeviceptr address = 0;
+  SAFECU_TRY(check(pool != nullptr
+                       ? api().MemAllocFromPoolAsync(&address, size, pool->native, stream)
+                       : api().MemAllocAsync(&address, size, stream)));
+  undo([&] { return api().StreamSynchronize(stream); }, "waiting for an allocation");
+  return bytes_of(
+      Allocation::owning(context, {address, size, MemoryKind::pool}, Ref<PoolState>::share(pool)));
 }
 
 /// On a capturing stream the driver would make an allocation node.
-template <class Allocate>
-[[gnu::noinline]] Result<void> beside_capture(const Context& context, Allocate allocate) {
+[[gnu::noinline]] Result<Bytes> beside_capture(const Ref<Context>& context, PoolState* pool,
+                                               std::size_t size) {
   Scope scope;
-  SAFECU_TRY(scope.enter(context.native()));
-  return on_private_stream(allocate);
+  SAFECU_TRY(scope.enter(context->native()));
+  return on_pool_stream(context, pool, size);
 }
 
 Result<Bytes> from_pool(StreamState& stream, PoolState* pool, std::size_t size) {
@@ -57,19 +35,32 @@ Result<Bytes> from_pool(StreamState& stream, PoolState* pool, std::size_t size) 
   Scope scope;
   SAFECU_TRY(scope.enter_for(stream.native(), context->native()));
   SAFECU_TRY(scope.relax());
+  if (SAFECU_TRY(timeline.capturing())) return beside_capture(context, pool, size);
   CUdeviceptr address = 0;
-  const auto allocate = [&](CUstream on) {
-    return pool != nullptr ? api().MemAllocFromPoolAsync(&address, size, pool->native, on)
-                           : api().MemAllocAsync(&address, size, on);
-  };
-  const bool capturing = SAFECU_TRY(timeline.capturing());
-  SAFECU_TRY(capturing ? beside_capture(*context, allocate) : check(allocate(stream.native())));
-  return bytes_of(capturing ? Allocation::owning(context, {address, size, MemoryKind::pool},
-                                                 Ref<PoolState>::share(pool))
-                            : Allocation::in_order(timeline, address, size, pool));
+  const CUresult result =
+      pool != nullptr ? api().MemAllocFromPoolAsync(&address, size, pool->native, stream.native())
+                      : api().MemAllocAsync(&address, size, stream.native());
+  if (result != CUDA_SUCCESS) [[unlikely]] {
+    const bool capped = pool != nullptr && result == CUDA_ERROR_OUT_OF_MEMORY;
+    return driver_failure(result, {capped ? "the pool may have its own limit" : ""});
+  }
+  return bytes_of(Allocation::in_order(timeline, address, size, pool));
 }
 
-Result<Bytes> outside_pools(const Ref<Context>& context, MemoryKind kind, std::size_t size) {
+Result<void> check_support(const Context& context, MemoryKind kind) {
+  const DeviceLimits& limits = context.limits();
+  const char* lacking = nullptr;
+  if (kind == MemoryKind::managed && limits.managed_memory == 0) lacking = "managed_memory";
+  if (kind == MemoryKind::pinned && limits.maps_host_memory == 0) lacking = "can_map_host_memory";
+  // Copies and kernel arguments take every kind of memory by its one address.
+  if (limits.unified_addressing == 0) lacking = "unified_addressing";
+  if (lacking == nullptr) return {};
+  return fail(Errc::not_supported, "it needs ", lacking, ", which the device lacks");
+}
+
+Result<Ref<Allocation>> outside_pools(const Ref<Context>& context, MemoryKind kind,
+                                      std::size_t size) {
+  SAFECU_TRY(check_support(*context, kind));
   Scope scope;
   SAFECU_TRY(scope.enter_relaxed(context->native()));
   CUdeviceptr address = 0;
@@ -83,7 +74,43 @@ Result<Bytes> outside_pools(const Ref<Context>& context, MemoryKind kind, std::s
   } else {
     SAFECU_TRY(check(api().MemAlloc(&address, size)));
   }
-  return bytes_of(Allocation::owning(context, {address, size, kind}));
+  return Allocation::owning(context, {address, size, kind});
+}
+
+/// The first `size` bytes of a dropped block of at most `most`, if one is waiting to be freed.
+std::optional<Bytes> reuse_block(const Context& context, MemoryKind kind, std::size_t size,
+                                 std::size_t most) {
+  auto block = revive_dropped(blocking_kind(kind), context, size, most).as<Allocation>();
+  if (!block) return std::nullopt;
+  const CUdeviceptr address = block->memory().address;
+  return Bytes{std::move(block), address, size};
+}
+
+/// Memory whose free blocks, and which a later allocation can therefore take over. While dropped
+/// blocks have to wait, new ones come in four sizes to each power of two, so that they fit more
+/// requests and their number stays bounded.
+Result<Bytes> reusable_block(const Ref<Context>& context, MemoryKind kind, std::size_t size) {
+  if (auto reused = reuse_block(*context, kind, size, 2 * size)) return std::move(*reused);
+  const std::size_t step = std::max<std::size_t>(std::bit_floor(size) / 4, 1);
+  const bool round = has_blocked_drops(blocking_kind(kind));
+  auto block = outside_pools(context, kind, round ? (size + step - 1) / step * step : size);
+  if (!block) return Failure(std::move(block.error()));
+  (*block)->allow_reuse();
+  const CUdeviceptr address = (*block)->memory().address;
+  return Bytes{std::move(*block), address, size};
+}
+
+void release_if_idle(MemoryKind kind) {
+  serve_drops({.blocking = WaitPolicy::when_idle, .only = blocking_kind(kind)});
+}
+
+[[gnu::noinline]] Result<Bytes> allocate_reusable(const Ref<Context>& context, MemoryKind kind,
+                                                  std::size_t size) {
+  SAFECU_TRY(may_call_driver());
+  serve_drops();
+  if (auto reused = reuse_block(*context, kind, size, size)) return std::move(*reused);
+  release_if_idle(kind);
+  return with_room(*context, [&] { return reusable_block(context, kind, size); });
 }
 
 Result<Bytes> empty(const Ref<Context>& context) {
@@ -117,7 +144,7 @@ Result<Bytes> wrap(const Device& device, CUdeviceptr address, std::size_t size,
     return fail(Errc::invalid_argument, "the address is not aligned to ", alignment, " bytes");
   }
   Scope scope;
-  SAFECU_TRY(scope.enter(context->native()));
+  SAFECU_TRY(scope.enter_relaxed(context->native()));
   const AllocationInfo info = SAFECU_TRY(allocation_info(address));
   const bool on_device = info.kind == MemoryKind::plain || info.kind == MemoryKind::pool;
   if (on_device && info.device_ordinal != device.ordinal()) {
@@ -136,7 +163,14 @@ Result<Bytes> wrap(const Device& device, CUdeviceptr address, std::size_t size,
     return fail(Errc::invalid_argument, "the address lies ", info.offset,
                 " bytes into its allocation, and only a whole one can be adopted");
   }
-  return bytes_of(Allocation::owning(context, {address, size, info.kind}, {}, std::move(keeper)));
+  // Pinned and managed memory can come from pools too, and must go back there.
+  CUmemoryPool pool = nullptr;
+  CUpointer_attribute name = CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE;
+  void* value = &pool;
+  SAFECU_TRY(check(api().PointerGetAttributes(1, &name, &value, address)));
+  if (pool != nullptr) SAFECU_TRY(context->prepare_pools());
+  return bytes_of(Allocation::owning(context, {address, size, info.kind, pool != nullptr}, {},
+                                     std::move(keeper)));
 }
 
 }  // namespace
@@ -153,7 +187,11 @@ Result<Bytes> wrap(const Device& device, CUdeviceptr address, std::size_t size,
       return fail(Errc::invalid_argument, "the pool is of device ", from->context()->ordinal());
     }
     if (size == 0) return empty(state.context());
-    return allocate_with_retry(context, from, [&] { return from_pool(state, from, size); });
+    if (context.limits().memory_pools == 0) [[unlikely]]
+      return allocate_reusable(state.context(), MemoryKind::plain, size);
+    SAFECU_TRY(may_call_driver());
+    serve_drops({.callers = &state.timeline()});
+    return with_room(context, [&] { return from_pool(state, from, size); });
   };
   return during(allocate(), "allocation of ", size, " bytes on device ", context.ordinal());
 }
@@ -162,10 +200,21 @@ Result<Bytes> allocate_now(const Device& device, MemoryKind kind, std::size_t co
                            std::size_t element) {
   const Ref<Context>& context = context_of(device);
   const std::size_t size = SAFECU_TRY(during(byte_count(count, element), "allocation"));
-  const auto allocate = [&] { return outside_pools(context, kind, size); };
-  return during(size == 0 ? empty(context) : allocate_with_retry(*context, nullptr, allocate),
-                "allocation of ", size, " bytes of ", to_string(kind), " memory on device ",
-                device.ordinal());
+  const auto allocate = [&]() -> Result<Bytes> {
+    if (size == 0) return empty(context);
+    if (kind == MemoryKind::pinned) return allocate_reusable(context, kind, size);
+    release_if_idle(kind);
+    return with_room(*context, [&] { return outside_pools(context, kind, size); }).map(bytes_of);
+  };
+  return during(allocate(), "allocation of ", size, " bytes of ", to_string(kind),
+                " memory on device ", device.ordinal());
+}
+
+Result<Bytes> allocate_helper(const Ref<Context>& context, MemoryKind kind, std::size_t size) {
+  if (kind == MemoryKind::pinned) return reusable_block(context, kind, size);
+  if (context->limits().memory_pools == 0) return reusable_block(context, MemoryKind::plain, size);
+  SAFECU_TRY(context->prepare_pools());
+  return on_pool_stream(context, nullptr, size);
 }
 
 Result<Bytes> wrap_memory(const Device& device, CUdeviceptr address, std::size_t count,

@@ -16,13 +16,19 @@ constexpr bool reuse_blocks = true;
 
 /// Frees pool memory that no work uses any more, without waiting for any. After cuMemFree, driver
 /// 580 can go on counting it among its pool's used bytes.
-CUresult free_idle_pool_memory(CUdeviceptr address) {
-  const Result<void> freed =
-      on_private_stream([&](CUstream stream) { return api().MemFreeAsync(address, stream); });
-  return freed ? CUDA_SUCCESS : freed.error().driver_code();
+CUresult free_idle_pool_memory(CUdeviceptr address, CUstream idle) {
+  const CUresult result = api().MemFreeAsync(address, idle);
+  // Only a synchronization makes the pool count it as free.
+  if (result == CUDA_SUCCESS) undo([&] { return api().StreamSynchronize(idle); }, "ending a free");
+  return result;
 }
 
 }  // namespace
+
+Blocking blocking_kind(MemoryKind kind) {
+  if (kind == MemoryKind::pinned) return Blocking::pinned;
+  return kind == MemoryKind::managed ? Blocking::managed : Blocking::plain;
+}
 
 Allocation::Allocation(Ref<Context> context, const Memory& memory)
     : Resource(std::move(context)), memory_(memory) {
@@ -95,17 +101,16 @@ bool Allocation::reachable_from(const Context& other) const {
 CUresult Allocation::release() noexcept {
   if (!owned_) return CUDA_SUCCESS;
   // Freed on the stream that allocated it, pool memory is ready for that stream's next allocation.
-  if (Timeline* origin = birth_timeline(); origin != nullptr && release_in_order(*origin)) {
-    return CUDA_SUCCESS;
-  }
-  if (memory_.kind == MemoryKind::pool) return free_idle_pool_memory(memory_.address);
+  Timeline* origin = birth_timeline();
+  if (origin != nullptr && may_disturb(*origin) && release_in_order(*origin)) return CUDA_SUCCESS;
+  if (memory_.from_pool) return free_idle_pool_memory(memory_.address, context()->pool_stream());
   if (memory_.kind != MemoryKind::pinned) return api().MemFree(memory_.address);
   return api().MemFreeHost(reinterpret_cast<void*>(memory_.address));
 }
 
 // cuMemFree and cuMemFreeHost synchronize with the device.
-bool Allocation::release_blocks() const noexcept {
-  return owned_ && memory_.kind != MemoryKind::pool;
+Blocking Allocation::blocking() const noexcept {
+  return owned_ && !memory_.from_pool ? blocking_kind(memory_.kind) : Blocking::no;
 }
 
 bool Allocation::release_in_order(Timeline& timeline) noexcept {

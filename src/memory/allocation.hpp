@@ -36,6 +36,7 @@ class Allocation final : public Resource {
     CUdeviceptr address = 0;
     std::size_t size = 0;
     MemoryKind kind = MemoryKind::plain;
+    bool from_pool = kind == MemoryKind::pool;
   };
 
   /// Memory that this frees. `pool` is null for the device's current one. `keeper` stays until it
@@ -52,7 +53,11 @@ class Allocation final : public Resource {
   static Ref<Allocation> in_graph(Ref<Context> context, const Memory& memory, std::uint64_t graph);
 
   const Memory& memory() const { return memory_; }
+  AddressRange addresses() const override { return {memory_.address, memory_.size}; }
   bool reachable_from(const Context& other) const override;
+
+  /// Once dropped, it may become another allocation of the same kind instead of being freed.
+  void allow_reuse() { reusable_ = true; }
 
   /// The memory of each thread's last dropped object serves its next one.
   static void* operator new(std::size_t size);
@@ -64,14 +69,24 @@ class Allocation final : public Resource {
   ~Allocation() override;
   [[gnu::always_inline]] inline void count(int sign) const;
   CUresult release() noexcept override;
-  bool release_blocks() const noexcept override;
+  Blocking blocking() const noexcept override;
+  std::size_t reusable_bytes() const noexcept override { return reusable_ ? memory_.size : 0; }
   bool release_in_order(Timeline& timeline) noexcept override;
 
   const Memory memory_;
   bool owned_ = false;
+  bool reusable_ = false;
   Ref<PoolState> pool_;
   Ref<Resource> keeper_;
 };
+
+/// How the release of owned memory of that kind blocks, unless it came from a pool.
+Blocking blocking_kind(MemoryKind kind);
+
+/// Pinned or pool memory that safecu needs for itself, ready for any stream. This releases nothing,
+/// so locks may be held. It needs a relaxed scope.
+[[nodiscard]] Result<Bytes> allocate_helper(const Ref<Context>& context, MemoryKind kind,
+                                            std::size_t size);
 
 /// All of `allocation`.
 inline Bytes bytes_of(Ref<Allocation> allocation) {

@@ -1,5 +1,6 @@
 #include "memory/allocation.hpp"
 #include "memory/pool_reuse.hpp"
+#include "resource/pool_memory.hpp"
 
 namespace safecu {
 
@@ -96,6 +97,7 @@ std::vector<Ref<PoolState>> PoolState::owned_on(int ordinal) {
 }
 
 Result<MemoryPool> MemoryPool::create(const Device& device, const MemoryPoolOptions& options) {
+  SAFECU_TRY(require_pools(*context_of(device), "a MemoryPool"));
   serve_drops();
   Scope scope;
   SAFECU_TRY(scope.enter_relaxed(device.native_handle()));
@@ -108,6 +110,7 @@ Result<MemoryPool> MemoryPool::create(const Device& device, const MemoryPoolOpti
 }
 
 Result<MemoryPool> MemoryPool::current(const Device& device) {
+  SAFECU_TRY(require_pools(*context_of(device), "a MemoryPool"));
   Scope scope;
   SAFECU_TRY(scope.enter_relaxed(device.native_handle()));
   CUmemoryPool native = nullptr;
@@ -141,7 +144,9 @@ Result<std::size_t> MemoryPool::release_threshold() const {
 
 Result<void> MemoryPool::set_release_threshold(std::size_t bytes) const {
   Scope scope;
-  return write(SAFECU_TRY(enter(state_, scope)), CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, bytes);
+  const CUmemoryPool pool = SAFECU_TRY(enter(state_, scope));
+  return check(set_users_threshold(pool, state_->context()->ordinal(), bytes),
+               "changing a pool's settings");
 }
 
 Result<void> MemoryPool::trim(std::size_t keep_bytes) const {
@@ -157,6 +162,7 @@ Result<void> MemoryPool::enable_access_from(const Device& peer) const {
   if (peer.ordinal() >= 64) {
     return fail(Errc::not_supported, "a pool can be opened to devices 0 to 63 only");
   }
+  SAFECU_TRY(require_pools(*context_of(peer), "access to a pool"));
   SAFECU_TRY(grant_pool_access(pool, peer.ordinal()));
   state_->open_to |= std::uint64_t{1} << peer.ordinal();
   return {};

@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "resource/drop.hpp"
+#include "resource/pool_memory.hpp"
 
 namespace safecu::detail {
 namespace {
@@ -39,6 +40,7 @@ CUmemoryPool take_surplus() {
   const std::lock_guard lock(mutex);
   if (pools.size() <= most_kept) return nullptr;
   const CUmemoryPool pool = pools.front().pool;
+  remove_known_pool(pool, pools.front().shape.ordinal);
   pools.pop_front();
   return pool;
 }
@@ -59,6 +61,7 @@ Result<CUmemoryPool> obtain_pool(const PoolShape& shape) {
   CUmemoryPool pool = nullptr;
   SAFECU_TRY(check(api().MemPoolCreate(&pool, &properties), "creating a pool of at most ",
                    shape.max_size, " bytes on device ", shape.ordinal));
+  add_known_pool(pool, shape.ordinal);
   return pool;
 }
 

@@ -4,6 +4,7 @@
 #include "core/table.hpp"
 #include "memory/allocation.hpp"
 #include "memory/usage.hpp"
+#include "resource/room.hpp"
 
 namespace safecu {
 
@@ -91,13 +92,10 @@ Result<MemoryReport> memory_report(const Device& device) {
   report.buffer_count = usage.count;
   report.pool_buffer_bytes = usage.pool_bytes;
   report.plain_buffer_bytes = usage.plain_bytes;
-  report.pools = SAFECU_TRY(sum_pools(device));
-
-  cuuint64_t graph_bytes = 0;
-  SAFECU_TRY(check(api().DeviceGetGraphMemAttribute(
-                       device.ordinal(), CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT, &graph_bytes),
-                   "reading the graph memory of device ", device.ordinal()));
-  report.graph_bytes = graph_bytes;
+  if (context_of(device)->limits().memory_pools != 0) {
+    report.pools = SAFECU_TRY(sum_pools(device));
+    report.graph_bytes = SAFECU_TRY(reserved_for_graphs(device.ordinal()));
+  }
 
   report.estimated_local_bytes = SAFECU_TRY(device.limit(ContextLimit::stack_size)) *
                                  context_of(device)->limits().resident_threads();
@@ -135,6 +133,7 @@ std::string_view to_string(MemoryKind kind) noexcept {
 }
 
 Result<void> trim_graph_memory(const Device& device) {
+  if (context_of(device)->limits().memory_pools == 0) return {};
   Scope scope;
   SAFECU_TRY(scope.enter_relaxed(device.native_handle()));
   return check(api().DeviceGraphMemTrim(device.ordinal()), "trimming the graph memory of device ",

@@ -1,7 +1,9 @@
 #include "memory/transfer.hpp"
 
-#include <cstring>
 #include <safecu/memory/host_buffer.hpp>
+
+#include "memory/fill.hpp"
+#include "resource/room.hpp"
 
 namespace safecu::detail {
 namespace {
@@ -12,39 +14,32 @@ Result<void> check_sizes(std::size_t target, std::size_t source, std::size_t ele
               target / element, " (slice the longer one)");
 }
 
-CUresult set_units(const Bytes& target, const Pattern& pattern, std::size_t index,
-                   CUstream stream) {
-  const CUdeviceptr first = target.address + index * pattern.unit_size;
-  const std::size_t count = target.size / pattern.period;
-  const unsigned value = pattern.unit(index);
-  const auto byte = static_cast<unsigned char>(value);
-  const auto half = static_cast<unsigned short>(value);
-  if (pattern.period == pattern.unit_size) {
-    if (pattern.unit_size == 1) return api().MemsetD8Async(first, byte, count, stream);
-    if (pattern.unit_size == 2) return api().MemsetD16Async(first, half, count, stream);
-    return api().MemsetD32Async(first, value, count, stream);
+Result<void> queue_wide_fill(StreamState& stream, Work& work, const Bytes& target,
+                             const void* value, std::size_t element, FillPlan& plan) {
+  const auto use = work.capturing() ? FillPlan::For::graph : FillPlan::For::stream;
+  plan = SAFECU_TRY(FillPlan::make(stream.context(), use, target, value, element));
+  for (const Ref<Resource>& helper : plan.helpers) SAFECU_TRY(work.retain(*helper));
+  for (const MemoryStep& step : plan.steps) {
+    SAFECU_TRY(check(step.queue(work.native())));
+    work.queued();
   }
-  // Seen as rows of one period each, every unit of the run is a column.
-  const std::size_t pitch = pattern.period;
-  if (pattern.unit_size == 1) return api().MemsetD2D8Async(first, pitch, byte, 1, count, stream);
-  if (pattern.unit_size == 2) return api().MemsetD2D16Async(first, pitch, half, 1, count, stream);
-  return api().MemsetD2D32Async(first, pitch, value, 1, count, stream);
+  return {};
 }
 
-Result<void> queue_fill(const Stream& stream, const Bytes& target, const void* value,
+Result<void> queue_fill(StreamState& stream, const Bytes& target, const void* value,
                         std::size_t element) {
   Allocation& allocation = *SAFECU_TRY(state_of(target));
-  Work work(*SAFECU_TRY(state_of(stream)));
+  FillPlan plan;  // Its helpers are dropped after the work has let go of the stream.
+  Work work(stream);
   SAFECU_TRY(work.begin());
   if (target.size == 0) return {};
   SAFECU_TRY(check_reach(allocation, work.context(), work.graph_id()));
   SAFECU_TRY(work.retain(allocation));
   SAFECU_TRY(work.scope().relax());
-  const Pattern pattern(target, value, element);
-  for (std::size_t unit = 0; unit < pattern.period / pattern.unit_size; ++unit) {
-    SAFECU_TRY(check(set_units(target, pattern, unit, work.native())));
-    work.queued();
-  }
+  const std::optional<MemoryStep> memset = single_memset(target, value, element);
+  if (!memset) return queue_wide_fill(stream, work, target, value, element, plan);
+  SAFECU_TRY(check(memset->queue(work.native())));
+  work.queued();
   return {};
 }
 
@@ -108,12 +103,30 @@ CUmemLocation location_of(const Context* context) {
   return location;
 }
 
+/// `feature` needs the device to share managed memory with the host while its kernels run.
+Result<void> require_concurrent_access(const Context& context, const char* feature) {
+  if (context.limits().concurrent_managed_access != 0) return {};
+  return fail(Errc::not_supported, feature, " needs concurrent_managed_access, which device ",
+              context.ordinal(), " lacks: its managed memory moves at each launch instead");
+}
+
+/// While a device without that runs any kernel, the host faults on touching any managed memory.
+Result<void> wait_for_managed_access() {
+  for (const Ref<Context>& context : Context::all()) {
+    if (context->limits().concurrent_managed_access != 0) continue;
+    SAFECU_TRY(during(synchronize(*context), "device ", context->ordinal(),
+                      " lacks concurrent_managed_access, so all its work must end"));
+  }
+  return {};
+}
+
 Result<void> queue_prefetch(const Stream& stream, const Bytes& bytes, bool to_host) {
   Allocation& allocation = *SAFECU_TRY(state_of(bytes));
   Work work(*SAFECU_TRY(state_of(stream)));
   SAFECU_TRY(work.begin());
   SAFECU_TRY(work.refuse_capture("a prefetch cannot be a node"));
   if (bytes.size == 0) return {};
+  SAFECU_TRY(require_concurrent_access(work.context(), "a prefetch"));
   SAFECU_TRY(work.retain(allocation));
   SAFECU_TRY(work.scope().relax());
   SAFECU_TRY(check(api().MemPrefetchAsync(bytes.address, bytes.size,
@@ -135,25 +148,6 @@ Result<void> check_copy(const Bytes& target, const Bytes& source, std::size_t el
     return fail(Errc::invalid_argument, "the source and the target overlap");
   }
   return {};
-}
-
-Pattern::Pattern(const Bytes& target, const void* value, std::size_t element)
-    : bytes(static_cast<const std::byte*>(value)), period(element) {
-  // A value of 1, 2 or 4 bytes keeps its size, so that a node's shape does not depend on the value.
-  for (const std::size_t length : {4, 2, 1}) {
-    if (element % length == 0 && target.address % length == 0 &&
-        std::memcmp(bytes, bytes + length, element - length) == 0) {
-      period = length;
-      break;
-    }
-  }
-  while (period % unit_size != 0 || target.address % unit_size != 0) unit_size /= 2;
-}
-
-unsigned Pattern::unit(std::size_t index) const {
-  unsigned value = 0;
-  std::memcpy(&value, bytes + index * unit_size, unit_size);
-  return value;
 }
 
 Result<Bytes> Bytes::slice(std::size_t offset, std::size_t count, std::size_t element) const {
@@ -180,7 +174,15 @@ Result<Bytes> Bytes::cast(std::size_t element, std::size_t alignment) const {
 }
 
 Result<void> Bytes::fill(const Stream& stream, const void* value, std::size_t element) const {
-  return during(queue_fill(stream, *this, value, element), "fill of ", size, " bytes");
+  const auto run = [&]() -> Result<void> {
+    StreamState& on = *SAFECU_TRY(state_of(stream));
+    // The plan for a wide value leaves drops behind, which a loop of fills must not pile up.
+    if (!single_memset(*this, value, element) && may_call_driver()) {
+      serve_drops({.callers = &on.timeline()});
+    }
+    return with_room(*on.context(), [&] { return queue_fill(on, *this, value, element); });
+  };
+  return during(run(), "fill of ", size, " bytes");
 }
 
 Result<void> Bytes::copy_from(const Stream& stream, const Bytes& source,
@@ -203,7 +205,10 @@ bool host_visible(const Bytes& bytes) noexcept {
 }
 
 Result<void> wait_idle(const Bytes& bytes) {
-  return during(SAFECU_TRY(state_of(bytes))->wait_idle(), "waiting for a buffer");
+  Allocation& allocation = *SAFECU_TRY(state_of(bytes));
+  Result<void> idle = allocation.wait_idle();
+  if (idle && allocation.memory().kind == MemoryKind::managed) idle = wait_for_managed_access();
+  return during(std::move(idle), "waiting for a buffer");
 }
 
 Result<void> prefetch(const Stream& stream, const Bytes& bytes, bool to_host) {
@@ -216,6 +221,11 @@ Result<void> advise(const Bytes& bytes, MemoryAdvice advice, const Device* devic
     return fail(Errc::invalid_argument, static_cast<int>(advice), " is not a MemoryAdvice");
   }
   if (bytes.size == 0) return {};
+  const bool names_place =
+      advice == MemoryAdvice::set_preferred_location || advice == MemoryAdvice::set_accessed_by;
+  if (device != nullptr && names_place) {
+    SAFECU_TRY(require_concurrent_access(*context_of(*device), "advice about a device"));
+  }
   Scope scope;
   SAFECU_TRY(scope.enter_relaxed(allocation->context()->native()));
   return check(

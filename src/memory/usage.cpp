@@ -5,6 +5,7 @@
 
 #include "driver/api.hpp"
 #include "resource/handle.hpp"
+#include "resource/unload.hpp"
 
 namespace safecu::detail {
 namespace {
@@ -19,22 +20,14 @@ struct Sheets {
 
 constinit thread_local Sheet* Sheet::own_ = nullptr;
 
-class Sheet::Return {
- public:
-  Return() = default;
-  Return(const Return&) = delete;
-  Return& operator=(const Return&) = delete;
-  ~Return() {
+void Sheet::take() {
+  static ThreadSlot slot([](void* sheet) {
     if (process() == Process::forked) return;
     auto& sheets = immortal<Sheets>();
     const std::lock_guard lock(sheets.mutex);
-    sheets.unowned.push_back(std::exchange(own_, nullptr));
-  }
-};
-
-// A thread that drops a buffer in a later destructor of its own takes another sheet, and keeps it.
-void Sheet::take() {
-  static thread_local const Return at_thread_exit;
+    sheets.unowned.push_back(static_cast<Sheet*>(sheet));
+    own_ = nullptr;
+  });
   auto& sheets = immortal<Sheets>();
   const std::lock_guard lock(sheets.mutex);
   if (sheets.unowned.empty()) {
@@ -43,6 +36,7 @@ void Sheet::take() {
     own_ = sheets.unowned.back();
     sheets.unowned.pop_back();
   }
+  slot.exchange(own_);
 }
 
 Usage usage_on(int ordinal) {

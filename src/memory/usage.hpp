@@ -4,8 +4,11 @@
 
 #include <atomic>
 #include <cstdint>
+#include <cstdlib>
 #include <safecu/memory/query.hpp>
 #include <vector>
+
+#include "resource/pool_memory.hpp"
 
 namespace safecu::detail {
 
@@ -33,6 +36,11 @@ class Sheet {
     add(counters.count, sign);
     add(kind == MemoryKind::pool ? counters.pool_bytes : counters.plain_bytes,
         sign * static_cast<std::int64_t>(bytes));
+    const std::int64_t in_pools = counters.pool_bytes.load(std::memory_order_relaxed);
+    if (std::abs(in_pools - counters.followed) >= pool_use_step) [[unlikely]] {
+      counters.followed = in_pools;
+      follow_pool_use(ordinal);
+    }
   }
 
   /// The memory of the last `Allocation` that was deleted, or null.
@@ -40,13 +48,13 @@ class Sheet {
 
  private:
   friend Usage usage_on(int ordinal);
-  class Return;
   using Counter = std::atomic<std::int64_t>;
 
   struct Counters {
     Counter count{0};
     Counter pool_bytes{0};
     Counter plain_bytes{0};
+    std::int64_t followed = 0;  // The value of `pool_bytes` at the last `follow_pool_use`.
   };
 
   explicit Sheet(int device_count) : devices_(device_count) {}

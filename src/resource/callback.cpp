@@ -2,6 +2,7 @@
 
 #include "resource/drop.hpp"
 #include "resource/timeline.hpp"
+#include "resource/unload.hpp"
 
 namespace safecu::detail {
 namespace {
@@ -16,6 +17,8 @@ class OnDriverThread {
  private:
   bool before_ = std::exchange(on_driver_thread, true);
 };
+
+constexpr const char* action = "having a graph keep its resources";
 
 struct ForeignGraphs {
   std::mutex mutex;
@@ -36,26 +39,32 @@ Result<Ref<HostCallback>> HostCallback::make(Ref<Context> context, Callback call
 void HostCallback::run(void* self) noexcept {
   const OnDriverThread guard;
   const auto& host = *static_cast<HostCallback*>(self);
-  const auto result = guarded([&] { return host.callback_.call(host.callback_.object.get()); });
+  const auto result =
+      guarded([&] { return host.call_(const_cast<void*>(host.callable_.get().get())); });
   if (result) return;
   host.context()->post_failure(Status(Errc::callback_failed,
                                       text("a host callback failed: ", result.error().message()),
                                       result.error().driver_code()));
 }
 
-Result<CUuserObject> give_to_graph(CUgraph graph, std::vector<Hold> resources) {
-  constexpr const char* action = "having a graph keep its resources";
-  // Nothing of ours comes before that graph's launches, to make them wait for an allocation.
-  for (const Hold& each : resources) {
-    const Fence* birth = each.resource->pending_birth();
-    if (birth != nullptr) SAFECU_TRY(birth->timeline->wait(birth->position));
-  }
+Result<CUuserObject> make_user_object(std::vector<Hold> resources) {
+  stay_loaded();  // The driver calls `let_go` whenever other code is done with the graph.
   auto held = std::make_unique<std::vector<Hold>>(std::move(resources));
   CUuserObject object = nullptr;
   SAFECU_TRY(check(
       api().UserObjectCreate(&object, held.get(), let_go, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC),
       action));
   static_cast<void>(held.release());  // NOLINT(bugprone-unused-return-value): the object has it.
+  return object;
+}
+
+Result<CUuserObject> give_to_graph(CUgraph graph, std::vector<Hold> resources) {
+  // Nothing of ours comes before that graph's launches, to make them wait for an allocation.
+  for (const Hold& each : resources) {
+    const Fence* birth = each.resource->pending_birth();
+    if (birth != nullptr) SAFECU_TRY(birth->timeline->wait(birth->position));
+  }
+  const CUuserObject object = SAFECU_TRY(make_user_object(std::move(resources)));
   std::unique_lock lock(immortal<ForeignGraphs>().mutex);  // Threads may share a capture.
   const CUresult result = api().GraphRetainUserObject(graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE);
   lock.unlock();

@@ -15,9 +15,10 @@ class HostCallback final : public Resource {
 
  private:
   HostCallback(Ref<Context> context, Callback callback)
-      : Resource(std::move(context)), callback_(std::move(callback)) {}
+      : Resource(std::move(context)), call_(callback.call), callable_(std::move(callback.object)) {}
 
-  Callback callback_;
+  decltype(Callback::call) call_;
+  UserObject callable_;
 };
 
 /// Runs a user's code, and turns what it throws into `callback_failed`.
@@ -31,6 +32,9 @@ template <class Body>
     return fail(Errc::callback_failed, "it threw something that is not a std::exception");
   }
 }
+
+/// A user object with one reference, which keeps `resources` until its last is gone.
+[[nodiscard]] Result<CUuserObject> make_user_object(std::vector<Hold> resources);
 
 /// Has a graph that others own keep `resources` for its life and that of its executables. The
 /// result names that reference to `cuGraphReleaseUserObject`. It needs a scope.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "resource/drop.hpp"
+#include "resource/pool_memory.hpp"
 
 namespace safecu::detail {
 namespace {
@@ -38,6 +39,11 @@ Result<DeviceLimits> read_limits(CUdevice device) {
            {&limits.threads_per_multiprocessor, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR},
            {&limits.reads_host_pages,
             CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES},
+           {&limits.memory_pools, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED},
+           {&limits.managed_memory, CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY},
+           {&limits.concurrent_managed_access, CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS},
+           {&limits.maps_host_memory, CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY},
+           {&limits.unified_addressing, CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING},
            {&limits.clusters, CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH},
            {&limits.cooperative, CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH}}) {
     SAFECU_TRY(check(api().DeviceGetAttribute(value, attribute, device)));
@@ -88,6 +94,22 @@ Result<Ref<Context>> Context::find_or_add(CUcontext native) {
   return Ref<Context>::adopt(contexts.all.emplace_back(new Context(native, id, device, limits)));
 }
 
+Ref<Context> Context::find(std::uint64_t id) {
+  const std::lock_guard lock(immortal<Contexts>().mutex);
+  return find_context([&](const Context& other) { return other.id_ == id; });
+}
+
+std::vector<Ref<Context>> Context::all() {
+  std::vector<Ref<Context>> found;
+  auto& contexts = immortal<Contexts>();
+  const std::lock_guard lock(contexts.mutex);
+  found.reserve(contexts.all.size());
+  for (Context* context : contexts.all) {
+    if (auto alive = try_share(*context)) found.push_back(std::move(alive));
+  }
+  return found;
+}
+
 bool Context::take_ownership(Ownership ownership) {
   Ownership expected = Ownership::borrowed;
   return ownership_.compare_exchange_strong(expected, ownership);
@@ -133,10 +155,11 @@ Result<Ref<Context>> Context::wrap(CUcontext native, KeepAlive keep, bool adopt)
   if (is_primary && context->take_ownership(Ownership::primary)) retain.hand_over();
 
   const std::lock_guard lock(context->mutex_);
-  const auto same_owner = [&](const KeepAlive& other) {
-    return !other.owner_before(keep) && !keep.owner_before(other);
+  const auto same_owner = [&](const UserObject& other) {
+    return !other.get().owner_before(keep) && !keep.owner_before(other.get());
   };
-  if (std::ranges::none_of(context->keep_, same_owner)) context->keep_.push_back(std::move(keep));
+  if (std::ranges::none_of(context->keep_, same_owner))
+    context->keep_.emplace_back(std::move(keep));
   return context;
 }
 
@@ -147,20 +170,45 @@ Context::~Context() {
   std::erase(contexts.all, this);
 }
 
-bool Context::release_blocks() const noexcept {
+Result<void> Context::prepare_pools() {
+  if (limits_.memory_pools == 0 || pool_stream() != nullptr) return {};
+  const std::lock_guard lock(preparing_);
+  if (pool_stream() != nullptr) return {};
+  if (!keeps_pool_memory_) SAFECU_TRY(begin_keeping_pool_memory(ordinal_));
+  keeps_pool_memory_ = true;
+  CUstream stream = nullptr;
+  SAFECU_TRY(check(api().StreamCreateWithPriority(&stream, CU_STREAM_NON_BLOCKING, 0)));
+  pool_stream_.store(stream);
+  return {};
+}
+
+Blocking Context::blocking() const noexcept {
   // Destroying an adopted context waits for whatever other code has queued in it.
-  return attachment_ != nullptr || ownership_ == Ownership::adopted;
+  const bool blocks = attachment_ != nullptr || ownership_ == Ownership::adopted;
+  return blocks ? Blocking::context : Blocking::no;
+}
+
+CUresult Context::release_own_objects() {
+  const auto failed = [](CUresult result) { return result != CUDA_SUCCESS && !is_fatal(result); };
+  if (attachment_ == nullptr && !keeps_pool_memory_) return CUDA_SUCCESS;
+  Scope scope;
+  if (const auto entered = scope.enter(native_); !entered) return entered.error().driver_code();
+  if (Attachment* attachment = attachment_) {
+    if (const CUresult result = attachment->release(); failed(result)) return result;
+  }
+  if (pool_stream() != nullptr) {
+    if (const CUresult result = api().StreamDestroy(pool_stream()); failed(result)) return result;
+    pool_stream_.store(nullptr);
+  }
+  const CUresult result = keeps_pool_memory_ ? end_keeping_pool_memory(ordinal_) : CUDA_SUCCESS;
+  keeps_pool_memory_ = result != CUDA_SUCCESS;
+  return result;
 }
 
 CUresult Context::release() noexcept {
   Scope relaxed;
   if (const auto entered = relaxed.relax(); !entered) return entered.error().driver_code();
-  if (Attachment* attachment = attachment_) {
-    Scope scope;
-    const auto entered = scope.enter(native_);
-    const CUresult result = entered ? attachment->release() : entered.error().driver_code();
-    if (result != CUDA_SUCCESS && !is_fatal(result)) return result;
-  }
+  if (const CUresult own = release_own_objects(); own != CUDA_SUCCESS && !is_fatal(own)) return own;
   CUresult result = CUDA_SUCCESS;
   if (ownership_ == Ownership::primary) result = api().DevicePrimaryCtxRelease(ordinal_);
   if (ownership_ == Ownership::adopted) result = api().CtxDestroy(native_);
@@ -204,6 +252,12 @@ Result<Attachment*> Context::attachment(
   const std::lock_guard lock(attaching_);
   if (attachment_ == nullptr) attachment_ = SAFECU_TRY(make(*this)).release();
   return attachment_.load();
+}
+
+Result<void> require_pools(const Context& context, const char* feature) {
+  if (context.limits().memory_pools != 0) return {};
+  return fail(Errc::not_supported, feature, " needs memory_pools_supported, which device ",
+              context.ordinal(), " lacks");
 }
 
 Result<void> check_ordinal(int ordinal) {

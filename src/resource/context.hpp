@@ -21,6 +21,11 @@ struct DeviceLimits {
   int threads_per_multiprocessor = 0;
   int clusters = 0;
   int cooperative = 0;
+  int memory_pools = 0;  ///< Graph memory needs them too.
+  int managed_memory = 0;
+  int concurrent_managed_access = 0;  ///< The host may touch managed memory while kernels run.
+  int maps_host_memory = 0;
+  int unified_addressing = 0;
   int reads_host_pages = 0;  ///< Through the host's page tables, so that copies need no staging.
   int least_priority = 0;
   int greatest_priority = 0;  ///< The lowest number.
@@ -46,11 +51,23 @@ class Context final : public Resource {
   [[nodiscard]] static Result<Ref<Context>> primary(int ordinal);
   [[nodiscard]] static Result<Ref<Context>> wrap(CUcontext native, KeepAlive keep, bool adopt);
 
+  /// Null once safecu has let go of the context with that `id`.
+  static Ref<Context> find(std::uint64_t id);
+  /// Every context that safecu is using.
+  static std::vector<Ref<Context>> all();
+
   CUcontext native() const { return native_; }
   /// Unlike the handle, this is never given to another context.
   std::uint64_t id() const { return id_; }
   int ordinal() const { return ordinal_; }
   const DeviceLimits& limits() const { return limits_; }
+
+  /// Sets up what pool memory needs, if that is still to do. Creating a stream can wait for running
+  /// kernels, so this comes ahead of any allocation or drop. It needs a relaxed scope.
+  [[nodiscard]] Result<void> prepare_pools();
+  /// A stream that never has work, to allocate and free on where the user's cannot be used. It is
+  /// there after `prepare_pools`.
+  CUstream pool_stream() const { return pool_stream_.load(); }
 
   void add_peer(const Context& peer);
   /// Whether this context was given access to `peer`'s plain memory.
@@ -79,7 +96,8 @@ class Context final : public Resource {
   static Result<Ref<Context>> find_or_add(CUcontext native);
   bool take_ownership(Ownership ownership);
   CUresult release() noexcept override;
-  bool release_blocks() const noexcept override;
+  CUresult release_own_objects();
+  Blocking blocking() const noexcept override;
 
   const CUcontext native_;
   const std::uint64_t id_;
@@ -88,13 +106,20 @@ class Context final : public Resource {
   std::atomic<Ownership> ownership_{Ownership::borrowed};
 
   mutable std::mutex mutex_;
-  std::vector<KeepAlive> keep_;
+  std::vector<UserObject> keep_;
   std::vector<Peer> peers_;
   std::optional<Status> failure_;
+
+  std::mutex preparing_;
+  std::atomic<CUstream> pool_stream_{nullptr};
+  bool keeps_pool_memory_ = false;
 
   std::mutex attaching_;  // Held while the driver loads, so no callback may need it.
   std::atomic<Attachment*> attachment_{nullptr};
 };
+
+/// Fails with `not_supported` unless the device has memory pools, which `feature` needs.
+[[nodiscard]] Result<void> require_pools(const Context& context, const char* feature);
 
 [[nodiscard]] Result<void> check_ordinal(int ordinal);
 

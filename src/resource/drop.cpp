@@ -1,147 +1,91 @@
 #include "resource/drop.hpp"
 
-#include <algorithm>
-#include <optional>
 #include <safecu/resource/drop.hpp>
-#include <unordered_map>
 
+#include "resource/drop_queue.hpp"
 #include "resource/timeline.hpp"
 
 namespace safecu::detail {
+namespace {
 
-/// Dropped resources that could not go at once. Its lock is never held across a driver call or a
-/// destructor, since the driver's threads take it too.
-class DropQueue {
+constexpr int max_failures = 3;
+/// How deep drops may nest, each in the destructor of the last, before the rest wait their turn.
+constexpr int max_nesting = 32;
+/// Threads that drop all the time must not hold a waiting thread for ever.
+constexpr int max_passes = 64;
+
+constinit std::atomic<bool> releases_when_idle{true};
+
+DropQueue& queue() { return immortal<DropQueue>(); }
+
+}  // namespace
+
+/// Takes dropped resources as far toward their release as one `WaitPolicy` allows.
+class Releaser {
  public:
-  void drop(Resource& resource) noexcept {
-    if (on_driver_thread || process() == Process::exiting) return enqueue(unseen_, resource);
-    if (!released_in_order(resource)) return settle_now(resource);
+  explicit Releaser(const WaitPolicy& policy) : policy_(policy) {}
+
+  /// A drop by the user, or by the destructor of another resource.
+  static void drop(Resource& resource) {
+    Thread& thread = this_thread;
+    if (thread.serving != nullptr || thread.nesting == max_nesting) [[unlikely]]
+      return thread.later.push(resource);
+    ++thread.nesting;
+    settle_new(resource);
+    while (thread.nesting == 1 && thread.later.front() != nullptr) settle_new(*thread.later.pop());
+    --thread.nesting;
+  }
+
+  /// Goes through the queue, and gives the first failure.
+  std::optional<Status> serve() {
+    Releaser* const outer = std::exchange(this_thread.serving, this);
+    for (int left = policy_.blocking == WaitPolicy::never ? 1 : max_passes; left > 0; --left) {
+      progress_ = false;
+      make_pass();
+      // What another thread has taken out, it may put back.
+      const bool others = policy_.everything && this_thread.claim == 0 && queue().wait_for_claims();
+      if (!progress_ && (!others || retries_-- == 0)) break;
+    }
+    this_thread.serving = outer;
+    return failure_;
+  }
+
+  static bool may_disturb(const Timeline& timeline) {
+    const Releaser* self = this_thread.serving;
+    return self == nullptr || !timeline.is_open_to_others() || &timeline == self->policy_.callers ||
+           self->waits_for(timeline);
+  }
+
+  static bool suspend_claim() {
+    if (this_thread.claim == 0) return false;
+    queue().close_claim(std::exchange(this_thread.claim, 0));
+    return true;
+  }
+  static void resume_claim() { this_thread.claim = queue().open_claim(); }
+
+  static void revive(Resource& resource) {
+    resource.add_ref();
+    resource.fenced_ = false;
+    resource.ordered_on_ = resource.noted_on_ = nullptr;
+    resource.first_use_ = {};
+    resource.more_uses_.clear();
+  }
+
+ private:
+  struct Thread {
+    Releaser* serving = nullptr;
+    DropQueue::Claim claim = 0;
+    int nesting = 0;
+    DropList later;  ///< Dropped by a destructor, and settled once that has returned.
+  };
+
+  static void settle_new(Resource& resource) {
+    if (!released_in_order(resource)) return settle_without_waiting(resource);
     delete &resource;
   }
 
-  /// The first failure, if there was one.
-  std::optional<Status> serve(const Patience& patience) noexcept {
-    Round round{patience};
-    // A release drops what the resource held, so go round again. The bound keeps threads that drop
-    // all the time from holding this one for ever.
-    for (int left = patience.block ? 64 : 1; left > 0 && has_work(patience); --left) {
-      round.progress = false;
-      settle_all(take(unseen_), round);
-      for (const Fence& lane : lanes()) serve_lane(*lane.timeline, lane.position, round);
-      if (patience.block) settle_all(take(blocking_), round);
-      if (!round.progress) break;
-    }
-    return round.failure;
-  }
-
-  bool has_work(const Patience& patience) const {
-    return size_.load() > (patience.block ? 0 : blocking_size_.load());
-  }
-  std::size_t size() const { return size_.load(); }
-
- private:
-  static constexpr int max_failures = 3;
-
-  struct List {
-    Resource* head = nullptr;
-    Resource* tail = nullptr;
-
-    void push(Resource& resource) {
-      resource.next_ = nullptr;
-      (head == nullptr ? head : tail->next_) = &resource;
-      tail = &resource;
-    }
-    Resource& pop() { return *std::exchange(head, head->next_); }
-  };
-
-  /// What waits for one stream, oldest first, so that a poll costs the same however many there are.
-  struct Lane {
-    List waiting;
-    Position last = 0;
-  };
-
-  struct Round {
-    Patience patience;
-    bool progress = false;
-    std::optional<Status> failure{};
-
-    void fail(const Status& error) {
-      if (!failure) failure = error;
-      report_drop_error(error);
-    }
-    bool waits_for(const Timeline& timeline) const {
-      return patience.everything || patience.timeline == &timeline ||
-             patience.context == timeline.context().get();
-    }
-  };
-
-  [[gnu::noinline]] void enqueue(List& list, Resource& resource) {
-    const std::lock_guard lock(mutex_);
-    list.push(resource);
-    ++size_;
-    if (&list == &blocking_) ++blocking_size_;
-  }
-
-  void enqueue(const Fence& fence, Resource& resource) {
-    const std::lock_guard lock(mutex_);
-    Lane& lane = lanes_[fence.timeline.get()];
-    resource.awaited_ = fence.position;
-    lane.waiting.push(resource);
-    lane.last = std::max(lane.last, fence.position);
-    ++size_;
-  }
-
-  List take(List& list) {
-    const std::lock_guard lock(mutex_);
-    for (const Resource* each = list.head; each != nullptr; each = each->next_) --size_;
-    if (&list == &blocking_) blocking_size_ = 0;
-    return std::exchange(list, {});
-  }
-
-  std::vector<Fence> lanes() {
-    std::vector<Fence> fences;
-    const std::lock_guard lock(mutex_);
-    fences.reserve(lanes_.size());
-    for (const auto& [timeline, lane] : lanes_) {
-      fences.push_back({Ref<Timeline>::share(timeline), lane.last});
-    }
-    return fences;
-  }
-
-  /// Moves what the stream has passed to `ready`, and gives the position that the next one awaits.
-  std::optional<Position> take_reached(Timeline& timeline, List& ready) {
-    const std::lock_guard lock(mutex_);
-    const auto lane = lanes_.find(&timeline);
-    if (lane == lanes_.end()) return std::nullopt;
-    List& waiting = lane->second.waiting;
-    for (; waiting.head != nullptr && timeline.has_reached(waiting.head->awaited_); --size_) {
-      ready.push(waiting.pop());
-    }
-    if (waiting.head != nullptr) return waiting.head->awaited_;
-    lanes_.erase(lane);
-    return std::nullopt;
-  }
-
-  void serve_lane(Timeline& timeline, Position last, Round& round) {
-    if (round.waits_for(timeline)) {
-      if (const auto waited = timeline.wait(last); !waited) round.fail(waited.error());
-    }
-    List ready;
-    for (auto next = take_reached(timeline, ready); next && *next <= last;
-         next = take_reached(timeline, ready)) {
-      if (!reached(timeline, *next, round)) break;
-    }
-    round.progress = round.progress || ready.head != nullptr;
-    settle_all(ready, round);
-  }
-
-  static bool reached(Timeline& timeline, Position position, Round& round) {
-    if (const auto polled = timeline.poll(position); !polled) round.fail(polled.error());
-    return timeline.has_reached(position);
-  }
-
-  void settle_all(List list, Round& round) {
-    while (list.head != nullptr) settle(list.pop(), round);
+  [[gnu::noinline]] static void settle_without_waiting(Resource& resource) {
+    Releaser({}).settle(resource);
   }
 
   /// Takes the resource's positions, and gives the stream to release it on: the only busy one.
@@ -159,20 +103,84 @@ class DropQueue {
   }
 
   static bool released_in_order(Resource& resource) {
+    const auto release_on = [&](Timeline* timeline) {
+      return timeline != nullptr && may_disturb(*timeline) && resource.release_in_order(*timeline);
+    };
     // The usual buffer, used on one stream alone, needs no position.
     Timeline* only = resource.more_uses_.empty() ? resource.first_use_.timeline.get() : nullptr;
-    if (only != nullptr && resource.release_in_order(*only)) return true;
+    if (release_on(only)) return true;
     Timeline* busy = fence(resource);
-    return busy != nullptr && busy != only && resource.release_in_order(*busy);
+    return busy != only && release_on(busy);
   }
 
-  [[gnu::noinline]] void settle_now(Resource& resource) {
-    Round round{{}};
-    settle(resource, round);
+  void make_pass() {
+    settle_leftovers();
+    // Counted first, as some go back there.
+    for (std::size_t left = queue().unchecked_size(); left > 0; --left) {
+      settle_next([](auto& claim) { return queue().take_unchecked(claim); });
+    }
+    for (const Fence& lane : queue().awaited()) serve_lane(*lane.timeline, lane.position);
+    for (std::size_t left = queue().blocking_size(); left > 0 && may_take_blocking(); --left) {
+      settle_next([&](auto& claim) { return queue().take_blocking(policy_.only, claim); });
+    }
+    settle_leftovers();
   }
 
-  void settle(Resource& resource, Round& round) {
-    round.progress = round.progress || !resource.fenced_;
+  void serve_lane(Timeline& timeline, Position last) {
+    if (waits_for(timeline)) reached(timeline, last);
+    const auto take = [&](auto& claim) { return queue().take_finished(timeline, claim); };
+    for (auto next = queue().first_awaited(timeline);
+         next && *next <= last && reached(timeline, *next);
+         next = queue().first_awaited(timeline)) {
+      progress_ = settle_next(take) || progress_;
+    }
+  }
+
+  /// Settles what `take(claim)` gives, and all that its release drops.
+  template <class Take>
+  bool settle_next(Take take) {
+    const DropQueue::Claim outer = std::exchange(this_thread.claim, 0);
+    Resource* resource = take(this_thread.claim);
+    if (resource != nullptr) settle(*resource);
+    settle_leftovers();
+    suspend_claim();
+    this_thread.claim = outer;
+    return resource != nullptr;
+  }
+
+  void settle_leftovers() {
+    while (Resource* resource = this_thread.later.pop()) settle(*resource);
+  }
+
+  bool waits_for(const Timeline& timeline) const {
+    return policy_.everything || policy_.timeline == &timeline ||
+           policy_.context == timeline.context().get();
+  }
+
+  bool reached(Timeline& timeline, Position position) {
+    const Marking marking = may_disturb(timeline) ? Marking::unless_busy : Marking::never;
+    const auto asked =
+        waits_for(timeline) ? timeline.wait(position) : timeline.poll(position, marking);
+    if (!asked) note_failure(asked.error());
+    return timeline.has_reached(position);
+  }
+
+  bool may_take_blocking() {
+    return policy_.blocking != WaitPolicy::never && queue().has_blocking(policy_.only) &&
+           may_block();
+  }
+
+  bool may_block() {
+    if (policy_.blocking != WaitPolicy::when_idle) return policy_.blocking == WaitPolicy::always;
+    if (!releases_when_idle.load() || streams_ == Streams::busy) return false;
+    const bool idle =
+        (streams_ == Streams::idle && Timeline::all_are_still_idle()) || Timeline::all_are_idle();
+    streams_ = idle ? Streams::idle : Streams::busy;
+    return idle;
+  }
+
+  void settle(Resource& resource) {
+    progress_ = progress_ || !resource.fenced_;
     if (!resource.fenced_ && released_in_order(resource)) {
       delete &resource;
       return;
@@ -180,14 +188,17 @@ class DropQueue {
     // Every stream is polled, not just up to the first busy one, so that each gets its mark now.
     const Fence* awaited = nullptr;
     resource.for_each_use([&](const Resource::Use& use) {
-      if (!reached(*use.timeline, use.position, round)) awaited = &use;
+      if (!reached(*use.timeline, use.position)) awaited = &use;
     });
-    if (awaited != nullptr) return enqueue(*awaited, resource);
-    if (resource.release_blocks() && !round.patience.block) return enqueue(blocking_, resource);
-    release(resource, round);
+    if (awaited != nullptr) return queue().add_in_use(*awaited, resource);
+    const Blocking kind = resource.blocking();
+    if (kind != Blocking::no && (policy_.only.value_or(kind) != kind || !may_block())) {
+      return queue().add_blocking(resource);
+    }
+    release(resource);
   }
 
-  void release(Resource& resource, Round& round) {
+  void release(Resource& resource) {
     const auto attempt = [&]() -> Result<void> {
       Scope scope;
       if (resource.context()) SAFECU_TRY(scope.enter_relaxed(resource.context()->native()));
@@ -195,89 +206,75 @@ class DropQueue {
     };
     if (const auto released = attempt(); !released) {
       const Status& error = released.error();
-      if (error.driver_code() == CUDA_ERROR_NOT_READY) return enqueue(unseen_, resource);
-      round.progress = true;
+      if (error.driver_code() == CUDA_ERROR_NOT_READY) return queue().add_unchecked(resource);
+      progress_ = true;
       const bool shut_down = error.driver_code() == CUDA_ERROR_DEINITIALIZED;
-      if (!shut_down) round.fail(error);
+      if (!shut_down) note_failure(error);
       if (!shut_down && error.code() != Errc::context_lost) {
-        if (++resource.failures_ < max_failures) return enqueue(unseen_, resource);
-        // The driver may still use it, so it keeps all that it holds.
-        round.fail(fail_in(error, "leaking a resource after ", max_failures, " tries").value());
-        const std::lock_guard lock(mutex_);
-        return leaked_.push(resource);
+        if (++resource.failures_ < max_failures) return queue().add_unchecked(resource);
+        note_failure(fail_in(error, "leaking a resource after ", max_failures, " tries").value());
+        return queue().leak(resource);
       }
     }
-    round.progress = true;
+    progress_ = true;
     delete &resource;
   }
 
-  std::mutex mutex_;
-  List unseen_;    // Dropped where the driver is off limits, or to be tried again.
-  List blocking_;  // Idle, but their release would block.
-  List leaked_;
-  std::unordered_map<Timeline*, Lane> lanes_;  // Each lane's resources keep its timeline alive.
-  std::atomic<std::size_t> size_{0};
-  std::atomic<std::size_t> blocking_size_{0};
-};
-
-namespace {
-
-struct Hook {
-  std::mutex mutex;
-  std::shared_ptr<void> object;
-  void (*call)(void*, const Status&) = nullptr;
-};
-
-}  // namespace
-
-[[gnu::flatten]] void drop(Resource& resource) noexcept { immortal<DropQueue>().drop(resource); }
-
-void serve_drops(const Patience& patience) noexcept {
-  auto& queue = immortal<DropQueue>();
-  if (queue.has_work(patience) && may_call_driver()) queue.serve(patience);
-}
-
-void set_drop_hook(std::shared_ptr<void> hook, void (*call)(void*, const Status&)) {
-  if (process() == Process::forked) return;
-  auto& current = immortal<Hook>();
-  const std::lock_guard lock(current.mutex);
-  current.object.swap(hook);
-  current.call = call;
-}
-
-void report_drop_error(const Status& error) noexcept {
-  if (!may_call_driver()) return;
-  auto& hook = immortal<Hook>();
-  std::unique_lock lock(hook.mutex);
-  const std::shared_ptr<void> object = hook.object;
-  const auto call = hook.call;
-  lock.unlock();
-  try {
-    if (call != nullptr) call(object.get(), error);
-  } catch (...) {  // NOLINT(bugprone-empty-catch): there is nobody left to tell.
+  void note_failure(const Status& error) {
+    if (!failure_) failure_ = error;
+    report_drop_error(error);
   }
+
+  enum class Streams { unknown, idle, busy };
+
+  static constinit thread_local Thread this_thread;
+
+  const WaitPolicy policy_;
+  Streams streams_ = Streams::unknown;
+  bool progress_ = false;
+  int retries_ = 3;  // One for each place in the queue that other threads can move a resource to.
+  std::optional<Status> failure_;
+};
+
+constinit thread_local Releaser::Thread Releaser::this_thread;
+
+[[gnu::flatten]] void drop(Resource& resource) noexcept {
+  if (on_driver_thread || process() == Process::exiting) [[unlikely]]
+    return queue().add_unchecked(resource);
+  Releaser::drop(resource);
+}
+
+std::optional<Status> serve_drops(const WaitPolicy& policy) noexcept {
+  const std::size_t left_alone = policy.blocking == WaitPolicy::never ? queue().blocking_size() : 0;
+  const bool has_work = policy.everything || queue().size() > left_alone;
+  if (!has_work || !may_call_driver()) [[likely]]
+    return std::nullopt;
+  return Releaser(policy).serve();
+}
+
+bool has_blocked_drops(Blocking kind) { return queue().has_blocking(kind); }
+
+Ref<Resource> revive_dropped(Blocking kind, const Context& context, std::size_t least,
+                             std::size_t most) {
+  Resource* resource = queue().take_reusable(kind, context, least, most);
+  if (resource != nullptr) Releaser::revive(*resource);
+  return Ref<Resource>::adopt(resource);
+}
+
+bool may_disturb(const Timeline& timeline) { return Releaser::may_disturb(timeline); }
+
+InUserCode::InUserCode() : had_claim_(Releaser::suspend_claim()) {}
+
+InUserCode::~InUserCode() {
+  if (had_claim_) Releaser::resume_claim();
 }
 
 }  // namespace safecu::detail
 
 namespace safecu {
 
-Result<void> collect() {
-  using namespace detail;
-  SAFECU_TRY(may_call_driver());
-  auto& queue = immortal<DropQueue>();
-  const Patience patience{.block = true, .everything = true};
-  std::optional<Status> failure = queue.serve(patience);
-  // Pool memory that was freed in stream order is not in the queue, but not gone yet either.
-  for (const Ref<Timeline>& timeline : Timeline::all()) {
-    const auto freed = timeline->wait(timeline->last_free());
-    if (!freed && !failure) failure = freed.error();
-  }
-  // A lost context is no failure here: all that it held is gone.
-  if (failure && failure->code() != Errc::context_lost) return fail_in(*failure, "collect");
-  return {};
-}
+std::size_t pending_drops() noexcept { return detail::queue().size(); }
 
-std::size_t pending_drops() noexcept { return detail::immortal<detail::DropQueue>().size(); }
+void set_release_when_idle(bool allowed) noexcept { detail::releases_when_idle.store(allowed); }
 
 }  // namespace safecu

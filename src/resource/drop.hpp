@@ -1,6 +1,8 @@
 // The one path by which every resource is released.
 #pragma once
 
+#include <optional>
+
 #include "driver/check.hpp"
 #include "resource/resource.hpp"
 
@@ -9,16 +11,50 @@ namespace safecu::detail {
 /// Releases and deletes `resource`, whose count is zero, or queues it. It never waits.
 void drop(Resource& resource) noexcept;
 
-/// How long serving the queue may take.
-struct Patience {
-  bool block = false;                  ///< Makes releases that wait for unrelated kernels.
+/// What serving the queue may wait for. By default, that is nothing.
+struct WaitPolicy {
+  enum When {
+    never,
+    when_idle,  ///< While no stream that safecu knows has work, unless the user forbids it.
+    always,
+  };
+
+  When blocking = never;               ///< When to make the releases that block.
+  std::optional<Blocking> only{};      ///< Limits those to one kind.
+  const Timeline* callers = nullptr;   ///< The stream that the caller is about to use.
   const Timeline* timeline = nullptr;  ///< Waits for this stream.
   const Context* context = nullptr;    ///< Waits for all streams of this context.
-  bool everything = false;             ///< Waits for all streams.
+  bool everything = false;             ///< Waits for all streams, and for other threads' releases.
 };
 
-/// Releases what is ready. Failures go to the hook, and the resource stays for another try.
-void serve_drops(const Patience& patience = {}) noexcept;
+/// Releases what is ready, and gives the first failure. All failures go to the hook, and their
+/// resources stay for another try.
+std::optional<Status> serve_drops(const WaitPolicy& policy = {}) noexcept;
+
+/// Whether releases of that kind are waiting for a moment at which they may block.
+bool has_blocked_drops(Blocking kind);
+
+/// A dropped, idle resource with `least` to `most` reusable bytes, or null. It comes back with a
+/// count of one, as if it had never been used.
+Ref<Resource> revive_dropped(Blocking kind, const Context& context, std::size_t least,
+                             std::size_t most);
+
+/// Whether this thread may record events and free memory on a stream that it was not asked to use.
+/// It may not while it serves the queue and raw code has the stream, which could have filled it.
+bool may_disturb(const Timeline& timeline);
+
+/// Lasts while the drop path runs a user's code. That may wait for a thread that is in `collect`,
+/// so `collect` does not wait for this thread meanwhile.
+class InUserCode {
+ public:
+  InUserCode();
+  InUserCode(const InUserCode&) = delete;
+  InUserCode& operator=(const InUserCode&) = delete;
+  ~InUserCode();
+
+ private:
+  bool had_claim_;
+};
 
 /// Tells the user's hook. No lock may be held.
 void report_drop_error(const Status& error) noexcept;

@@ -97,6 +97,12 @@ Result<void> Resource::wait_idle() {
   return {};
 }
 
+UserObject::~UserObject() {
+  if (object_.use_count() == 0) return;
+  const InUserCode in_user_code;
+  object_.reset();
+}
+
 Result<void> check_kept(std::initializer_list<Ref<Resource>> resources) {
   const auto* dead = std::ranges::find_if(resources, [](const auto& kept) { return !kept; });
   if (dead == resources.end()) return {};
@@ -107,7 +113,7 @@ Result<void> check_kept(std::initializer_list<Ref<Resource>> resources) {
 Ref<Resource> hold_object(KeepAlive object) {
   struct Object final : Resource {
     explicit Object(KeepAlive held) : Resource({}), object(std::move(held)) {}
-    KeepAlive object;
+    UserObject object;
   };
   return Ref<Resource>::adopt(new Object(std::move(object)));
 }

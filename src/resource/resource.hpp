@@ -22,6 +22,17 @@ struct Fence {
   Position position = 0;
 };
 
+struct AddressRange {
+  std::uint64_t first = 0;
+  std::uint64_t size = 0;
+
+  bool contains(std::uint64_t address) const { return address - first < size; }
+};
+
+/// The kinds of resource whose release waits for every running kernel, and holds up the launches of
+/// all threads meanwhile.
+enum class Blocking : std::uint8_t { no, plain, pinned, managed, library, executable, context };
+
 /// A resource notes the streams that it was used on. When its last reference goes, the drop path
 /// (drop.cpp) releases it after the work on those streams, and then deletes it.
 class Resource : public Shared {
@@ -67,6 +78,9 @@ class Resource : public Shared {
   /// Whether the host can touch it, so that `wait_idle` must know of every use at once.
   bool host_visible() const { return host_visible_; }
 
+  /// Empty unless it is memory.
+  virtual AddressRange addresses() const { return {}; }
+
   /// Whether kernels in `context`, which is not this one's own, can use it.
   virtual bool reachable_from(const Context& /*context*/) const { return true; }
 
@@ -82,8 +96,11 @@ class Resource : public Shared {
   /// no failure, and asks to be called later.
   virtual CUresult release() noexcept { return CUDA_SUCCESS; }
 
-  /// Whether `release` waits for unrelated kernels, and so must be left to `sync` or `collect`.
-  virtual bool release_blocks() const noexcept { return false; }
+  /// Whether `release` waits for unrelated kernels.
+  virtual Blocking blocking() const noexcept { return Blocking::no; }
+
+  /// For memory whose release blocks: its size, if it can serve a later allocation instead.
+  virtual std::size_t reusable_bytes() const noexcept { return 0; }
 
   /// Queues the release behind the only stream that is still using this, if that can be done.
   virtual bool release_in_order(Timeline& /*timeline*/) noexcept { return false; }
@@ -98,7 +115,9 @@ class Resource : public Shared {
   void set_host_visible() { host_visible_ = true; }
 
  private:
+  friend class DropList;
   friend class DropQueue;
+  friend class Releaser;
 
   struct Use : Fence {     // The position is taken at the drop.
     bool ordered = false;  // The stream has waited for the birth.
@@ -132,6 +151,20 @@ class Resource : public Shared {
   std::uint8_t failures_ = 0;
   Position awaited_ = 0;
   Resource* next_ = nullptr;
+};
+
+/// A user's object inside a resource. Its destructor can do anything, so nobody may wait for it.
+class UserObject {
+ public:
+  UserObject(KeepAlive object = {}) : object_(std::move(object)) {}
+  UserObject(UserObject&&) noexcept = default;
+  UserObject& operator=(UserObject&&) noexcept = default;
+  ~UserObject();
+
+  const KeepAlive& get() const { return object_; }
+
+ private:
+  KeepAlive object_;
 };
 
 inline Hold hold(Resource& resource) { return {Ref<Resource>::share(&resource)}; }

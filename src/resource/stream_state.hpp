@@ -27,7 +27,7 @@ class StreamState final : public Resource {
 
   const CUstream native_;
   const bool owned_;
-  const KeepAlive keep_;
+  const UserObject keep_;
   Ref<Timeline> timeline_;  // Null for the per-thread stream.
 
   std::mutex mutex_;

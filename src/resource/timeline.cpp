@@ -65,6 +65,34 @@ std::vector<Ref<Timeline>> Timeline::all() {
   return found;
 }
 
+bool Timeline::is_idle() {
+  const auto reached = [&] {
+    const Position position = fence();
+    if (const auto asked = poll(position, Marking::unless_busy); !asked)
+      report_drop_error(asked.error());
+    return has_reached(position);
+  };
+  if (!reached()) return false;
+  // Only a new event shows raw work. One on the legacy stream would order all blocking streams.
+  if (!is_open_to_others() || is_default(stream_) || end_.load() != open) return true;
+  Scope scope;
+  if (!scope.enter(context()->native()) || stream_is_capturing().value_or(false)) return true;
+  dirty_.store(true);
+  return reached();
+}
+
+bool Timeline::all_are_idle() {
+  return std::ranges::all_of(all(), [](const Ref<Timeline>& each) { return each->is_idle(); });
+}
+
+bool Timeline::all_are_still_idle() {
+  auto& timelines = immortal<Timelines>();
+  const std::lock_guard lock(timelines.mutex);
+  return std::ranges::all_of(timelines.all, [](const Timeline* each) {
+    return !each->dirty_.load() && each->has_reached(each->last_.load());
+  });
+}
+
 CUresult Timeline::release() noexcept {
   retire(lost);
   if (last_retired_ != nullptr) spare_events_.push_back(std::exchange(last_retired_, nullptr));
@@ -104,7 +132,7 @@ Position Timeline::last_free() {
 
 void Timeline::retire(Position position) {
   if (position > reached_.load()) reached_.store(position);
-  if (position >= last_) unmarked_birth_.store(false, std::memory_order_relaxed);
+  if (position >= last_) mark_due_.store(false, std::memory_order_relaxed);
   for (; first_mark_ < marks_.size() && marks_[first_mark_].position <= position; ++first_mark_) {
     if (last_retired_ != nullptr) spare_events_.push_back(last_retired_);
     last_retired_ = marks_[first_mark_].event;
@@ -133,8 +161,8 @@ Result<void> Timeline::confirm() {
   return check(api().EventSynchronize(last_retired_), "confirming that a stream's work has ended");
 }
 
-Result<CUevent> Timeline::record() {
-  if (!can_use_stream() || SAFECU_TRY(capturing())) return nullptr;
+Result<CUevent> Timeline::take_spare_event() {
+  const std::lock_guard lock(mutex_);
   while (marks_.size() - first_mark_ >= unpolled_marks &&
          api().EventQuery(marks_[first_mark_].event) == CUDA_SUCCESS) {
     retire(marks_[first_mark_].position);
@@ -142,22 +170,31 @@ Result<CUevent> Timeline::record() {
   const auto unawaited = std::ranges::find_if(
       std::views::reverse(spare_events_),
       [&](CUevent spare) { return std::ranges::find(awaited_, spare) == awaited_.end(); });
-  if (unawaited != spare_events_.rend()) {
-    std::swap(*unawaited, spare_events_.back());
+  CUevent event = nullptr;
+  if (unawaited == spare_events_.rend()) {
+    SAFECU_TRY(check(api().EventCreate(&event, CU_EVENT_DISABLE_TIMING), "creating an event"));
   } else {
-    CUevent created = nullptr;
-    SAFECU_TRY(check(api().EventCreate(&created, CU_EVENT_DISABLE_TIMING), "creating an event"));
-    spare_events_.push_back(created);
+    event = std::exchange(*unawaited, spare_events_.back());
+    spare_events_.pop_back();
   }
-  const CUevent event = spare_events_.back();
-  const Position position = last_;
-  SAFECU_TRY(check(api().EventRecord(event, stream_), "recording an event"));
-  // If another thread began a capture meanwhile, the event stands for nothing that will run.
-  if (SAFECU_TRY(capturing())) return nullptr;
-  spare_events_.pop_back();
-  marks_.push_back({position, event});
-  if (position == last_) unmarked_birth_.store(false, std::memory_order_relaxed);
   return event;
+}
+
+Result<void> Timeline::record() {
+  if (!can_use_stream() || SAFECU_TRY(capturing())) return {};
+  const CUevent event = SAFECU_TRY(take_spare_event());
+  const Position position = last_;
+  const Result<void> recorded = check(api().EventRecord(event, stream_), "recording an event");
+  // If another thread began a capture meanwhile, the event stands for nothing that will run.
+  const Result<bool> in_capture = recorded ? capturing() : Failure(recorded.error());
+  const std::lock_guard lock(mutex_);
+  if (in_capture.value_or(true)) {
+    spare_events_.push_back(event);
+    return in_capture.map([](bool /*in_capture*/) {});
+  }
+  marks_.push_back({position, event});
+  if (position == last_) mark_due_.store(false, std::memory_order_relaxed);
+  return {};
 }
 
 const Timeline::Mark* Timeline::find_mark(Position position) const {
@@ -167,17 +204,41 @@ const Timeline::Mark* Timeline::find_mark(Position position) const {
   return found != marks_.end() ? &*found : nullptr;
 }
 
-Result<CUevent> Timeline::mark_for(Position position) {
-  if (const Mark* found = find_mark(position)) return found->event;
-  return record();
+Result<void> Timeline::mark_up_to(Position position, Marking marking) {
+  {
+    const std::lock_guard lock(mutex_);
+    if (has_reached(position) || find_mark(position) != nullptr) return {};
+  }
+  std::unique_lock gate(gate_, std::defer_lock);
+  if (marking == Marking::always) gate.lock();
+  if (gate || (marking == Marking::unless_busy && gate.try_lock())) return record();
+  mark_due_.store(true, std::memory_order_relaxed);
+  return {};
+}
+
+/// Calls `use(Mark)` on the mark for `position`, without the lock. There is no need for one once
+/// the position is reached, and the result is then success.
+template <class Use>
+CUresult Timeline::with_mark(Position position, CUresult if_none, Use use) {
+  std::unique_lock lock(mutex_);
+  if (has_reached(position)) return CUDA_SUCCESS;
+  if (find_mark(position) == nullptr) return if_none;
+  const Mark found = *find_mark(position);
+  awaited_.push_back(found.event);
+  lock.unlock();
+  const CUresult result = use(found);
+  lock.lock();
+  awaited_.erase(std::ranges::find(awaited_, found.event));
+  return result;
 }
 
 Result<bool> Timeline::mark() {
   Scope scope;
   SAFECU_TRY(scope.enter_relaxed(context()->native()));
+  const Position position = fence();
+  SAFECU_TRY(mark_up_to(position, Marking::always));
   const std::lock_guard lock(mutex_);
-  const Position position = take_position();
-  return has_reached(position) || SAFECU_TRY(mark_for(position)) != nullptr;
+  return has_reached(position) || find_mark(position) != nullptr;
 }
 
 bool Timeline::mark_or_report() noexcept {
@@ -187,23 +248,19 @@ bool Timeline::mark_or_report() noexcept {
   return marked.value_or(false);
 }
 
-Result<bool> Timeline::reach(Position position, bool wait) {
+Result<bool> Timeline::reach(Position position, Marking marking, bool wait) {
   if (has_reached(position)) return true;
   const auto ask = [&]() -> Result<bool> {
     Scope scope;
     SAFECU_TRY(scope.enter_relaxed(context()->native()));
-    std::unique_lock lock(mutex_);
-    if (has_reached(position)) return true;
-    const CUevent event = SAFECU_TRY(mark_for(position));
-    if (event == nullptr) return false;
-    awaited_.push_back(event);
-    lock.unlock();
-    const CUresult result = wait ? api().EventSynchronize(event) : api().EventQuery(event);
-    lock.lock();
-    awaited_.erase(std::ranges::find(awaited_, event));
+    SAFECU_TRY(mark_up_to(position, marking));
+    const CUresult result = with_mark(position, CUDA_ERROR_NOT_READY, [&](const Mark& found) {
+      const CUresult answer = (wait ? api().EventSynchronize : api().EventQuery)(found.event);
+      if (answer == CUDA_SUCCESS) advance(found.position);
+      return answer;
+    });
     if (result == CUDA_ERROR_NOT_READY) return false;
     SAFECU_TRY(check(result, "waiting for a stream's work"));
-    if (!has_reached(position)) retire(find_mark(position)->position);
     return true;
   };
   Result<bool> reached = ask();
@@ -219,26 +276,26 @@ Result<void> Timeline::wait_for(const Fence& fence) {
   if (&other == this || other.has_reached(fence.position)) return {};
   Scope theirs;
   SAFECU_TRY(theirs.enter_relaxed(other.context()->native()));
-  const std::lock_guard lock(other.mutex_);
-  if (other.has_reached(fence.position)) return {};
-  const CUevent event = SAFECU_TRY(other.mark_for(fence.position));
-  if (event == nullptr) return {};
+  SAFECU_TRY(other.mark_up_to(fence.position, Marking::always));
   Scope ours;
   SAFECU_TRY(ours.enter(context()->native()));
-  return check(api().StreamWaitEvent(stream_, event, 0), "waiting for another stream");
+  const auto wait = [&](const Mark& found) {
+    return api().StreamWaitEvent(stream_, found.event, 0);
+  };
+  return check(other.with_mark(fence.position, CUDA_SUCCESS, wait), "waiting for another stream");
 }
 
 [[gnu::flatten]] bool Timeline::free_in_order(CUdeviceptr address) noexcept {
   Scope scope;
   if (!scope.enter_for(stream_, context()->native()) || !scope.relax()) return false;
-  std::unique_lock lock(mutex_);
+  std::unique_lock gate(gate_, std::try_to_lock);
   // If a capture begins after the check, the driver refuses the free and the capture survives.
-  if (!takes_frees_ || !can_use_stream() || capturing().value_or(true)) return false;
+  if (!gate || !takes_frees_ || !can_use_stream() || capturing().value_or(true)) return false;
   // In a lost context the free may or may not have happened, so it must not be tried again.
   const CUresult result = api().MemFreeAsync(address, stream_);
   if (result != CUDA_SUCCESS && !is_fatal(result)) return false;
   last_free_.store(last_ + 1, std::memory_order_relaxed);
-  lock.unlock();
+  gate.unlock();
   if (is_per_thread()) mark_or_report();
   return true;
 }
@@ -260,12 +317,18 @@ Result<std::uint64_t> Timeline::capture_id() {
   return status == CU_STREAM_CAPTURE_STATUS_ACTIVE ? id : 0;
 }
 
+void Timeline::stop_frees() {
+  takes_frees_.store(false);
+  if (on_driver_thread) return;
+  const std::lock_guard gate(gate_);  // For one that another thread has begun.
+}
+
 void Timeline::close() {
-  // The lock may be held by a call that waits for room in the stream, behind this very callback.
-  std::unique_lock lock(mutex_, std::defer_lock);
-  if (!on_driver_thread) lock.lock();
-  const Position due = dirty_.load() || last_ < last_free_ ? 1 : 0;
-  end_.store(on_driver_thread ? last_ + due : take_position());
+  // The gate may be held by a call that waits for room in the stream, behind this very callback.
+  std::unique_lock gate(gate_, std::defer_lock);
+  if (!on_driver_thread) gate.lock();
+  const std::lock_guard lock(mutex_);
+  end_.store(take_position());
 }
 
 }  // namespace safecu::detail

@@ -2,12 +2,21 @@
 #pragma once
 
 #include "resource/context.hpp"
+#include "resource/stream_gate.hpp"
 
 namespace safecu::detail {
 
 /// Whether `stream` is part of a capture, valid or not. For the legacy stream that includes the
 /// captures it would synchronize with. A default stream needs its context current.
 [[nodiscard]] Result<bool> is_capturing(CUstream stream);
+
+/// What a call does if it needs an event on a stream, and there is none yet. If it records none,
+/// the next call that queues work on that stream does.
+enum class Marking {
+  always,       ///< Records one, for which it may wait behind a full queue.
+  unless_busy,  ///< Records one unless a safecu call is queuing work on the stream.
+  never,
+};
 
 /// Numbers the points in one stream's work, so that a release can wait for them. Queuing work only
 /// sets a flag; an event (a mark) is recorded when somebody needs one, and shared by all who do.
@@ -20,16 +29,23 @@ class Timeline final : public Resource {
 
   /// Every timeline in the process.
   static std::vector<Ref<Timeline>> all();
+  /// Whether no stream that safecu knows has work left, raw work included. It never waits.
+  static bool all_are_idle();
+  /// Whether safecu has queued nothing since `all_are_idle` held. It makes no driver call.
+  static bool all_are_still_idle();
 
   CUstream stream() const { return stream_; }
   bool is_per_thread() const { return stream_ == CU_STREAM_PER_THREAD; }
   bool belongs_to_this_thread() const;
   bool thread_has_exited() const;
 
+  /// Each driver call that queues work needs a `StreamGate::Queuing` on this.
+  StreamGate& gate() { return gate_; }
+
   /// Comes before queuing anything but an allocation. Marking allocations only now keeps them
   /// cheap, and still lets another stream wait for them and nothing later.
   [[nodiscard]] Result<void> before_work() {
-    if (unmarked_birth_.load(std::memory_order_relaxed)) [[unlikely]]
+    if (mark_due_.load(std::memory_order_relaxed)) [[unlikely]]
       SAFECU_TRY(mark());
     return {};
   }
@@ -37,7 +53,7 @@ class Timeline final : public Resource {
   /// Whether work can be queued with neither that nor a look for a capture. Never on a default
   /// stream.
   bool needs_no_preparation() const {
-    return !may_capture() && !unmarked_birth_.load(std::memory_order_relaxed);
+    return !may_capture() && !mark_due_.load(std::memory_order_relaxed);
   }
 
   /// Comes after queuing work.
@@ -50,7 +66,7 @@ class Timeline final : public Resource {
   /// Comes after queuing an allocation, and gives its position.
   Position note_birth() {
     const Position birth = ++last_;
-    unmarked_birth_.store(true, std::memory_order_release);
+    mark_due_.store(true, std::memory_order_release);
     if (is_per_thread()) [[unlikely]]
       mark_or_report();
     return birth;
@@ -67,9 +83,13 @@ class Timeline final : public Resource {
   /// What is known without asking the driver.
   bool has_reached(Position position) const { return position <= reached_.load(); }
   /// Asks the driver. All positions count as reached once the context is lost.
-  [[nodiscard]] Result<bool> poll(Position position) { return reach(position, false); }
+  [[nodiscard]] Result<bool> poll(Position position, Marking marking = Marking::always) {
+    return reach(position, marking, false);
+  }
   /// Waits. False if `position` has no mark and cannot get one.
-  [[nodiscard]] Result<bool> wait(Position position) { return reach(position, true); }
+  [[nodiscard]] Result<bool> wait(Position position) {
+    return reach(position, Marking::always, true);
+  }
   /// Takes note of a synchronization that began after `position` was taken.
   void advance(Position position);
   /// The same for a query of the stream. That leaves no mark for `confirm`, so it passes no free.
@@ -81,10 +101,10 @@ class Timeline final : public Resource {
   /// Makes this stream's later work wait for `fence`, if that can be marked.
   [[nodiscard]] Result<void> wait_for(const Fence& fence);
 
-  /// Queues the freeing of pool memory, if the stream can take it now.
+  /// Queues the freeing of pool memory, if the stream can take it without waiting.
   bool free_in_order(CUdeviceptr address) noexcept;
   /// From now on it cannot, so that the position taken at the stream's drop is its last.
-  void stop_frees() { takes_frees_.store(false); }
+  void stop_frees();
   /// The position after the last such free.
   Position last_free();
 
@@ -99,6 +119,7 @@ class Timeline final : public Resource {
   void open_to_others() {
     if (!open_to_others_.load()) open_to_others_.store(true);
   }
+  bool is_open_to_others() const { return open_to_others_.load(); }
   void set_in_our_capture(bool is) { in_our_capture_.store(is); }
   /// For threads that cannot ask the driver about a per-thread stream.
   void note_capture(std::uint64_t id) { last_capture_.store(id); }
@@ -120,14 +141,20 @@ class Timeline final : public Resource {
 
   ~Timeline() override;
   CUresult release() noexcept override;
-  Result<bool> reach(Position position, bool wait);
-
-  // These need the lock, and those that call the driver a scope.
+  Result<bool> reach(Position position, Marking marking, bool wait);
+  bool is_idle();
   bool can_use_stream() const;
+
+  // These need a relaxed scope.
+  Result<void> mark_up_to(Position position, Marking marking);
+  Result<void> record();  // It needs the gate locked.
+  Result<CUevent> take_spare_event();
+  template <class Use>
+  CUresult with_mark(Position position, CUresult if_none, Use use);
+
+  // These need the lock.
   Position take_position();
   const Mark* find_mark(Position position) const;
-  Result<CUevent> mark_for(Position position);
-  Result<CUevent> record();
   void retire(Position position);
 
   static constexpr Position open = UINT64_MAX;
@@ -137,8 +164,9 @@ class Timeline final : public Resource {
   const std::uint64_t thread_;
   const long thread_id_;
 
-  std::atomic<bool> dirty_{false};  // Work has been queued since last_ was taken.
-  std::atomic<bool> unmarked_birth_{false};
+  StreamGate gate_;
+  std::atomic<bool> dirty_{false};     // Work has been queued since last_ was taken.
+  std::atomic<bool> mark_due_{false};  // An allocation or a drop needs one before the next work.
   std::atomic<bool> takes_frees_{true};
   std::atomic<bool> open_to_others_{is_default(stream_)};
   std::atomic<bool> in_our_capture_{false};
@@ -149,7 +177,7 @@ class Timeline final : public Resource {
 
   std::atomic<Position> last_{0};  // Each position is taken after the work that it follows.
 
-  std::mutex mutex_;
+  std::mutex mutex_;  // Never held across a driver call that can wait. It comes after the gate.
   std::vector<Mark> marks_;  // Ascending; those before first_mark_ are retired.
   std::size_t first_mark_ = 0;
   CUevent last_retired_ = nullptr;  // For `confirm`.

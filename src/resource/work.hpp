@@ -2,6 +2,7 @@
 #pragma once
 
 #include <any>
+#include <optional>
 #include <span>
 
 #include "resource/stream_state.hpp"
@@ -110,6 +111,7 @@ class Work {
  private:
   Result<void> look() {
     timeline_ = &stream_.timeline();
+    at_gate_.emplace(timeline_->gate());
     if (timeline_->may_capture()) {
       CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
       SAFECU_TRY(check(api().StreamIsCapturing(native(), &status)));
@@ -127,7 +129,8 @@ class Work {
   CaptureInfo capture_;
   Ref<CaptureLog> log_;  // Null in a capture that other code began.
   std::vector<Hold> holds_;
-  std::unique_lock<std::mutex> queuing_;  // These two end before any hold is dropped.
+  std::unique_lock<std::mutex> queuing_;  // These three end before any hold is dropped.
+  std::optional<StreamGate::Queuing> at_gate_;
   Scope scope_;
 };
 

@@ -142,7 +142,7 @@ TEST_CASE_FIXTURE(Rig, "copy and fill nodes take new memory and values") {
                steps({9, 8}));
 }
 
-TEST_CASE_FIXTURE(Rig, "a fill node repeats a pattern of one, two or four bytes") {
+TEST_CASE_FIXTURE(Rig, "a fill node takes values of one, two, four and eight bytes") {
   const auto memory = must(Buffer<std::uint64_t>::allocate(stream, 5));
   must(memory.fill(stream, 9));
   const auto part = [&](std::size_t index) { return must(memory.slice(index, 1)); };
@@ -150,11 +150,11 @@ TEST_CASE_FIXTURE(Rig, "a fill node repeats a pattern of one, two or four bytes"
   must(graph.add_fill({}, must(part(1).as<std::uint16_t>()), 0x1234));
   must(graph.add_fill({}, must(part(2).as<std::uint32_t>()), 0x12345678));
   must(graph.add_fill({}, part(3), 0x0000000700000007));
-  CHECK(fails_with(graph.add_fill({}, part(4), 1), Errc::not_supported));
+  must(graph.add_fill({}, part(4), 1));
   run(graph);
   CHECK(must(memory.to_vector(stream)) ==
         std::vector<std::uint64_t>{0xabababababababab, 0x1234123412341234, 0x1234567812345678,
-                                   0x0000000700000007, 9});
+                                   0x0000000700000007, 1});
 }
 
 TEST_CASE_FIXTURE(Rig, "copy nodes read and write pinned memory when they run") {

@@ -301,7 +301,6 @@ TEST_SUITE("library") {
 
   TEST_CASE_FIXTURE(Rig, "repeated queries allocate nothing and do not call the driver") {
     const auto axpy = kernel("axpy");
-    must(axpy.function());
     REQUIRE(ask_all(axpy, device));
     const std::uint64_t calls = simulated() ? driver().calls() : 0;
     const AllocationCounter counter;

@@ -55,10 +55,12 @@ TEST_SUITE("library") {
         check_suggestion(occupancy.max_potential_block_size(bytes_for, 200, ordinal), function,
                          bytes_for, 0, 200);
 
-        for (const int blocks : {1, 8}) {
-          std::size_t bytes = 0;
-          must(raw().OccupancyAvailableDynamicSMemPerBlock(&bytes, function, blocks, 128));
-          CHECK(must(occupancy.available_dynamic_shared_memory_per_block(blocks, 128)) == bytes);
+        const auto bytes = must(occupancy.available_dynamic_shared_memory_per_block(8, 128));
+        for (const int extra : {0, 1}) {
+          int blocks = 0;
+          must(raw().OccupancyMaxActiveBlocksPerMultiprocessor(&blocks, function, 128,
+                                                               bytes + extra));
+          CHECK(blocks == 8 - extra);
         }
       }
     }
@@ -106,7 +108,7 @@ TEST_SUITE("library") {
       const int block = must(occupancy.max_potential_block_size(shared)).max_block_size;
       CHECK(block == 1024);
     }
-    CHECK(must(dynamic.attributes().max_dynamic_shared_size_bytes()) >= 70 << 10);
+    CHECK(must(dynamic.attributes().max_dynamic_shared_size_bytes()) == 48 << 10);
   }
 
   TEST_CASE_FIXTURE(Rig, "an occupancy query with bad input is refused") {

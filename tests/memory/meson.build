@@ -1,1 +1,8 @@
-test_sources += files('buffer_test.cpp', 'pool_reuse_test.cpp', 'pool_test.cpp')
+test_sources += files(
+  'buffer_test.cpp',
+  'fill_test.cpp',
+  'lesser_devices_test.cpp',
+  'pool_reuse_test.cpp',
+  'pool_test.cpp',
+  'room_test.cpp',
+)

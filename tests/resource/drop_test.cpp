@@ -344,6 +344,7 @@ TEST_SUITE("resource") {
       return sum;
     };
     const Device device = open_device();
+    must(Stream::create(device));  // The context gets a stream of its own with its first.
     Hook hook;
     int failed_jobs = 0;
     for (std::uint64_t nth = 1;; ++nth) {

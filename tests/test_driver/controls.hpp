@@ -5,6 +5,7 @@
 //     SAFECU_TEST_DRIVER_VERSION=12030     the CUDA version that it reports; by default cuda.h's
 //     SAFECU_TEST_DRIVER_HIDE=cuMemAlloc   an entry point that it lacks
 //     SAFECU_TEST_DRIVER_DEVICES=0         how many devices it has: 0, 1 or, by default, 2
+//     SAFECU_TEST_DRIVER_LACKS=115         a CUdevice_attribute that is 0 on all of them
 //
 // Violations that nobody took are printed at exit, and the exit code becomes 70.
 #pragma once

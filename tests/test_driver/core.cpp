@@ -49,7 +49,8 @@ std::string setting(const char* name, const std::string& otherwise) {
 Driver::Driver()
     : version(std::stoi(setting("SAFECU_TEST_DRIVER_VERSION", std::to_string(CUDA_VERSION)))),
       device_count(std::min(2, std::stoi(setting("SAFECU_TEST_DRIVER_DEVICES", "2")))),
-      hidden_symbol(setting("SAFECU_TEST_DRIVER_HIDE", "")) {}
+      hidden_symbol(setting("SAFECU_TEST_DRIVER_HIDE", "")),
+      lacking_attribute(std::stoi(setting("SAFECU_TEST_DRIVER_LACKS", "0"))) {}
 
 void violation(const std::string& what) {
   // One mistake in a loop would otherwise bury the report.

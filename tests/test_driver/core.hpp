@@ -70,6 +70,7 @@ struct Driver {
   int version;
   int device_count;
   std::string hidden_symbol;
+  int lacking_attribute;
 
   std::mutex mutex;
   std::uint64_t ticks = 0;

@@ -88,7 +88,9 @@ void check_device(CUdevice device) {
 
 int attribute(CUdevice device, CUdevice_attribute which) {
   check_device(device);
-  return attribute_table[which][device];
+  return static_cast<int>(which) == the<Driver>().lacking_attribute
+             ? 0
+             : attribute_table[which][device];
 }
 
 int architecture(CUdevice device) {

@@ -52,8 +52,11 @@ void append(const Graph& graph, Plan& plan) {
     const std::size_t step = progress[node].step = plan.steps.size();
     std::vector<std::size_t> distances;
     distances.reserve(node->dependencies.size());
-    for (const Edge& edge : node->dependencies)
+    for (const Edge& edge : node->dependencies) {
       distances.push_back(step - progress[edge.from].step);
+      plan.has_launch_completion_edge |=
+          edge.data.from_port == CU_GRAPH_KERNEL_NODE_PORT_LAUNCH_ORDER;
+    }
     append(*node, plan, std::move(distances));
     for (const Node* next : node->dependents) {
       if (++progress[next].dependencies_done == next->dependencies.size()) {
@@ -158,6 +161,11 @@ Ref<Stream> stream_for(const Executable& executable, CUstream handle) {
 }
 
 void use(const Ref<Executable>& executable, const Ref<Stream>& stream, bool launch) {
+  if (launch) executable->upload_may_crash = false;
+  if (executable->upload_may_crash) {
+    violation(
+        "a graph with a launch-completion edge was uploaded, which can crash the real driver");
+  }
   order_after(stream, executable->last_use);
   executable->last_use = enqueue(stream, Use(executable, launch, stream->priority));
 }
@@ -196,6 +204,7 @@ CUresult api::GraphInstantiateWithParams(CUgraphExec* handle, CUgraph graph_hand
   const auto executable = std::make_shared<Executable>();
   executable->context = current_context();
   executable->flags = options->flags;
+  executable->upload_may_crash = plan.has_launch_completion_edge;
   executable->user_objects = std::make_shared<UserObjects>(std::move(plan.user_objects));
   executable->steps = std::move(plan.steps);
   const bool is_second = find<Executable>(graph->last_executable) != nullptr;

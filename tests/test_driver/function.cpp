@@ -255,17 +255,6 @@ CUresult api::OccupancyMaxPotentialBlockSize(int* grid, int* block, CUfunction h
   return CUDA_SUCCESS;
 }
 
-CUresult api::OccupancyAvailableDynamicSMemPerBlock(std::size_t* bytes, CUfunction handle,
-                                                    int blocks, int threads) {
-  const Ref<Function> function = function_or_kernel(handle, current_context());
-  require(blocks > 0 && threads > 0 && function->blocks_per_multiprocessor(threads, 0) >= blocks);
-  const int all = attribute(function->context->device,
-                            CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR);
-  at(bytes) = std::min(all / blocks / 128 * 128 - 1024 - function->image->shared_bytes,
-                       function->attribute(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES));
-  return CUDA_SUCCESS;
-}
-
 CUresult api::OccupancyMaxPotentialClusterSize(int* size, CUfunction function,
                                                const CUlaunchConfig* config) {
   const KernelCall call = call_for_clusters(function, at(config));

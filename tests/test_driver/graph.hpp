@@ -163,6 +163,7 @@ struct Executable {
   bool uploaded = false;
   bool running = false;
   bool launch_had_to_upload = false;
+  bool upload_may_crash = false;  ///< It has a launch-completion edge, and has not been launched.
 
   void set_task(std::size_t step, Ref<Task> task);
   void mark_changed(std::size_t step);
@@ -172,6 +173,7 @@ struct Executable {
 struct Plan {
   std::vector<Step> steps;
   UserObjects user_objects;
+  bool has_launch_completion_edge = false;
   CUgraphNode cycle = nullptr;  ///< A node that can never run, if there is one.
 };
 

@@ -129,6 +129,7 @@ CUresult api::LaunchKernelEx(const CUlaunchConfig* config, CUfunction function, 
   }
   check_shape(call);
   if (stream->capture == nullptr) reserve_local_memory(call);
+  if (stream->capture != nullptr) call.shape.cluster = cluster_of(call);
 
   const CUgraphNode node = submit(stream, std::move(task));
   if (node != nullptr && programmatic) make_edges_programmatic(*get<Node>(node));

@@ -127,6 +127,8 @@ CUresult api::MemAlloc(CUdeviceptr* address, std::size_t bytes) {
 }
 
 CUresult api::MemAllocManaged(CUdeviceptr* address, std::size_t bytes, unsigned flags) {
+  require(attribute(current_context()->device, CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY) != 0,
+          CUDA_ERROR_NOT_SUPPORTED);
   require(flags == CU_MEM_ATTACH_GLOBAL || flags == CU_MEM_ATTACH_HOST);
   at(address) = allocate(Memory::managed, bytes)->address();
   return CUDA_SUCCESS;
@@ -154,6 +156,7 @@ CUresult api::MemFreeHost(void* pointer) {
 CUresult api::MemFreeAsync(CUdeviceptr address, CUstream handle) {
   const Ref<Stream> stream = stream_of(handle);
   check_implicit_dependency(*stream);
+  wait_for_stream_lock(*stream);
   if (address == 0) return CUDA_SUCCESS;
   if (stream->capture != nullptr) {
     submit(stream, free_task(stream->context, address));
@@ -171,6 +174,7 @@ CUresult api::MemFreeAsync(CUdeviceptr address, CUstream handle) {
   if (allocation->pool != nullptr && !allocation->pool->is_default) {
     allocation->pool->unseen_frees.push_back(end_of(stream));
   }
+  if (stream->queue.size() == 1) advance(end_of(stream));  // An idle stream stays idle.
   return stream->context->fault;
 }
 
@@ -180,6 +184,8 @@ CUresult api::MemPrefetchAsync(CUdeviceptr address, std::size_t bytes, CUmemLoca
   check_not_capturing(*stream);
   require(flags == 0 && location.type != CU_MEM_LOCATION_TYPE_INVALID);
   check_managed(address, bytes, location);
+  require(attribute(stream->context->device, CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS) != 0,
+          CUDA_ERROR_INVALID_DEVICE);
   enqueue(stream, [=] {
     may_touch("a prefetch", nullptr, address, bytes);
     return true;

@@ -200,6 +200,29 @@ CUresult api::GraphMemsetNodeGetParams(CUgraphNode handle, CUDA_MEMSET_NODE_PARA
   return CUDA_SUCCESS;
 }
 
+CUresult api::GraphMemAllocNodeGetParams(CUgraphNode handle, CUDA_MEM_ALLOC_NODE_PARAMS* out) {
+  const Ref<Node> node = get<Node>(handle);
+  require(node->task.type == CU_GRAPH_NODE_TYPE_MEM_ALLOC);
+  at(out) = {};
+  out->poolProps.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+  out->poolProps.location.id = node->task.memory->device;
+  out->bytesize = node->task.memory->size;
+  out->dptr = node->task.memory->address();
+  return CUDA_SUCCESS;
+}
+
+CUresult api::GraphNodeGetDependencies(CUgraphNode handle, CUgraphNode* from, CUgraphEdgeData* data,
+                                       std::size_t* count) {
+  const std::vector<Edge>& edges = get<Node>(handle)->dependencies;
+  at(count) = from == nullptr ? edges.size() : std::min(*count, edges.size());
+  for (std::size_t i = 0; from != nullptr && i < *count; ++i) {
+    from[i] = edges[i].from->handle;
+    require(data != nullptr || is_plain(edges[i].data), CUDA_ERROR_LOSSY_QUERY);
+    if (data != nullptr) data[i] = edges[i].data;
+  }
+  return CUDA_SUCCESS;
+}
+
 CUresult api::GraphKernelNodeGetParams(CUgraphNode handle, CUDA_KERNEL_NODE_PARAMS* out) {
   const Ref<Node> node = kernel_node(handle);
   KernelCall& call = node->task.kernel;

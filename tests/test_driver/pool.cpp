@@ -19,8 +19,13 @@ struct GraphMemory {
   std::size_t peak = 0;
 };
 
+void check_has_pools(CUdevice device) {
+  require(attribute(device, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED) != 0,
+          CUDA_ERROR_NOT_SUPPORTED);
+}
+
 GraphMemory& graph_memory(CUdevice device) {
-  check_device(device);
+  check_has_pools(device);
   return the<std::array<GraphMemory, 2>>()[device];
 }
 
@@ -88,7 +93,7 @@ void Pool::trim(std::size_t bytes_to_keep) {
 }
 
 Ref<Pool> default_pool(CUdevice device) {
-  check_device(device);
+  check_has_pools(device);
   Ref<Pool>& pool = the<DefaultPools>()[device];
   if (pool == nullptr) {
     pool = publish<Pool>();
@@ -149,6 +154,10 @@ CUresult api::DeviceGetMemPool(CUmemoryPool* handle, CUdevice device) {
   return CUDA_SUCCESS;
 }
 
+CUresult api::DeviceGetDefaultMemPool(CUmemoryPool* handle, CUdevice device) {
+  return DeviceGetMemPool(handle, device);
+}
+
 CUresult api::MemAllocAsync(CUdeviceptr* address, std::size_t bytes, CUstream handle) {
   const Ref<Stream> stream = usable_stream(handle);
   return allocate(at(address), bytes, default_pool(stream->context->device), stream);
@@ -162,7 +171,7 @@ CUresult api::MemAllocFromPoolAsync(CUdeviceptr* address, std::size_t bytes, CUm
 CUresult api::MemPoolCreate(CUmemoryPool* handle, const CUmemPoolProps* properties) {
   require(handle != nullptr && at(properties).allocType == CU_MEM_ALLOCATION_TYPE_PINNED);
   require(properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE, CUDA_ERROR_NOT_SUPPORTED);
-  check_device(properties->location.id);
+  check_has_pools(properties->location.id);
   check_unsafe_call();
   const Ref<Pool> pool = publish<Pool>();
   pool->device = properties->location.id;

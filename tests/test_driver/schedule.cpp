@@ -118,7 +118,13 @@ void wait_for_queue_space() {
   if (the<Schedule>().crowded == nullptr) return;
   Point point = end_of(std::exchange(the<Schedule>().crowded, nullptr));
   point.count -= queue_depth;
+  ++point.stream->blocked_calls;
   wait_for(point);
+  --point.stream->blocked_calls;
+}
+
+void wait_for_stream_lock(const Stream& stream) {
+  block_until([&] { return stream.blocked_calls == 0; });
 }
 
 }  // namespace test_driver

@@ -104,6 +104,7 @@ CUresult api::StreamGetPriority(CUstream handle, int* priority) {
 
 CUresult api::StreamQuery(CUstream handle) {
   const Ref<Stream> stream = stream_to_wait_for(handle);
+  wait_for_stream_lock(*stream);
   return poll(end_of(stream), stream->polls);
 }
 
@@ -174,10 +175,12 @@ CUresult api::EventRecord(CUevent handle, CUstream stream_handle) {
     require(!stream->capture->invalidated, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
     event->frontier = stream->frontier;
   } else {
+    wait_for_stream_lock(*stream);
     Task task(CU_GRAPH_NODE_TYPE_EVENT_RECORD, stream->context);
     task.event = event;
     submit(stream, std::move(task));
     event->point = end_of(stream);
+    if (stream->queue.size() == 1) advance(event->point);  // On an idle stream it is done at once.
   }
   event->capture = stream->capture;
   event->polls = 0;

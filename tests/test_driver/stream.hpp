@@ -53,6 +53,7 @@ struct Stream {
   std::uint64_t finished = 0;
   Ref<const Predecessors> predecessors;
   int polls = 0;
+  int blocked_calls = 0;  ///< Those that wait for room in the queue.
   Ref<Capture> capture;
   Frontier frontier;
 };
@@ -99,6 +100,9 @@ void wait_for_all(const Context& context);
 
 /// Blocks if this call has filled a stream's queue.
 void wait_for_queue_space();
+
+/// For calls that need no room in the queue, but wait while another thread waits for some.
+void wait_for_stream_lock(const Stream& stream);
 
 /// Returns how many there were.
 std::size_t destroy_streams_and_events(Context& context);

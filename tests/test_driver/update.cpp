@@ -78,12 +78,18 @@ void prepare(const Task& task) {
   reserve_local_memory(task.kernel);
 }
 
+// The real driver reports success and keeps the old cluster size, unless the kernel has its own.
+void keep_cluster(const Task& old, Task& next) {
+  if (next.type != CU_GRAPH_NODE_TYPE_KERNEL) return;
+  const bool has_own = next.kernel.function->required_cluster() != Dim{};
+  next.kernel.shape.cluster = has_own ? Dim{} : cluster_of(old.kernel);
+}
+
 void apply(Executable& executable, std::size_t first, const Plan& plan) {
   for (std::size_t i = 0; i < plan.steps.size(); ++i) {
     Task* task = plan.steps[i].task.get();
     if (task == nullptr) continue;
-    // The real driver reports success and keeps the old cluster size.
-    task->kernel.shape.cluster = executable.steps[first + i].task->kernel.shape.cluster;
+    keep_cluster(*executable.steps[first + i].task, *task);
     prepare(*task);
   }
   for (const Step& step : plan.steps) executable.set_task(first++, step.task);
@@ -148,6 +154,7 @@ CUresult api::GraphExecNodeSetParams(CUgraphExec handle, CUgraphNode node,
   }
   auto next = std::make_shared<Task>(task_from(*given, &old));
   require(compare(*executable, old, *next) == CU_GRAPH_EXEC_UPDATE_SUCCESS);
+  keep_cluster(old, *next);
   prepare(*next);
   executable->set_task(index, std::move(next));
   return CUDA_SUCCESS;
@@ -166,6 +173,9 @@ CUresult api::GraphNodeSetEnabled(CUgraphExec handle, CUgraphNode node, unsigned
   Step& step = executable->steps[index];
   if (enabled == 0 && step.task->type == CU_GRAPH_NODE_TYPE_MEMSET) {
     violation("a fill node was disabled, which on the real driver can drop its edges");
+  }
+  if (enabled == 0 && step.task->kernel.shape.cooperative) {
+    violation("a cooperative node was disabled, which on the real driver kills the context");
   }
   if (enabled == 0 && step.enabled && step.has_new_task) step.lost_task = true;
   step.enabled = enabled != 0;

@@ -27,15 +27,25 @@ const std::set<std::string_view> recoverable{
     "cuCtxPopCurrent",
     "cuThreadExchangeStreamCaptureMode",
     "cuDevicePrimaryCtxRelease",
+    "cuGraphDestroy",
     "cuGraphDestroyNode",
     "cuGraphReleaseUserObject",
     "cuMemPoolDestroy",
+    "cuUserObjectRelease",
     "cuStreamSynchronize",
     "cuStreamDestroy",
     // So are marking a stream, and sending the changes that native_handle() finds staged.
     "cuEventCreate",
     "cuEventRecord",
     "cuGraphExecKernelNodeSetParams",
+    // So is lending a graph its resources, in native_handle().
+    "cuUserObjectCreate",
+    "cuGraphRetainUserObject",
+    // The default pool keeps its threshold until its use changes again.
+    "cuMemPoolGetAttribute",
+    "cuMemPoolSetAttribute",
+    // After a launch, it only spares the next one a look at the free memory.
+    "cuDeviceGetGraphMemAttribute",
     // A buffer that cannot be freed in stream order goes through the queue.
     "cuCtxGetCurrent",
     "cuCtxPushCurrent",
@@ -55,8 +65,6 @@ const std::set<std::string_view> out_of_reach{
     "cuInit",
     "cuDriverGetVersion",
     "cuDeviceGetCount",
-    // It undoes a call that has failed.
-    "cuUserObjectRelease",
 };
 
 struct Tally {

@@ -1,6 +1,8 @@
 # A program of its own: these use only the public interface, and run for longer than other suites.
 trust_program = executable(
   'safecu-trust-tests',
+  'graph_calls.cpp',
+  'graph_calls_test.cpp',
   'graph_scenarios.cpp',
   'injection_test.cpp',
   'random_test.cpp',

@@ -31,9 +31,9 @@ class SAFECU_API Stream {
   /// Its priority.
   [[nodiscard]] Result<int> priority() const;
 
-  /// Waits for the queued work, then releases what was dropped and is ready; freeing a library or
-  /// pinned, plain or managed memory also waits for the device's other kernels. Reports host
-  /// callbacks that failed on this device. Refused with `invalid_state` in a capture.
+  /// Waits for the queued work, then releases what was dropped and is ready; see
+  /// `set_release_when_idle`. Reports host callbacks that failed on this device. Refused with
+  /// `invalid_state` in a capture.
   [[nodiscard]] Result<void> sync() const;
 
   /// Whether all queued work has ended. Refused with `invalid_state` in a capture.

@@ -16,8 +16,8 @@ class KernelState;
 /// every query fails with `expired`.
 ///
 /// Each value is fetched on first use and cached for all views of the kernel, and a set shows at
-/// once. After `native_handle()` on the library or one of its kernels, the settable ones are
-/// fetched each time.
+/// once. After `function()` on the kernel, or `native_handle()` on the library or one of its
+/// kernels, the settable ones are fetched each time, so that a raw set shows too.
 class SAFECU_API KernelAttributes {
  public:
   /// The largest block that the kernel can be launched with.

@@ -21,8 +21,8 @@ struct BlockSizeSuggestion {
 };
 
 /// Occupancy queries for one kernel. Like `KernelAttributes`, it does not keep the library alive.
-/// The answers are for a launch through safecu, so more dynamic shared memory than the kernel's
-/// limit raises that limit as the launch would.
+/// The answers are for a launch through safecu, which would raise the kernel's limit on dynamic
+/// shared memory unless the user has set it. The queries themselves change nothing.
 class SAFECU_API KernelOccupancy {
  public:
   /// How many blocks of that size can be resident on a multiprocessor.
@@ -30,7 +30,9 @@ class SAFECU_API KernelOccupancy {
                                                                  std::size_t shared_bytes = 0,
                                                                  DeviceChoice device = {}) const;
 
-  /// The best block size, up to `block_size_limit` unless that is 0.
+  /// The best block size, up to `block_size_limit` unless that is 0. For a kernel that fixes its
+  /// block size it is that size, and `not_supported` if that is not flat. The grid is whole
+  /// clusters.
   [[nodiscard]] Result<BlockSizeSuggestion> max_potential_block_size(
       std::size_t shared_bytes = 0, int block_size_limit = 0, DeviceChoice device = {}) const {
     return max_potential_block_size([=](int) { return shared_bytes; }, block_size_limit, device);
@@ -47,8 +49,7 @@ class SAFECU_API KernelOccupancy {
     return suggest(call, std::addressof(shared_bytes), block_size_limit, device);
   }
 
-  /// The dynamic shared memory that each block can have with `blocks` on a multiprocessor, within
-  /// the kernel's present limit.
+  /// The dynamic shared memory that each block can have with `blocks` on a multiprocessor.
   [[nodiscard]] Result<std::size_t> available_dynamic_shared_memory_per_block(
       int blocks, int block_size, DeviceChoice device = {}) const;
 

@@ -43,6 +43,7 @@ class Buffer : public BufferSlice<T> {
   /// Allocates from the device's current pool, in stream order. Work that safecu queues on other
   /// streams waits for the allocation, unless other code has begun to capture `stream` with nothing
   /// queued or synchronized in between. In a capture this is still ordinary memory, not a node.
+  /// On a device without memory pools it is plain memory.
   [[nodiscard]] static Result<Buffer> allocate(const Stream& stream, std::size_t count) {
     return Buffer(SAFECU_TRY(detail::allocate_on_stream(stream, nullptr, count, sizeof(T))));
   }
@@ -53,8 +54,8 @@ class Buffer : public BufferSlice<T> {
     return Buffer(SAFECU_TRY(detail::allocate_on_stream(stream, &pool, count, sizeof(T))));
   }
 
-  /// Allocates outside any pool, as `cudaMalloc` does. Freeing such memory blocks, so it is left to
-  /// the next `sync()` or `collect()`.
+  /// Allocates outside any pool, as `cudaMalloc` does. Freeing such memory blocks: see
+  /// `set_release_when_idle`.
   [[nodiscard]] static Result<Buffer> allocate_plain(const Device& device, std::size_t count) {
     return Buffer(SAFECU_TRY(detail::allocate_now(device, MemoryKind::plain, count, sizeof(T))));
   }

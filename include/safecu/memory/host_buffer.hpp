@@ -26,7 +26,7 @@ SAFECU_API Result<void> advise(const Bytes& bytes, MemoryAdvice advice, const De
 }  // namespace detail
 
 /// What `PinnedBuffer` and `ManagedBuffer` share: they are slices to kernels and copies, and
-/// arrays to the host. Freeing either blocks, so it is left to the next `sync()` or `collect()`.
+/// arrays to the host. Freeing either blocks: see `set_release_when_idle`.
 template <BufferElement T>
 class HostBuffer : public BufferSlice<T> {
  public:
@@ -42,7 +42,8 @@ class HostBuffer : public BufferSlice<T> {
 
   /// Waits for the work that safecu has queued on this memory, on any stream and in any
   /// `ExecutableGraph`. It cannot see raw launches, of an executable or of a graph that other code
-  /// owns.
+  /// owns. For managed memory it also waits for all work on devices without
+  /// `concurrent_managed_access`, and is refused while one of their streams is capturing.
   [[nodiscard]] Result<void> wait_idle() const {
     return detail::wait_idle(detail::Access::state(*this));
   }
@@ -81,12 +82,13 @@ class ManagedBuffer : public HostBuffer<T> {
         SAFECU_TRY(detail::allocate_now(device, MemoryKind::managed, count, sizeof(T))));
   }
 
-  /// Queues a migration to the stream's device. Refused in a capture.
+  /// Queues a migration to the stream's device. Refused in a capture, and `not_supported` on a
+  /// device without `concurrent_managed_access`.
   [[nodiscard]] Result<void> prefetch(const Stream& stream) const {
     return detail::prefetch(stream, detail::Access::state(*this), false);
   }
 
-  /// Queues a migration to the host. Refused in a capture.
+  /// Queues a migration to the host. Refused as `prefetch` is.
   [[nodiscard]] Result<void> prefetch_to_host(const Stream& stream) const {
     return detail::prefetch(stream, detail::Access::state(*this), true);
   }

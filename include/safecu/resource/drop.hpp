@@ -2,7 +2,7 @@
 /// What happens after the last handle to something goes.
 ///
 /// A drop never waits for the GPU: what is still in use, or whose release would block, is queued.
-/// Calls that create things release what is ready; `sync()` and `collect()` may wait.
+/// Calls that create things release what is ready; `Device::sync()` and `collect()` may wait.
 #pragma once
 
 #include <concepts>
@@ -13,13 +13,20 @@
 
 namespace safecu {
 
-/// Releases everything that has been dropped, waiting for the work that still uses it. What a
-/// running capture or somebody else's graph holds stays. Safe during any capture.
-/// Fails with `invalid_state` in a host callback or a forked child.
+/// Releases everything that has been dropped, waiting for the work that still uses it and for what
+/// other threads are releasing, and returns the idle memory that safecu keeps in default pools.
+/// What a running capture or somebody else's graph holds stays. Safe during any capture. Fails with
+/// `invalid_state` in a host callback or a forked child.
 [[nodiscard]] SAFECU_API Result<void> collect();
 
 /// How many dropped resources wait in the queue.
 SAFECU_API std::size_t pending_drops() noexcept;
+
+/// Releasing pinned, plain or managed memory, a library or some executables waits for every running
+/// kernel. At first, `Stream::sync()`, loading, and calls that create the same kind of resource do
+/// it if no stream that safecu knows has work. Pass false if the program has other streams: that
+/// leaves it to `collect()`, `Device::sync()` and calls that run out of memory.
+SAFECU_API void set_release_when_idle(bool allowed) noexcept;
 
 namespace detail {
 SAFECU_API void set_drop_hook(std::shared_ptr<void> hook, void (*call)(void*, const Status&));

@@ -32,6 +32,7 @@ struct Hold {
 
   Ref<Resource> resource;
   std::uint32_t offset = no_offset;
+  bool in_field = false;  ///< The address is part of a struct, which updates can copy as it is.
 };
 
 SAFECU_API Ref<Resource> hold_object(KeepAlive object);

@@ -1,0 +1,40 @@
+// The launch attributes that the driver silently keeps through an update of an executable.
+#pragma once
+
+#include "launch/call.hpp"
+
+namespace safecu::detail {
+
+/// Those of a whole graph or a child graph, and where in it they lie. It is empty if no node has
+/// any.
+struct FixedAttributes {
+  struct Node {
+    std::size_t position = 0;  ///< In `Graph::nodes()`, counted on through the bodies.
+    Dim3 cluster;
+    int priority = 0;
+    friend bool operator==(const Node&, const Node&) = default;
+  };
+  std::vector<Node> nodes;
+  /// The positions of the kernels that have a cluster size of their own. Another such kernel can
+  /// take their place, but any other would go on running in those clusters.
+  std::vector<std::size_t> own_clusters;
+  std::vector<std::pair<std::size_t, std::size_t>> edges;
+  bool has_priorities = false;  ///< Some node has one, even if that is the default.
+
+  /// Stands in `own_clusters` for a node whose position is not known.
+  static constexpr std::size_t somewhere = SIZE_MAX;
+
+  /// Fails with `update_refused` unless an executable with these can take a graph with `next`.
+  [[nodiscard]] Result<void> check_update(const FixedAttributes& next) const;
+  /// The same for one of its kernel nodes.
+  [[nodiscard]] Result<void> check_update(const KernelCall& old, const Call& next) const;
+
+  bool empty() const { return nodes.empty() && own_clusters.empty(); }
+};
+
+/// Whether the launch runs in clusters of several blocks only because its kernel asks for them.
+inline bool has_own_cluster(const LaunchConfig& config, const Dim3& required_cluster) {
+  return config.cluster == no_cluster && volume(required_cluster) > 1;
+}
+
+}  // namespace safecu::detail

@@ -1,0 +1,134 @@
+// Graphs over which the real driver would crash, or lose the context.
+#include "graph/rig.hpp"
+
+using namespace graph_test;
+
+namespace {
+
+/// Two steps, joined by a launch_completion edge and through a copy node, which it returns.
+GraphNode add_early_start(Rig& rig, Graph& graph) {
+  const GraphNode first = rig.add_step(graph, {}, 1);
+  const GraphNode copy = must(graph.add_copy({first}, rig.word(0), rig.state));
+  must(graph.add_edge(first, rig.add_step(graph, {copy}, 2), EdgeKind::launch_completion));
+  return copy;
+}
+
+}  // namespace
+
+TEST_SUITE("graph") {
+  TEST_CASE_FIXTURE(Rig, "a graph with a launch_completion edge is not uploaded before a launch") {
+    SKIP_UNLESS(has_clusters(), "needs programmatic dependent launch");
+    Graph child = must(Graph::create(device));
+    add_early_start(*this, child);
+    SUBCASE("in the graph") { graph = must(child.clone()); }
+    SUBCASE("in a child") { must(graph.add_child_graph({}, child)); }
+    SUBCASE("in a body") {
+      add_early_start(*this, must(graph.add_if({}, must(graph.create_condition(1)))).bodies[0]);
+    }
+    must(graph.add_fill({}, word(0), 1));
+    auto executable = must(graph.instantiate(batched));
+    CHECK_FALSE(must(executable.batching()).active);
+    for (int launch = 0; launch < 2; ++launch) {
+      must(executable.upload(other));
+      CHECK(run(executable) == steps({1, 2}));
+    }
+  }
+
+  TEST_CASE_FIXTURE(Rig, "what needs an upload of such a graph is refused") {
+    SKIP_UNLESS(has_clusters(), "needs programmatic dependent launch");
+    const GraphNode copy = add_early_start(*this, graph);
+    auto executable = must(graph.instantiate());
+    const auto copied = word(0);
+    must(executable.set_copy(copy, copied, state));
+    CHECK(
+        fails_with(executable.set_enabled(copy, false), Errc::update_refused, "launch_completion"));
+    CHECK(run(executable) == steps({1, 2}));
+    CHECK(must(copied.to_vector(stream))[0] == 1);
+    CHECK(succeeds(executable.set_enabled(copy, false)));
+
+    must(graph.make_device_updatable(add_step(graph, {}, 3)));
+    CHECK(fails_with(graph.instantiate(), Errc::not_supported, "launch_completion"));
+  }
+
+  TEST_CASE_FIXTURE(Rig, "a cooperative node cannot be disabled") {
+    const GraphNode node = must(step.add_to_graph(graph, {}, {.cooperative = true}, state, 1U));
+    for (const bool batch : {false, true}) {
+      auto executable = must(graph.instantiate({.batch_updates = batch}));
+      CHECK(fails_with(executable.set_enabled(node, false), Errc::not_supported, "cooperative"));
+      CHECK(succeeds(executable.set_enabled(node, true)));
+      CHECK(run(executable) == 1);
+    }
+  }
+
+  // The driver instantiates this one, and crashes when it is updated from it.
+  TEST_CASE_FIXTURE(Rig, "a cycle of nodes that do no work is refused beside a conditional node") {
+    const Graph nothing = must(Graph::create(device));
+    must(graph.add_if({}, must(graph.create_condition(1))));
+    const GraphNode start = must(graph.add_empty({add_step(graph, {}, 1)}));
+    const GraphNode end = must(graph.add_child_graph({start}, nothing));
+    auto executable = must(graph.instantiate());
+    must(graph.add_edge(end, start));
+    CHECK(fails_with(executable.update(graph), Errc::invalid_argument, "cycle"));
+    CHECK(run(executable) == 1);
+    drop(executable);
+    CHECK(fails_with(graph.instantiate(), Errc::invalid_argument, "cycle"));
+  }
+
+  TEST_CASE_FIXTURE(Rig, "a cycle in a child graph is refused") {
+    Graph child = must(Graph::create(device));
+    const GraphNode start = must(child.add_empty({}));
+    const GraphNode end = must(child.add_empty({start}));
+    const GraphNode node = must(graph.add_child_graph({}, child));
+    auto executable = must(graph.instantiate());
+    must(child.add_edge(end, start));
+    CHECK(fails_with(executable.set_child_graph(node, child), Errc::invalid_argument, "cycle"));
+  }
+
+  TEST_CASE_FIXTURE(Rig, "bodies and child graphs nest 256 deep together, and no deeper") {
+    Graph child = chain({7});
+    for (int depth = 1; depth < 56; ++depth) {
+      Graph outer = must(Graph::create(device));
+      must(outer.add_child_graph({}, child));
+      child = std::move(outer);
+    }
+    Graph body = std::move(must(graph.add_if({}, must(graph.create_condition(1)))).bodies[0]);
+    const auto deeper = [&] { return body.add_if({}, must(body.create_condition(1))); };
+    for (int depth = 1; depth < 200; ++depth) body = std::move(must(deeper()).bodies[0]);
+    must(body.add_child_graph({}, child));
+    body = std::move(must(deeper()).bodies[0]);
+    CHECK(fails_with(body.add_child_graph({}, child), Errc::out_of_range, "257", "256"));
+    for (int depth = 201; depth < 256; ++depth) body = std::move(must(deeper()).bodies[0]);
+    CHECK(run(graph) == 7);
+    CHECK(fails_with(deeper(), Errc::out_of_range, "257", "256"));
+  }
+
+  TEST_CASE_FIXTURE(Rig, "no update touches the nodes of a graph that a capture has destroyed") {
+    const GraphNode fill = must(graph.add_fill({}, state, 1));
+    Graph second = must(Graph::create(device));
+    must(second.add_fill({}, state, 2));
+    auto enabled = must(graph.instantiate());
+    auto disabled = must(graph.instantiate());
+    must(disabled.set_enabled(fill, false));
+    auto capture = must(GraphCapture::begin(stream, graph));
+    invalidate(stream);
+    CHECK(fails_with(capture.end(), Errc::capture_invalidated));
+
+    CHECK(fails_with(disabled.update(second), Errc::update_refused, "destroyed"));
+    CHECK(run(disabled) == 0);
+    must(enabled.update(second));
+    CHECK(run(enabled) == 2);
+  }
+
+  TEST_CASE_FIXTURE(Rig, "without the PTX compiler, the host sends all updates") {
+    SIMULATED_ONLY();
+    const Nodes nodes = add_chain(graph, Words(30, 0));
+    test::driver().keep_failing("cuLibraryLoadData", CUDA_ERROR_JIT_COMPILATION_DISABLED);
+    SUBCASE("batched") {}
+    SUBCASE("device-updatable") { must(graph.make_device_updatable(nodes[0])); }
+    auto executable = must(graph.instantiate(batched));
+    test::driver().stop_failing();
+    for (const GraphNode node : nodes) must(executable.set_arg(node, 1, 2U));
+    CHECK(run(executable) == steps(Words(30, 2)));
+    CHECK(must(executable.batching()).patch_launches == 0);
+  }
+}
