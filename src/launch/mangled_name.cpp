@@ -15,10 +15,15 @@ constexpr std::size_t most_parameters = 32764;
 /// The most qualifiers and array bounds that are looked through in one type.
 constexpr int most_layers = 16;
 
-std::string print_or_keep(const NameNode* node, std::string_view symbol) {
-  // Far more than real names grow by, and still linear in the size of the image.
-  const std::size_t budget = std::min<std::size_t>(1024 + 128 * symbol.size(), 1 << 20);
-  std::optional<std::string> text = node != nullptr ? print_name(*node, budget) : std::nullopt;
+/// Far more than real names grow by, and still linear in the size of the image.
+std::size_t budget_for(std::string_view symbol) {
+  return std::min<std::size_t>(1024 + 128 * symbol.size(), 1 << 20);
+}
+
+std::string print_or_keep(const NameNode* node, std::string_view symbol,
+                          NameStyle style = NameStyle::own) {
+  std::optional<std::string> text =
+      node != nullptr ? print_name(*node, budget_for(symbol), style) : std::nullopt;
   return text ? std::move(*text) : std::string(symbol);
 }
 
@@ -111,6 +116,16 @@ std::string demangle(std::string_view symbol) {
 std::string short_name(std::string_view symbol) {
   const NameTree tree = parse_mangled_name(symbol);
   return print_or_keep(tree.root != nullptr ? tree.root->parts[0] : nullptr, symbol);
+}
+
+std::array<SpelledName, 3> spellings(std::string_view symbol) {
+  const NameTree tree = parse_mangled_name(symbol);
+  const auto in = [&](NameStyle style) -> SpelledName {
+    if (tree.root == nullptr) return {std::string(symbol), ""};
+    return {print_or_keep(tree.root->parts[0], symbol, style),
+            print_parameters(*tree.root, budget_for(symbol), style).value_or("")};
+  };
+  return {in(NameStyle::own), in(NameStyle::gnu), in(NameStyle::nvidia)};
 }
 
 std::optional<std::vector<ArgType>> parameter_types(std::string_view symbol) {

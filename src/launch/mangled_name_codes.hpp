@@ -53,23 +53,63 @@ struct TextCode {
   std::string_view text;
 };
 
-inline constexpr std::array standard_codes = std::to_array<TextCode>({
-    {"Sa", "std::allocator"},
-    {"Sb", "std::basic_string"},
-    {"Ss", "std::string"},
-    {"Si", "std::istream"},
-    {"So", "std::ostream"},
-    {"Sd", "std::iostream"},
+struct StandardCode {
+  std::string_view code;
+  std::string_view text;
+  /// As c++filt and cu++filt have it.
+  std::string_view in_full;
+};
+
+inline constexpr std::array standard_codes = std::to_array<StandardCode>({
+    {"Sa", "std::allocator", ""},
+    {"Sb", "std::basic_string", ""},
+    {"Ss", "std::string", "std::basic_string<char, std::char_traits<char>, std::allocator<char> >"},
+    {"Si", "std::istream", "std::basic_istream<char, std::char_traits<char> >"},
+    {"So", "std::ostream", "std::basic_ostream<char, std::char_traits<char> >"},
+    {"Sd", "std::iostream", "std::basic_iostream<char, std::char_traits<char> >"},
 });
 
-/// The functions without an identifier in which a kernel's lambda is commonly defined.
-inline constexpr std::array special_name_codes = std::to_array<TextCode>({
-    {"cl", "operator()"},
-    {"ix", "operator[]"},
-    {"aS", "operator="},
-    {"C1", "{constructor}"},
-    {"C2", "{constructor}"},
-    {"C4", "{constructor}"},
+/// The operators that stand between two expressions. Each is also the name of a function.
+inline constexpr std::array binary_codes = std::to_array<TextCode>({
+    {"pl", "+"},
+    {"mi", "-"},
+    {"ml", "*"},
+    {"dv", "/"},
+    {"rm", "%"},
+    {"an", "&"},
+    {"or", "|"},
+    {"eo", "^"},
+    {"ls", "<<"},
+    {"rs", ">>"},
+    {"eq", "=="},
+    {"ne", "!="},
+    {"lt", "<"},
+    {"gt", ">"},
+    {"le", "<="},
+    {"ge", ">="},
+    {"aa", "&&"},
+    {"oo", "||"},
+});
+
+/// The other operators in which a kernel's lambda can be defined.
+inline constexpr std::array operator_codes = std::to_array<TextCode>({
+    {"cl", "()"},  {"ix", "[]"}, {"aS", "="},  {"pL", "+="}, {"mI", "-="}, {"mL", "*="},
+    {"dV", "/="},  {"rM", "%="}, {"aN", "&="}, {"oR", "|="}, {"eO", "^="}, {"lS", "<<="},
+    {"rS", ">>="}, {"pp", "++"}, {"mm", "--"}, {"nt", "!"},  {"co", "~"},  {"ng", "-"},
+    {"ps", "+"},   {"de", "*"},  {"ad", "&"},  {"pt", "->"},
+});
+
+/// The qualifiers of a member function or a function type, in the order of their mangling.
+inline constexpr std::array function_qualifier_codes = std::to_array<TextCode>({
+    {"VK", " const volatile"},
+    {"KR", " const &"},
+    {"KO", " const &&"},
+    {"KDo", " const noexcept"},
+    {"K", " const"},
+    {"V", " volatile"},
+    {"R", " &"},
+    {"O", " &&"},
+    {"Do", " noexcept"},
 });
 
 struct ExpressionCode {
@@ -81,18 +121,22 @@ struct ExpressionCode {
 };
 
 inline constexpr std::array expression_codes = std::to_array<ExpressionCode>({
-    {"ad", "e", "&$0"},           {"de", "e", "*$0"},         {"ng", "e", "-$0"},
-    {"nt", "e", "!$0"},           {"co", "e", "~$0"},         {"pl", "ee", "($0+$1)"},
-    {"mi", "ee", "($0-$1)"},      {"ml", "ee", "($0*$1)"},    {"dv", "ee", "($0/$1)"},
-    {"rm", "ee", "($0%$1)"},      {"an", "ee", "($0&$1)"},    {"or", "ee", "($0|$1)"},
-    {"eo", "ee", "($0^$1)"},      {"ls", "ee", "($0<<$1)"},   {"rs", "ee", "($0>>$1)"},
-    {"eq", "ee", "($0==$1)"},     {"ne", "ee", "($0!=$1)"},   {"lt", "ee", "($0<$1)"},
-    {"gt", "ee", "($0>$1)"},      {"le", "ee", "($0<=$1)"},   {"ge", "ee", "($0>=$1)"},
-    {"aa", "ee", "($0&&$1)"},     {"oo", "ee", "($0||$1)"},   {"qu", "eee", "($0?$1:$2)"},
-    {"dt", "ee", "$0.$1"},        {"pt", "ee", "$0->$1"},     {"cl", "el", "$0($*)"},
-    {"tl", "tl", "$0{$*}"},       {"st", "t", "sizeof($0)"},  {"sz", "e", "sizeof($0)"},
-    {"sZ", "e", "sizeof...($0)"}, {"at", "t", "alignof($0)"}, {"sp", "e", "$0..."},
-    {"cv", "ta", "$0($*)"},       {"sc", "te", "($0)$1"},
+    {"de", "e", "*$0"},
+    {"ng", "e", "-$0"},
+    {"nt", "e", "!$0"},
+    {"co", "e", "~$0"},
+    {"qu", "eee", "($0?$1:$2)"},
+    {"dt", "ee", "$0.$1"},
+    {"pt", "ee", "$0->$1"},
+    {"cl", "el", "$0($*)"},
+    {"tl", "tl", "$0{$*}"},
+    {"st", "t", "sizeof($0)"},
+    {"sz", "e", "sizeof($0)"},
+    {"sZ", "e", "sizeof...($0)"},
+    {"at", "t", "alignof($0)"},
+    {"sp", "e", "$0..."},
+    {"cv", "ta", "$0($*)"},
+    {"sc", "te", "($0)$1"},
 });
 
 }  // namespace safecu::detail

@@ -32,7 +32,8 @@ class Parser {
  private:
   struct Name {
     Node node = nullptr;
-    Node arguments = nullptr;  ///< Its last part, if that has template arguments.
+    Node arguments = nullptr;       ///< Its last part, if that has template arguments.
+    std::string_view qualifiers{};  // NOLINT(readability-redundant-member-init): lets most omit it.
   };
 
   char peek() const { return rest_.empty() ? '\0' : rest_[0]; }
@@ -73,10 +74,19 @@ class Parser {
 
   NameNode* make(Kind kind, std::string_view text, Nodes parts = {}) {
     const bool dependent = std::ranges::any_of(parts, &NameNode::dependent);
-    return &nodes_.emplace_back(
-        NameNode{kind, text, std::move(parts), Scalar::unknown, 0, dependent, nullptr});
+    NameNode& node = nodes_.emplace_back();
+    node.kind = kind;
+    node.text = text;
+    node.parts = std::move(parts);
+    node.dependent = dependent;
+    return &node;
   }
-  Node word(std::string_view text) { return make(Kind::word, text); }
+  static Node styled(NameNode* node, std::string_view gnu, std::string_view nvidia) {
+    node->gnu_text = gnu;
+    node->nvidia_text = nvidia;
+    return node;
+  }
+  NameNode* word(std::string_view text) { return make(Kind::word, text); }
   NameNode* pattern(std::string_view text, Nodes parts) {
     return make(Kind::pattern, text, std::move(parts));
   }
@@ -130,7 +140,9 @@ class Parser {
   void doubt_numbering() { trusted_ = std::min(trusted_, remembered_.size()); }
 
   Node back_reference() {
-    if (const TextCode* standard = eat_one_of(standard_codes)) return word(standard->text);
+    if (const StandardCode* standard = eat_one_of(standard_codes)) {
+      return styled(word(standard->text), standard->in_full, standard->in_full);
+    }
     expect("S");
     const std::size_t index = position(36);
     if (index >= remembered_.size()) return stop();
@@ -154,23 +166,29 @@ class Parser {
     return word(text.starts_with("_GLOBAL__N") ? "(anonymous namespace)" : text);
   }
 
-  Node unnamed(std::string_view text, Nodes parts) {
+  NameNode* unnamed(std::string_view text, Nodes parts) {
     NameNode* node = pattern(text, std::move(parts));
     node->index = position() + 1;
     return node;
   }
 
-  Node unqualified_name() {
+  Node unqualified_name(std::string_view class_name = {}) {
     eat("L");
     Node node = nullptr;
-    if (const TextCode* special = eat_one_of(special_name_codes)) {
-      node = word(special->text);
+    const TextCode* symbol = eat_one_of(operator_codes);
+    if (symbol != nullptr || (symbol = eat_one_of(binary_codes)) != nullptr) {
+      node = pattern("operator$0", {word(symbol->text)});
+    } else if (eat("cv")) {
+      node = pattern("operator $0", {type()});
+    } else if (eat("C1") || eat("C2") || eat("C4")) {
+      node = styled(word("{constructor}"), class_name, class_name);
     } else if (eat("Ut")) {
       doubt_numbering();
-      node = unnamed("{unnamed type#$#}", {});
+      node = styled(unnamed("{unnamed type#$#}", {}), "", "[unnamed type (instance $#)]");
     } else if (eat("Ul")) {
       doubt_numbering();
-      node = unnamed("{lambda($*)#$#}", eat("vE") ? Nodes() : list(&Parser::type));
+      node = styled(unnamed("{lambda($*)#$#}", eat("vE") ? Nodes() : list(&Parser::type)), "",
+                    "[lambda($*) (instance $#)]");
     } else {
       node = identifier();
     }
@@ -188,8 +206,10 @@ class Parser {
 
   /// The whole name is not remembered here: that of a type is, that of a function is not.
   Name nested_name() {
+    const TextCode* qualifiers = eat_one_of(function_qualifier_codes);
     while (at_any("rVKRO")) take(1);
     Name result;
+    std::string_view last_identifier;
     if (eat("St")) {
       result.node = word("std");
     } else if (peek() == 'S') {
@@ -203,9 +223,11 @@ class Parser {
       if (peek() == 'I' && result.node != nullptr) {
         result.node = result.arguments = with_arguments(result.node);
       } else {
-        result = {scoped(result.node, unqualified_name()), nullptr};
+        const Node member = unqualified_name(last_identifier);
+        last_identifier = member->text;
+        result = {scoped(result.node, member), nullptr};
       }
-      if (eat("E")) return result;
+      if (eat("E")) return {result.node, result.arguments, qualifiers ? qualifiers->text : ""};
       remember(result.node);
       if (eat("M")) doubt_numbering();
     }
@@ -223,7 +245,7 @@ class Parser {
     } else if (eat("_")) {
       number();
     }
-    return {scoped(function, member.node), member.arguments};
+    return {scoped(function, member.node), member.arguments, member.qualifiers};
   }
 
   Name name() {
@@ -242,7 +264,7 @@ class Parser {
     return {node, node};
   }
 
-  Node entity(const Name& whole) {
+  NameNode* entity(const Name& whole) {
     if (rest_.empty() || peek() == 'E') return make(Kind::entity, "", {whole.node});
     // Only a template's mangled name has the result type.
     Nodes types{whole.arguments != nullptr ? type() : word("")};
@@ -250,7 +272,8 @@ class Parser {
       do types.push_back(type());
       while (!rest_.empty() && peek() != 'E');
     }
-    NameNode* node = make(Kind::entity, "", {whole.node, make(Kind::function, "", types)});
+    NameNode* node =
+        make(Kind::entity, "", {whole.node, make(Kind::function, whole.qualifiers, types)});
     node->arguments = whole.arguments;
     node->dependent = whole.node->dependent;
     return node;
@@ -258,24 +281,41 @@ class Parser {
 
   Node encoding_rule() { return entity(name()); }
 
+  Node entity_argument_rule() {
+    NameNode* node = entity(name());
+    node->is_argument = true;
+    return node;
+  }
+
   Node literal() {
     if (eat("_Z") || eat("Z")) {
       doubt_numbering();
-      const Node node = encoding();
+      const Node node = nest(&Parser::entity_argument_rule);
       expect("E");
       return node;
     }
-    if (eat("b0E")) return word("false");
-    if (eat("b1E")) return word("true");
-    if (eat("DnE") || eat("Dn0E")) return word("nullptr");
+    if (eat("b0E")) return styled(word("false"), "", "(bool)0");
+    if (eat("b1E")) return styled(word("true"), "", "(bool)1");
+    if (eat("DnE") || eat("Dn0E")) return styled(word("nullptr"), "decltype(nullptr)", "");
     const auto* builtin = std::ranges::find(builtin_codes, rest_.substr(0, 1), &BuiltinCode::code);
     const bool plain = builtin != builtin_codes.end() && !builtin->literal.empty();
+    const bool is_real = at_any("fd");
     const Node of_type = type();
     const bool negative = eat("n");
     const Node digits = word(take(rest_.find_first_not_of("0123456789abcdef")));
     expect("E");
     const Node value = negative ? pattern("-$0", {digits}) : digits;
-    return pattern(plain ? builtin->literal : "($0)$1", {of_type, value});
+    return styled(pattern(plain ? builtin->literal : "($0)$1", {of_type, value}),
+                  is_real ? "($0)[$1]" : "", "($0)$1");
+  }
+
+  /// c++filt gives a function's whole signature, unless that is a plain one in a scope.
+  Node address() {
+    const Node target = expression();
+    if (target->kind != Kind::entity || target->parts.size() == 1) return pattern("&$0", {target});
+    const Node function = target->parts[0];
+    const bool by_name = function->text == "$0::$1" && target->parts[1]->text.empty();
+    return styled(pattern("&$0", {target, function}), by_name ? "&$1" : "&($0)", "");
   }
 
   Node argument_rule() {
@@ -312,6 +352,10 @@ class Parser {
     if (eat("sr")) return unresolved_name();
     if (eat("fp")) return unnamed("{parm#$#}", {});
     if (at_digit()) return simple_name();
+    if (eat("ad")) return address();
+    if (const TextCode* binary = eat_one_of(binary_codes)) {
+      return make(Kind::binary, binary->text, {expression(), expression()});
+    }
     const ExpressionCode* code = eat_one_of(expression_codes);
     if (code == nullptr) return stop();
     Nodes parts;
@@ -337,10 +381,11 @@ class Parser {
     return is_restrict ? make(Kind::qualified, " restrict", {node}) : node;
   }
 
-  Node function_type() {
+  Node function_type(std::string_view qualifiers) {
     eat("Y");
     const Node result = type();
-    return make(Kind::function, "", eat("vE") ? Nodes{result} : list(&Parser::type, {result}));
+    return make(Kind::function, qualifiers,
+                eat("vE") ? Nodes{result} : list(&Parser::type, {result}));
   }
 
   Node array_type() {
@@ -352,11 +397,17 @@ class Parser {
 
   /// A type that later parts of the name can refer back to.
   Node compound_type() {
+    if (rest_.starts_with("KF") || rest_.starts_with("KDoF") || rest_.starts_with("DoF")) {
+      doubt_numbering();
+      const std::string_view qualifiers = eat_one_of(function_qualifier_codes)->text;
+      expect("F");
+      return function_type(qualifiers);
+    }
     if (at_any("rVK")) return qualified_type();
     if (eat("P")) return make(Kind::pointer, "*", {type()});
     if (eat("R")) return make(Kind::pointer, "&", {type()});
     if (eat("O")) return make(Kind::pointer, "&&", {type()});
-    if (eat("F")) return function_type();
+    if (eat("F")) return function_type("");
     if (eat("A")) return array_type();
     if (eat("Dp")) return make(Kind::expansion, "", {type()});
     if (eat("M")) {
@@ -383,6 +434,7 @@ class Parser {
       if (builtin->code.size() > 1) doubt_numbering();
       NameNode* node = make(Kind::builtin, builtin->name);
       node->scalar = builtin->scalar;
+      if (builtin->code == "Dn") node->nvidia_text = "std::nullptr_t";
       return node;
     }
     if (peek() != 'S' || rest_.starts_with("St")) return remember(compound_type());

@@ -1,4 +1,4 @@
-// Spells a name's tree as c++filt does.
+// Spells a name's tree in C++.
 #include <span>
 #include <utility>
 
@@ -15,15 +15,37 @@ constexpr int deepest_printing = 256;
 // NOLINTBEGIN(misc-no-recursion): `step` bounds the depth and the work.
 class Printer {
  public:
-  explicit Printer(std::size_t budget) : budget_(budget) {}
+  Printer(std::size_t budget, NameStyle style) : budget_(budget), style_(style) {}
 
   std::optional<std::string> run(const NameNode& node) {
     print(node);
+    return result();
+  }
+
+  std::optional<std::string> run_parameters(const NameNode& entity) {
+    // The depth of a parameter in a whole signature.
+    depth_ = 1;
+    arguments_ = arguments_of(entity);
+    parameters(*entity.parts[1]);
+    return result();
+  }
+
+ private:
+  std::optional<std::string> result() {
     if (budget_ == 0) return std::nullopt;
     return std::move(out_);
   }
 
- private:
+  std::string_view text_of(const NameNode& node) const {
+    if (style_ == NameStyle::gnu && !node.gnu_text.empty()) return node.gnu_text;
+    return style_ == NameStyle::nvidia && !node.nvidia_text.empty() ? node.nvidia_text : node.text;
+  }
+
+  /// cu++filt does not fill in template parameters.
+  const NameNode* arguments_of(const NameNode& entity) const {
+    return style_ == NameStyle::nvidia ? nullptr : entity.arguments;
+  }
+
   /// A type is spelled around the place of a declared name: "void (*" and ")(int)".
   enum class Side { left, right };
 
@@ -71,8 +93,28 @@ class Printer {
     }
   }
 
+  void parameters(const NameNode& function) {
+    put("(");
+    list(Parts(function.parts).subspan(1));
+    put(")");
+  }
+
+  void binary(const NameNode& node) {
+    const bool whole = style_ == NameStyle::own || (style_ == NameStyle::gnu && node.text == ">");
+    const bool each = style_ == NameStyle::gnu;
+    put(whole ? "(" : "");
+    put(each ? "(" : "");
+    print(*node.parts[0]);
+    put(each ? ")" : "");
+    put(node.text);
+    put(each ? "(" : "");
+    print(*node.parts[1]);
+    put(each ? ")" : "");
+    put(whole ? ")" : "");
+  }
+
   void pattern(const NameNode& node) {
-    std::string_view text = node.text;
+    std::string_view text = text_of(node);
     std::size_t next = 0;
     for (std::size_t mark = text.find('$'); mark != std::string_view::npos; mark = text.find('$')) {
       put(text.substr(0, mark));
@@ -124,7 +166,8 @@ class Printer {
   void parameter(const NameNode& node, Side side) {
     const NameNode* found = argument(node);
     if (found == nullptr) {
-      if (side == Side::left) put("auto:" + std::to_string(node.index + 1));
+      if (side == Side::right) return;
+      put((style_ == NameStyle::nvidia ? "T" : "auto:") + std::to_string(node.index + 1));
       return;
     }
     const NameNode* outer = std::exchange(arguments_, nullptr);
@@ -137,19 +180,19 @@ class Printer {
       print(*node.parts[0]);
       return;
     }
-    const Parts types = node.parts[1]->parts;
-    const NameNode* outer = std::exchange(arguments_, node.arguments);
+    const NameNode& function = *node.parts[1];
+    const NameNode* outer = std::exchange(arguments_, arguments_of(node));
     const std::optional<std::size_t> outer_element = std::exchange(element_, std::nullopt);
-    if (node.arguments != nullptr && depth_ == 1) {
-      print(*types[0]);
+    const NameStyle with_result = node.is_argument ? NameStyle::gnu : NameStyle::nvidia;
+    if (node.arguments != nullptr && (depth_ == 1 || style_ == with_result)) {
+      print(*function.parts[0]);
       put(" ");
     }
     arguments_ = outer;
     print(*node.parts[0]);
-    arguments_ = node.arguments;
-    put("(");
-    list(types.subspan(1));
-    put(")");
+    arguments_ = arguments_of(node);
+    if (style_ != NameStyle::nvidia || !node.is_argument) parameters(function);
+    if (style_ != NameStyle::own) put(function.text);
     arguments_ = outer;
     element_ = outer_element;
   }
@@ -174,6 +217,9 @@ class Printer {
       case Kind::pattern:
         pattern(node);
         break;
+      case Kind::binary:
+        binary(node);
+        break;
       case Kind::templated:
         print(*node.parts[0]);
         put("<");
@@ -197,7 +243,7 @@ class Printer {
         if (!out_.ends_with(node.text)) put(node.text);
         break;
       default:
-        put(node.text);
+        put(text_of(node));
     }
   }
 
@@ -207,9 +253,8 @@ class Printer {
       print(*node.parts[1]);
       put("]");
     } else if (node.kind == Kind::function) {
-      put("(");
-      list(Parts(node.parts).subspan(1));
-      put(")");
+      parameters(node);
+      put(node.text);
     }
     if (is_declarator(node)) step(*node.parts[0], Side::right);
   }
@@ -234,6 +279,7 @@ class Printer {
 
   std::string out_;
   std::size_t budget_;
+  NameStyle style_;
   int depth_ = 0;
   /// The template arguments of the function whose signature is being printed.
   const NameNode* arguments_ = nullptr;
@@ -244,8 +290,14 @@ class Printer {
 
 }  // namespace
 
-std::optional<std::string> print_name(const NameNode& node, std::size_t budget) {
-  return Printer(budget).run(node);
+std::optional<std::string> print_name(const NameNode& node, std::size_t budget, NameStyle style) {
+  return Printer(budget, style).run(node);
+}
+
+std::optional<std::string> print_parameters(const NameNode& entity, std::size_t budget,
+                                            NameStyle style) {
+  if (entity.parts.size() < 2) return std::nullopt;
+  return Printer(budget, style).run_parameters(entity);
 }
 
 }  // namespace safecu::detail
