@@ -1,126 +1,149 @@
 #include "compile/link_inputs.hpp"
 
-#include <elf.h>
-
 #include <algorithm>
-#include <charconv>
 #include <unordered_map>
+#include <unordered_set>
 
-#include "core/ascii.hpp"
 #include "core/fail.hpp"
 #include "launch/mangled_name.hpp"
-#include "library/image.hpp"
-#include "library/image_formats.hpp"
+#include "library/compiler_log.hpp"
+#include "library/image_parts.hpp"
 
 namespace safecu::detail {
 namespace {
 
-using Symbols = std::vector<std::string_view>;
+using Linkage = ImageSymbol::Linkage;
 
-/// The strong definitions. An `ObjectCode`'s cubin was checked, so its offsets can be followed.
-Symbols cubin_definitions(ByteView cubin) {
-  const auto header = read_at<Elf64_Ehdr>(cubin, 0);
-  const auto section = [&](std::uint64_t index) {
-    return read_at<Elf64_Shdr>(cubin, header.e_shoff + index * sizeof(Elf64_Shdr));
-  };
-  Symbols symbols;
-  const std::uint64_t count = header.e_shnum != 0 ? header.e_shnum : section(0).sh_size;
-  for (std::uint64_t index = 0; index < count; ++index) {
-    const Elf64_Shdr table = section(index);
-    if (table.sh_type != SHT_SYMTAB) continue;
-    const char* names = as_text(cubin).data() + section(table.sh_link).sh_offset;
-    for (std::uint64_t offset = 0; offset < table.sh_size; offset += sizeof(Elf64_Sym)) {
-      const auto symbol = read_at<Elf64_Sym>(cubin, table.sh_offset + offset);
-      if (ELF64_ST_BIND(symbol.st_info) == STB_GLOBAL && symbol.st_shndx != SHN_UNDEF &&
-          symbol.st_shndx != SHN_COMMON) {
-        symbols.emplace_back(names + symbol.st_name);
+constexpr std::string_view is_finished =
+    "it is a finished cubin; compile it with relocatable_device_code, or nvcc -rdc=true";
+
+bool has_finished_cubin(const LinkUnit& unit) {
+  return unit.code && unit.code->kind == ImageKind::cubin && !unit.code->relocatable;
+}
+
+/// Collects the units of one link.
+class UnitChooser {
+ public:
+  explicit UnitChooser(std::string_view architecture)
+      : architecture_(architecture), target_(ImageArchitecture::named(architecture).number) {}
+
+  Result<LinkInputs> run(std::span<const ObjectCode> inputs) {
+    std::vector<std::vector<ImagePart>> split;
+    for (std::size_t index = 0; index < inputs.size(); ++index) {
+      const std::string& name = inputs[index].name();
+      split.push_back(SAFECU_TRY(during(check_image_parts(inputs[index].code()), "input ", index)));
+      SAFECU_TRY(
+          add_first(unit_of(std::move(*split.back()[0].image), text("input ", index), name)));
+    }
+    for (std::size_t index = 0; index < inputs.size(); ++index) {
+      for (ImagePart& part : std::span(split[index]).subspan(1)) {
+        const std::string place = text(part.label(), " of input ", index);
+        const Result<void> added =
+            part.image ? add_further(unit_of(std::move(*part.image), place, inputs[index].name()))
+                       : Failure(part.image.error());
+        if (!added)
+          chosen_.notes.push_back(text(place, " was left out: ", added.error().message()));
       }
     }
+    return std::move(chosen_);
   }
-  return symbols;
-}
 
-/// Takes the next word, mark, comment or string from `ptx`, which is not empty.
-std::string_view take_token(std::string_view& ptx) {
-  const auto through = [&](std::string_view end, std::size_t from) {
-    return std::min(ptx.find(end, from), ptx.size()) + end.size();
-  };
-  std::size_t size = std::max<std::size_t>(ptx.find_first_of(" \t\n()[]{},;=/\""), 1);
-  if (ptx.starts_with("//")) size = through("\n", 2);
-  if (ptx.starts_with("/*")) size = through("*/", 2);
-  if (ptx.starts_with('"')) size = through("\"", 1);
-  const std::string_view token = ptx.substr(0, size);
-  ptx.remove_prefix(token.size());
-  return token;
-}
+ private:
+  LinkUnit unit_of(Image image, std::string_view place, const std::string& name) const {
+    std::string label = text(place, " (", name, ", ", image.description, ")");
+    std::optional<ImageInfo> code = code_for(image, target_);
+    return {std::move(image), name, std::move(label), std::move(code)};
+  }
 
-/// The first name after each `.visible`, apart from that of a function's result.
-Symbols ptx_definitions(std::string_view ptx) {
-  Symbols symbols;
-  bool wanted = false;
-  bool in_parentheses = false;
-  while (!ptx.empty()) {
-    const std::string_view token = take_token(ptx);
-    const char first = token[0];
-    const bool is_name = first == '_' || first == '$' || is_alphabetic(first);
-    if (first == '(' || first == ')') in_parentheses = first == '(';
-    if (token == ".visible") wanted = true;
-    if (wanted && is_name && !in_parentheses) {
-      symbols.push_back(token);
-      wanted = false;
+  Result<void> check_cubin_unit(const Image& image) const {
+    if (!image.relocatable) return fail(Errc::invalid_argument, is_finished);
+    // Whether an "a" cubin suits the link is nvJitLink's to say.
+    const ImageArchitecture own{ImageKind::cubin, image.architectures[0].number, ""};
+    if (own.runs_on(target_)) return {};
+    return fail(Errc::invalid_argument, "it cannot run on ", architecture_);
+  }
+
+  Result<void> add_first(LinkUnit unit) {
+    if (unit.image.kind == ImageKind::cubin)
+      SAFECU_TRY(during(check_cubin_unit(unit.image), unit.label));
+    if (has_finished_cubin(unit)) {
+      chosen_.notes.push_back(
+          text("nvJitLink leaves out the cubin of ", unit.label, ": ", is_finished));
     }
+    // A fatbin has no symbols of its own: a link may take its LTO-IR rather than the entry that was
+    // read.
+    SAFECU_TRY(check_unique(unit.image.symbols, unit.label, false));
+    add(std::move(unit));
+    return {};
   }
-  return symbols;
-}
 
-/// 90 for any text that ends in "sm_90" or "sm_90a".
-int architecture_number(std::string_view name) {
-  int number = 0;
-  std::from_chars(name.data() + name.rfind('_') + 1, name.data() + name.size(), number);
-  return number;
-}
-
-Result<void> check_linkable(ByteView cubin, std::string_view architecture) {
-  if (read_at<Elf64_Ehdr>(cubin, 0).e_type != ET_REL) {
-    return fail(
-        Errc::invalid_argument,
-        "it is a finished cubin; compile it with relocatable_device_code, or nvcc -rdc=true");
+  Result<void> add_further(LinkUnit unit) {
+    const auto suits = [&](const ImageArchitecture& own) { return own.runs_on(target_); };
+    if (unit.image.kind != ImageKind::ltoir &&
+        std::ranges::none_of(unit.image.architectures, suits)) {
+      return fail(Errc::invalid_argument, "it is ", unit.image.description, ", and cannot run on ",
+                  architecture_);
+    }
+    if (has_finished_cubin(unit)) return fail(Errc::invalid_argument, is_finished);
+    if (unit.code) SAFECU_TRY(check_unique(unit.code->symbols, unit.label, true));
+    add(std::move(unit));
+    return {};
   }
-  const int own = architecture_number(SAFECU_TRY(check_cubin(cubin)));
-  const int target = architecture_number(architecture);
-  if (own / 10 == target / 10 && own <= target) return {};
-  return fail(Errc::invalid_argument, "it cannot run on ", architecture);
-}
+
+  Result<void> check_unique(std::span<const ImageSymbol> symbols, std::string_view label,
+                            bool fatbins_count) const {
+    for (const ImageSymbol& symbol : symbols) {
+      const auto earlier = defined_in_.find(symbol.name);
+      if (symbol.linkage != Linkage::unique || earlier == defined_in_.end()) continue;
+      const LinkUnit& other = chosen_.units[earlier->second];
+      if (other.image.kind == ImageKind::fatbin && !fatbins_count) continue;
+      return fail(Errc::compile_failed, demangle(symbol.name), " is defined in both ", other.label,
+                  " and ", label);
+    }
+    return {};
+  }
+
+  void add(LinkUnit unit) {
+    const bool is_fatbin = unit.image.kind == ImageKind::fatbin;
+    const bool is_linked = unit.code && !has_finished_cubin(unit);
+    for (const ImageSymbol& symbol :
+         is_fatbin&& is_linked ? unit.code->symbols : unit.image.symbols) {
+      if (symbol.linkage != Linkage::unique) continue;
+      std::size_t& owner = defined_in_.emplace(symbol.name, chosen_.units.size()).first->second;
+      if (!is_fatbin) owner = chosen_.units.size();
+    }
+    chosen_.units.push_back(std::move(unit));
+  }
+
+  std::string_view architecture_;
+  int target_;
+  LinkInputs chosen_;
+  std::unordered_map<std::string, std::size_t> defined_in_;
+};
 
 }  // namespace
 
-std::string describe_input(std::span<const ObjectCode> inputs, std::size_t index) {
-  const Result<Image> image = check_image(inputs[index].code());
-  return text("input ", index, " (", inputs[index].name(), ", ",
-              image ? image->description : "LTO-IR", ")");
+Result<LinkInputs> check_link_inputs(std::span<const ObjectCode> inputs,
+                                     std::string_view architecture) {
+  return UnitChooser(architecture).run(inputs);
 }
 
-Result<void> check_link_inputs(std::span<const ObjectCode> inputs, std::string_view architecture) {
-  std::unordered_map<std::string_view, std::size_t> defined_in;
-  for (std::size_t index = 0; index < inputs.size(); ++index) {
-    const ByteView code = inputs[index].code();
-    Symbols symbols;
-    if (inputs[index].code_type() == CodeType::ptx) symbols = ptx_definitions(as_text(code));
-    if (inputs[index].code_type() == CodeType::cubin) {
-      if (const Result<void> linkable = check_linkable(code, architecture); !linkable) {
-        return fail_in(linkable.error(), describe_input(inputs, index));
-      }
-      symbols = cubin_definitions(code);
-    }
-    for (const std::string_view symbol : symbols) {
-      const std::size_t first = defined_in.emplace(symbol, index).first->second;
-      if (first != index) {
-        return fail(Errc::compile_failed, demangle(symbol), " is defined in both ",
-                    describe_input(inputs, first), " and ", describe_input(inputs, index));
+std::string unresolved_symbols(std::span<const LinkUnit> units) {
+  std::unordered_set<std::string_view> seen;
+  std::vector<ImageSymbol> needed;
+  for (const LinkUnit& unit : units) {
+    if (!unit.code) return {};
+    if (has_finished_cubin(unit)) continue;
+    for (const ImageSymbol& symbol : unit.code->symbols) {
+      if (symbol.linkage == Linkage::undefined) {
+        needed.push_back(symbol);
+      } else {
+        seen.insert(symbol.name);
       }
     }
   }
-  return {};
+  return symbol_listing(needed,
+                        [&](const ImageSymbol& symbol) { return seen.insert(symbol.name).second; });
 }
 
 }  // namespace safecu::detail

@@ -8,6 +8,7 @@
 #include "compile/link_thread.hpp"
 #include "compile/object_code_state.hpp"
 #include "core/fail.hpp"
+#include "library/compiler_log.hpp"
 
 namespace safecu {
 
@@ -20,17 +21,16 @@ struct detail::LinkerState {
   std::vector<SymbolMapping> symbol_mapping;
   std::string architecture;
   Flags flags;
+  bool link_time_optimization = false;
 };
 
 namespace {
 
-/// In the order of `CodeType`.
-constexpr std::array input_types{NvJitLink::Input::ptx, NvJitLink::Input::cubin,
-                                 NvJitLink::Input::ltoir, NvJitLink::Input::fatbin};
+using Units = std::span<const LinkUnit>;
 
-bool is_ltoir(const ObjectCode& input) {
-  return input.code_type() == CodeType::ltoir || ObjectCodeState::of(input).only_ltoir;
-}
+/// In the order of `ImageKind`.
+constexpr std::array input_types{NvJitLink::Input::cubin, NvJitLink::Input::ptx,
+                                 NvJitLink::Input::fatbin, NvJitLink::Input::ltoir};
 
 std::vector<std::string> as_symbols(std::vector<std::string> names, const LinkerState& state) {
   for (std::string& name : names) {
@@ -45,11 +45,6 @@ Flags flags_for(const LinkerOptions& options, const LinkerState& state) {
   flags.add_value("-arch=", state.architecture);
   flags.add("-maxrregcount=", options.max_register_count);
   flags.add("-verbose", options.verbose);
-  flags.add("-lto", std::ranges::any_of(state.inputs, [&](const ObjectCode& input) {
-              // nvJitLink fails if it is asked to optimize and has no LTO-IR.
-              return is_ltoir(input) ||
-                     (options.link_time_optimization && ObjectCodeState::of(input).has_ltoir);
-            }));
   flags.add("-O", options.optimization_level);
   flags.add("-g", options.debug);
   flags.add("-lineinfo", options.lineinfo);
@@ -70,6 +65,7 @@ Result<LinkerState> prepare(std::vector<ObjectCode> inputs, const LinkerOptions&
   LinkerState state;
   state.name = options.name;
   state.inputs = std::move(inputs);
+  state.link_time_optimization = options.link_time_optimization;
   for (const ObjectCode& input : state.inputs) {
     state.symbol_mapping.insert(state.symbol_mapping.end(), input.symbol_mapping().begin(),
                                 input.symbol_mapping().end());
@@ -83,25 +79,37 @@ Result<LinkerState> prepare(std::vector<ObjectCode> inputs, const LinkerOptions&
 
 Result<void> check_target(const LinkerState& state, CodeType target) {
   if (target == CodeType::cubin) return check_real_architecture(state.architecture);
-  if (target != CodeType::ptx)
-    return fail(Errc::invalid_argument, "the target must be cubin or ptx");
-  const auto other = std::ranges::find_if_not(state.inputs, is_ltoir);
-  if (other == state.inputs.end()) return {};
-  return fail(Errc::invalid_argument, "only LTO-IR can be linked to PTX, and ",
-              describe_input(state.inputs, other - state.inputs.begin()), " is not");
+  if (target == CodeType::ptx) return {};
+  return fail(Errc::invalid_argument, "the target must be cubin or ptx");
 }
 
-Result<ObjectCode> run(const LinkerState& state, CodeType target, int& last_result) {
+Result<void> check_all_ltoir(Units units) {
+  for (const LinkUnit& unit : units) {
+    if (unit.image.only_ltoir) continue;
+    return fail(Errc::invalid_argument, "only LTO-IR can be linked to PTX, and ", unit.label,
+                " is not");
+  }
+  return {};
+}
+
+Result<ObjectCodeState> run(const LinkerState& state, Units units, CodeType target,
+                            int& last_result) {
   const NvJitLink& api = *state.nvjitlink;
   CompilerHandle link(api.destroy);
   const auto check = [&](int result, Errc code) -> Result<void> {
     last_result = result;
     if (result == 0) return {};
     const std::string log = link.get() != nullptr ? api.error_log.log(link.get()) : "";
-    return fail(code, "error ", result, " from nvJitLink", log.empty() ? "" : ":\n", log);
+    return fail(code, "error ", result, " from nvJitLink", log.empty() ? "" : ":\n",
+                with_advice(log));
   };
 
   std::vector<const char*> flags = state.flags.pointers();
+  // nvJitLink fails if it is asked to optimize and has no LTO-IR.
+  const bool optimizes = std::ranges::any_of(units, [&](const LinkUnit& unit) {
+    return unit.image.only_ltoir || (state.link_time_optimization && unit.image.has_ltoir);
+  });
+  if (optimizes) flags.insert(flags.begin(), "-lto");
   if (target == CodeType::ptx) flags.push_back("-ptx");
   const int created =
       api.create(link.out(), static_cast<std::uint32_t>(flags.size()), flags.data());
@@ -110,14 +118,13 @@ Result<ObjectCode> run(const LinkerState& state, CodeType target, int& last_resu
     *link.out() = nullptr;
     return Failure(checked.error());
   }
-  for (std::size_t index = 0; index < state.inputs.size(); ++index) {
-    const ObjectCodeState& input = ObjectCodeState::of(state.inputs[index]);
-    const int result = api.add_data(
-        link.get(), input_types[static_cast<std::size_t>(input.type)], input.code.c_str(),
-        input.code.size() + (input.type == CodeType::ptx ? 1 : 0), input.name.c_str());
-    if (const Result<void> added = check(result, Errc::compile_failed); !added) {
-      return fail_in(added.error(), describe_input(state.inputs, index));
-    }
+  for (const LinkUnit& unit : units) {
+    const Image& image = unit.image;
+    // The size of PTX includes its NUL.
+    const std::size_t size = image.contents().size() + (image.kind == ImageKind::ptx ? 1 : 0);
+    const int result = api.add_data(link.get(), input_types[static_cast<std::size_t>(image.kind)],
+                                    image.bytes.data(), size, unit.name.c_str());
+    SAFECU_TRY(during(check(result, Errc::compile_failed), unit.label));
   }
   SAFECU_TRY(check(api.complete(link.get()), Errc::compile_failed));
 
@@ -130,24 +137,49 @@ Result<ObjectCode> run(const LinkerState& state, CodeType target, int& last_resu
   object.log = api.error_log.log(link.get());
   if (object.code.empty() || object.log.starts_with("error") ||
       object.log.find("\nerror") != std::string::npos) {
-    return fail(Errc::compile_failed, "nvJitLink failed:\n", object.log);
+    return fail(Errc::compile_failed, "nvJitLink failed:\n", with_advice(object.log));
   }
   if (const std::string info = api.info_log.log(link.get()); !info.empty()) {
     object.log += text(object.log.empty() ? "" : "\n", info);
   }
-  return std::move(object).into_object();
+  return object;
+}
+
+Result<ObjectCodeState> link_units(const LinkerState& state, Units units, CodeType target) {
+  if (target == CodeType::ptx) SAFECU_TRY(check_all_ltoir(units));
+  std::optional<Result<ObjectCodeState>> linked;
+  SAFECU_TRY(run_on_link_thread([&] {
+    int last_result = 0;
+    linked.emplace(run(state, units, target, last_result));
+    return last_result == NvJitLink::invalid_input;
+  }));
+  return std::move(*linked);  // NOLINT(bugprone-unchecked-optional-access): the job has run.
 }
 
 Result<ObjectCode> check_and_run(const LinkerState& state, CodeType target) {
   SAFECU_TRY(check_target(state, target));
-  SAFECU_TRY(check_link_inputs(state.inputs, state.architecture));
-  std::optional<Result<ObjectCode>> linked;
-  SAFECU_TRY(run_on_link_thread([&] {
-    int last_result = 0;
-    linked.emplace(run(state, target, last_result));
-    return last_result == NvJitLink::invalid_input;
-  }));
-  return *linked;  // NOLINT(bugprone-unchecked-optional-access): the job has run.
+  LinkInputs inputs = SAFECU_TRY(check_link_inputs(state.inputs, state.architecture));
+  const Units units = inputs.units;
+  Result<ObjectCodeState> linked = link_units(state, units, target);
+  if (!linked && units.size() > state.inputs.size()) {
+    // An input's further images must not stop a link that needs none of them.
+    if (auto firsts = link_units(state, units.first(state.inputs.size()), target)) {
+      inputs.notes.push_back(
+          text("each input's images after its first were left out: ", linked.error().message()));
+      linked = std::move(firsts);
+    }
+  }
+  std::string notes;
+  for (const std::string& note : inputs.notes) notes += text("\nnote: ", note);
+  if (linked) {
+    linked->log += std::string_view(notes).substr(linked->log.empty() && !notes.empty() ? 1 : 0);
+    return std::move(*linked).into_object();
+  }
+  // nvJitLink 12.4 leaves them out of its log.
+  if (const std::string names = unresolved_symbols(units); !names.empty()) {
+    notes += text("\nnote: no input defines ", names);
+  }
+  return fail(linked.error().code(), linked.error().message(), notes);
 }
 
 }  // namespace

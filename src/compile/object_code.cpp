@@ -18,25 +18,19 @@ namespace fs = std::filesystem;
 
 namespace {
 
-/// Like `check_image`, but LTO-IR is welcome.
+CodeType code_type_of(ImageKind kind) {
+  if (kind == ImageKind::ptx) return CodeType::ptx;
+  if (kind == ImageKind::fatbin) return CodeType::fatbin;
+  return kind == ImageKind::ltoir ? CodeType::ltoir : CodeType::cubin;
+}
+
+/// Keeps the first image as it was checked and mended, and whatever follows it as it is.
 Result<ObjectCodeState> classify(ByteView bytes) {
+  const Image image = SAFECU_TRY(check_image(bytes));
   ObjectCodeState state;
-  const std::string_view raw = as_text(bytes);
-  const bool fits = bytes.size() <= max_image_bytes;
-  if (fits && raw.starts_with(ltoir_magic)) {
-    state.type = CodeType::ltoir;
-    state.code = raw;
-  } else if (fits && raw.starts_with(fatbin_magic)) {
-    const FatbinContents contents = SAFECU_TRY(check_fatbin(bytes));
-    state.has_ltoir = contents.has_ltoir;
-    state.only_ltoir = contents.only_ltoir;
-    state.type = CodeType::fatbin;
-    state.code = raw;
-  } else {
-    const Image image = SAFECU_TRY(check_image(bytes));
-    state.type = image.kind == ImageKind::ptx ? CodeType::ptx : CodeType::cubin;
-    state.code = as_text(image.bytes);
-  }
+  state.type = code_type_of(image.kind);
+  state.code = as_text(image.contents());
+  state.code += as_text(bytes.subspan(image.input_size));
   return state;
 }
 

@@ -1,9 +1,12 @@
+#include <algorithm>
 #include <safecu/compile/program.hpp>
 
 #include "compile/compilers.hpp"
 #include "compile/flags.hpp"
 #include "compile/object_code_state.hpp"
 #include "core/fail.hpp"
+#include "library/compiler_log.hpp"
+#include "library/image_text.hpp"
 
 namespace safecu {
 
@@ -49,11 +52,41 @@ Flags flags_for(const ProgramOptions& options, const ProgramState& state) {
   return flags;
 }
 
-/// The bytes of an embedded file often end in a NUL, and one saved on Windows may start with a BOM.
-Result<std::string> source_text(std::string_view source, std::string_view what) {
-  source = source.substr(0, source.find_last_not_of('\0') + 1);
+/// NVRTC takes a CR without an LF for a blank. So it stays one where LFs end most of the lines.
+void mend_line_ends(std::string& source) {
+  std::vector<std::size_t> lone;
+  for (std::size_t at = source.find('\r'); at != std::string::npos;) {
+    const std::size_t end = std::min(source.find_first_not_of('\r', at), source.size());
+    while (source[end] != '\n' && at < end) lone.push_back(at++);
+    at = source.find('\r', end);
+  }
+  if (std::ssize(lone) < std::ranges::count(source, '\n')) return;
+  for (const std::size_t at : lone) source[at] = '\n';
+}
+
+/// Files that were saved with a byte order mark and then joined have one at the start of a line.
+std::string without_byte_order_marks(std::string_view source) {
+  constexpr std::string_view mark = "\xef\xbb\xbf";
+  // NVRTC keeps the mark in a raw string, where it is data.
+  const bool has_raw_string = source.find("R\"") != std::string_view::npos;
+  std::string out;
+  out.reserve(source.size());
+  while (!source.empty()) {
+    while (source.starts_with(mark) && (out.empty() || !has_raw_string)) {
+      source.remove_prefix(mark.size());
+    }
+    const std::string_view line = source.substr(0, std::min(source.find('\n'), source.size()) + 1);
+    out += line;
+    source.remove_prefix(line.size());
+  }
+  return out;
+}
+
+Result<std::string> source_text(std::string_view raw, std::string_view what) {
+  std::string source = SAFECU_TRY(during(decode_text(raw), what));
   SAFECU_TRY(check_no_nul(source, what));
-  return std::string(source.substr(source.starts_with("\xef\xbb\xbf") ? 3 : 0));
+  mend_line_ends(source);
+  return without_byte_order_marks(source);
 }
 
 Result<ProgramState> prepare(std::string_view source, const ProgramOptions& options) {
@@ -118,7 +151,7 @@ class Compilation {
     const std::string log = program_.get() != nullptr ? nvrtc_.log.log(program_.get()) : "";
     return fail(result == Nvrtc::invalid_option ? Errc::invalid_argument : Errc::compile_failed,
                 nvrtc_.error_string(result), " from NVRTC ", nvrtc_.major, ".", nvrtc_.minor,
-                log.empty() ? "" : ":\n", log);
+                log.empty() ? "" : ":\n", with_advice(log));
   }
 
   Result<void> create() {

@@ -22,7 +22,6 @@ struct ForeignFormat {
 };
 
 constexpr std::array foreign_formats = std::to_array<ForeignFormat>({
-    {ltoir_magic, "it is LTO-IR (or OptiX IR); link LTO-IR into a cubin first, with Linker"},
     {"BC\xc0\xde", "it is LLVM bitcode; compile it to PTX first"},
     {"\xde\xc0\x17\x0b", "it is LLVM bitcode; compile it to PTX first"},
     {"\xb1\x43\x62\x46", "it is the runtime's wrapper of a fatbin; pass the data it points to"},
@@ -42,10 +41,36 @@ Failure too_large(std::uint64_t size) {
               max_image_bytes, " (", max_image_bytes >> 30, " GiB)");
 }
 
-std::vector<std::byte> copy_with_nul(ByteView bytes) {
-  std::vector<std::byte> copy(bytes.size() + 1);
-  std::memcpy(copy.data(), bytes.data(), bytes.size());
+/// `size` bytes: those of `bytes`, and zeros past their end.
+std::vector<std::byte> padded_copy(ByteView bytes, std::size_t size) {
+  std::vector<std::byte> copy(size);
+  std::memcpy(copy.data(), bytes.data(), std::min(size, bytes.size()));
   return copy;
+}
+
+/// Checks a cubin or fatbin, and copies it with `extra` zeros after it.
+Result<Image> read_binary(ByteView bytes, Result<ImageInfo> (*check)(ByteView), std::size_t extra) {
+  ImageInfo info = SAFECU_TRY(check(bytes));
+  const std::size_t size = info.input_size;
+  // Where it lacks its last byte, the next image may start in that byte's place.
+  const std::string_view from_last = as_text(bytes).substr(size - 1);
+  if (from_last.starts_with(elf_magic) || from_last.starts_with(fatbin_magic)) {
+    SAFECU_TRY(check(bytes.first(size - 1)));
+    --info.input_size;
+  }
+  info.input_size = std::min(info.input_size, bytes.size());
+  std::vector<std::byte> copy = padded_copy(bytes.first(info.input_size), size + extra);
+  return Image{std::move(info), std::move(copy)};
+}
+
+Image read_ltoir(ByteView bytes) {
+  Image image;
+  image.kind = ImageKind::ltoir;
+  image.has_ltoir = image.only_ltoir = true;
+  image.input_size = bytes.size();
+  image.description = "LTO-IR";
+  image.bytes.assign(bytes.begin(), bytes.end());
+  return image;
 }
 
 /// True also for the first bytes of `magic` alone, so that those count as an image cut short.
@@ -82,24 +107,29 @@ Result<Image> check_image(ByteView bytes) {
   if (bytes.empty()) return fail(Errc::invalid_image, "it is empty");
   if (bytes.size() > max_image_bytes) return too_large(bytes.size());
 
-  if (begins_as(bytes, elf_magic)) {
-    std::string description = SAFECU_TRY(check_cubin(bytes));
-    return Image{ImageKind::cubin, {bytes.begin(), bytes.end()}, std::move(description)};
-  }
-  if (begins_as(bytes, fatbin_magic)) {
-    FatbinContents contents = SAFECU_TRY(check_fatbin(bytes));
-    if (contents.only_ltoir) {
-      return fail(Errc::invalid_image, "it is ", contents.description,
-                  " and nothing else; link LTO-IR into a cubin first, with Linker");
-    }
-    return Image{ImageKind::fatbin, copy_with_nul(bytes), std::move(contents.description)};
-  }
+  if (begins_as(bytes, elf_magic)) return read_binary(bytes, check_cubin, 0);
+  if (begins_as(bytes, fatbin_magic)) return read_binary(bytes, check_fatbin, 1);
+  if (as_text(bytes).starts_with(ltoir_magic)) return read_ltoir(bytes);
   for (const ForeignFormat& format : foreign_formats) {
     if (as_text(bytes).starts_with(format.magic)) return fail(Errc::invalid_image, format.cause);
   }
   PtxText ptx = SAFECU_TRY(check_ptx(bytes));
-  return Image{ImageKind::ptx, copy_with_nul(std::as_bytes(std::span(ptx.text))),
-               std::move(ptx.description)};
+  ptx.info.input_size = bytes.size();
+  return Image{std::move(ptx.info),
+               padded_copy(std::as_bytes(std::span(ptx.text)), ptx.text.size() + 1)};
+}
+
+Result<void> check_loadable(const ImageInfo& image) {
+  if (!image.only_ltoir) return {};
+  return bad_image("it is ", image.description,
+                   image.kind == ImageKind::ltoir ? " (or OptiX IR)" : " and nothing else",
+                   "; link LTO-IR into a cubin first, with Linker");
+}
+
+std::optional<ImageInfo> code_for(const Image& image, int architecture) {
+  if (image.kind == ImageKind::fatbin) return read_fatbin_entry(image.bytes, architecture);
+  if (image.only_ltoir || !image.architectures[0].runs_on(architecture)) return std::nullopt;
+  return static_cast<const ImageInfo&>(image);
 }
 
 Result<std::vector<std::byte>> read_image_file(const std::filesystem::path& path) {

@@ -1,6 +1,7 @@
-// Checks that every offset, size and index in a cubin's ELF structure stays inside it.
+// Reads a cubin, and checks that every offset, size and index in its ELF structure stays inside it.
 #include <elf.h>
 
+#include <algorithm>
 #include <vector>
 
 #include "core/fail.hpp"
@@ -11,7 +12,12 @@ namespace {
 
 constexpr Elf64_Word nv_info_section = SHT_LOPROC;
 constexpr Elf64_Word nv_initialized_global_section = SHT_LOPROC + 8;
+constexpr Elf64_Word nv_user_constant_section = SHT_LOPROC + 0x67;
 constexpr Elf64_Word nv_compat_section = SHT_LOPROC + 0x86;
+
+/// The symbol type of a relocatable cubin's variables, and the flag of those in shared memory.
+constexpr unsigned nv_variable_symbol = STT_LOPROC;
+constexpr unsigned nv_shared_symbol = 0x40;
 
 /// The head of a record in .nv.info and .nv.compat.
 struct Attribute {
@@ -51,7 +57,7 @@ class Cubin {
  public:
   explicit Cubin(ByteView bytes) : bytes_(bytes), unread_(bytes.size()) {}
 
-  Result<std::string> check() {
+  Result<ImageInfo> check() {
     SAFECU_TRY(read_header());
     SAFECU_TRY(read_sections());
     SAFECU_TRY(check_segments());
@@ -64,10 +70,26 @@ class Cubin {
       }
       SAFECU_TRY(check_contents(index));
     }
-    return describe();
+    return info();
   }
 
  private:
+  /// Counts a range as part of the cubin, if it is there.
+  bool claim(std::uint64_t offset, std::uint64_t size) {
+    if (!holds(bytes_, offset, size)) return false;
+    end_ = std::max(end_, offset + size);
+    return true;
+  }
+
+  /// Both header tables end with the top byte of a small number. Tools that take a cubin for a C
+  /// string, as CuPy does, drop that zero.
+  bool claim_table(std::uint64_t offset, std::uint64_t size) {
+    if (size == 0) return claim(offset, 0);
+    if (!claim(offset, size - 1)) return false;
+    end_ = std::max(end_, offset + size);
+    return true;
+  }
+
   Result<void> read_header() {
     if (!holds(bytes_, 0, sizeof header_)) {
       return cut_short(bytes_, 0, sizeof header_, "its header");
@@ -94,13 +116,13 @@ class Cubin {
       count = 1;
     }
     if (count == 0 || count > UINT32_MAX) return damaged("it claims ", count, " sections");
-    if (!holds(bytes_, start, count * sizeof(Elf64_Shdr))) {
+    if (!claim_table(start, count * sizeof(Elf64_Shdr))) {
       return cut_short(bytes_, start, count * sizeof(Elf64_Shdr), "its section table");
     }
     sections_.resize(count);
     for (std::size_t index = 0; index < count; ++index) {
-      const auto section = read_at<Elf64_Shdr>(bytes_, start + index * sizeof(Elf64_Shdr));
-      if (takes_file_space(section) && !holds(bytes_, section.sh_offset, section.sh_size)) {
+      const auto section = read_padded<Elf64_Shdr>(bytes_, start + index * sizeof(Elf64_Shdr));
+      if (takes_file_space(section) && !claim(section.sh_offset, section.sh_size)) {
         return cut_short(bytes_, section.sh_offset, section.sh_size, "section ", index);
       }
       if (section.sh_link >= count) return damaged("section ", index, " links to no section");
@@ -109,15 +131,17 @@ class Cubin {
     return {};
   }
 
-  Result<void> check_segments() const {
+  Result<void> check_segments() {
     const std::uint64_t size = header_.e_phnum * sizeof(Elf64_Phdr);
-    if (!holds(bytes_, header_.e_phoff, size)) {
+    if (!claim_table(header_.e_phoff, size)) {
       return cut_short(bytes_, header_.e_phoff, size, "its segment table");
     }
     for (std::size_t index = 0; index < header_.e_phnum; ++index) {
       const auto segment =
-          read_at<Elf64_Phdr>(bytes_, header_.e_phoff + index * sizeof(Elf64_Phdr));
-      if (!holds(bytes_, segment.p_offset, segment.p_filesz)) {
+          read_padded<Elf64_Phdr>(bytes_, header_.e_phoff + index * sizeof(Elf64_Phdr));
+      // Segments cover the segment table too, and with it a last byte that is missing.
+      const bool claimed = segment.p_offset <= end_ && segment.p_filesz <= end_ - segment.p_offset;
+      if (!claimed && !claim(segment.p_offset, segment.p_filesz)) {
         return cut_short(bytes_, segment.p_offset, segment.p_filesz, "segment ", index);
       }
     }
@@ -174,6 +198,7 @@ class Cubin {
   Result<void> check_symbols(std::size_t index, ByteView table) {
     SAFECU_TRY(check_record_size(index, sizeof(Elf64_Sym)));
     const ByteView names = SAFECU_TRY(strings(sections_[index].sh_link));
+    symbol_table_ = index;
     for (std::size_t offset = 0; offset < table.size(); offset += sizeof(Elf64_Sym)) {
       const auto symbol = read_at<Elf64_Sym>(table, offset);
       if (symbol.st_name >= names.size() ||
@@ -191,12 +216,16 @@ class Cubin {
     const Elf64_Shdr& section = sections_[index];
     if (section.sh_info >= sections_.size()) return damaged("section ", index, " patches nothing");
     const std::uint64_t symbols = contents(sections_[section.sh_link]).size() / sizeof(Elf64_Sym);
+    const Elf64_Word patched = sections_[section.sh_info].sh_type;
+    const bool patches_data =
+        patched == nv_initialized_global_section || patched == nv_user_constant_section;
     for (std::size_t offset = 0; offset < table.size(); offset += sizeof(Relocation)) {
       const auto relocation = read_at<Relocation>(table, offset);
       if (ELF64_R_SYM(relocation.r_info) >= symbols ||
           relocation.r_offset > sections_[section.sh_info].sh_size) {
         return damaged("a relocation in section ", index, " has a symbol or offset out of range");
       }
+      if (patches_data) in_data_.push_back(ELF64_R_SYM(relocation.r_info));
     }
     return {};
   }
@@ -225,24 +254,67 @@ class Cubin {
     return {};
   }
 
-  std::string describe() const {
+  std::vector<ImageSymbol> symbols() {
+    using Linkage = ImageSymbol::Linkage;
+    std::vector<ImageSymbol> found;
+    if (sections_[symbol_table_].sh_type != SHT_SYMTAB) return found;
+    const ByteView table = contents(sections_[symbol_table_]);
+    const char* names = as_text(contents(sections_[sections_[symbol_table_].sh_link])).data();
+    std::ranges::sort(in_data_);
+    // Symbols that all share one long name would take quadratic time and memory.
+    std::size_t name_bytes = 0;
+    for (std::size_t index = 0; index < table.size() / sizeof(Elf64_Sym); ++index) {
+      const auto symbol = read_at<Elf64_Sym>(table, index * sizeof(Elf64_Sym));
+      const std::string_view name = names + symbol.st_name;
+      name_bytes += name.size();
+      if (name_bytes > 4 * bytes_.size()) break;
+      const unsigned type = ELF64_ST_TYPE(symbol.st_info);
+      const bool is_global = ELF64_ST_BIND(symbol.st_info) == STB_GLOBAL;
+      const bool is_data = type == STT_OBJECT || type == nv_variable_symbol;
+      const bool is_shared = is_data && (symbol.st_other & nv_shared_symbol) != 0;
+      Linkage linkage = Linkage::repeatable;
+      if (symbol.st_shndx == SHN_UNDEF) {
+        if (!is_global || is_shared || driver_provides(name)) continue;
+        linkage = Linkage::undefined;
+      } else if (is_global && symbol.st_shndx != SHN_COMMON) {
+        linkage = Linkage::unique;
+      } else if (type != STT_FUNC && (!is_data || is_shared)) {
+        continue;
+      }
+      found.push_back({std::string(name), linkage, is_data && !is_shared,
+                       std::ranges::binary_search(in_data_, index)});
+    }
+    return found;
+  }
+
+  ImageInfo info() {
     // ABI version 8 moved the architecture and its "a" flag.
     const bool moved = header_.e_ident[EI_ABIVERSION] >= 8;
-    const Elf64_Word architecture = (header_.e_flags >> (moved ? 8 : 0)) & 0xff;
+    const auto number = static_cast<int>((header_.e_flags >> (moved ? 8 : 0)) & 0xff);
     const bool specific = architecture_specific_ || (header_.e_flags & (moved ? 0x8 : 0x800)) != 0;
-    return text(header_.e_type == ET_REL ? "a relocatable cubin" : "a cubin", " for sm_",
-                architecture, specific ? "a" : "");
+    ImageInfo out;
+    out.architectures = {{ImageKind::cubin, number, specific ? "a" : ""}};
+    out.symbols = symbols();
+    out.relocatable = header_.e_type == ET_REL;
+    out.input_size = end_;
+    out.description = text(out.relocatable ? "a relocatable cubin" : "a cubin", " for sm_", number,
+                           out.architectures[0].suffix);
+    return out;
   }
 
   ByteView bytes_;
   std::size_t unread_;
+  std::uint64_t end_ = sizeof(Elf64_Ehdr);
   Elf64_Ehdr header_{};
   std::vector<Elf64_Shdr> sections_;
   bool architecture_specific_ = false;
+  std::size_t symbol_table_ = 0;
+  /// The positions of the symbols whose addresses are in variables' initial values.
+  std::vector<std::uint64_t> in_data_;
 };
 
 }  // namespace
 
-Result<std::string> check_cubin(ByteView bytes) { return Cubin(bytes).check(); }
+Result<ImageInfo> check_cubin(ByteView bytes) { return Cubin(bytes).check(); }
 
 }  // namespace safecu::detail

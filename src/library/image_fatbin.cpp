@@ -1,10 +1,11 @@
 // Checks a fatbin's entries. NVIDIA does not publish the layout: this is what nvcc writes, and
 // entries of an unknown kind or encoding are checked for their extent only.
-#include <array>
 #include <optional>
+#include <tuple>
 
 #include "core/fail.hpp"
 #include "library/image.hpp"
+#include "library/image_compression.hpp"
 #include "library/image_formats.hpp"
 
 namespace safecu::detail {
@@ -53,61 +54,34 @@ constexpr std::uint64_t family_specific_flag = 0x200000;
 
 constexpr std::size_t most_entries_described = 16;
 
-/// The size that an LZ4 block unpacks to, if every copy in it stays in bounds.
-std::optional<std::uint64_t> lz4_unpacked_size(ByteView block) {
-  std::uint64_t offset = 0;
-  std::uint64_t unpacked = 0;
-  const auto length = [&](unsigned nibble) {
-    std::uint64_t total = nibble;
-    for (bool more = nibble == 15; more && offset < block.size();) {
-      const auto extra = read_at<std::uint8_t>(block, offset++);
-      total += extra;
-      more = extra == 255;
-    }
-    return total;
-  };
-  while (offset < block.size()) {
-    const unsigned token = read_at<std::uint8_t>(block, offset++);
-    const std::uint64_t literals = length(token >> 4);
-    offset += literals;
-    unpacked += literals;
-    if (offset == block.size()) return unpacked;
-    if (!holds(block, offset, 2)) break;
-    const auto distance = read_at<std::uint16_t>(block, offset);
-    if (distance == 0 || distance > unpacked) break;
-    offset += 2;
-    unpacked += length(token & 15) + 4;
-  }
+bool is_scrambled(const Entry& entry) {
+  return (entry.flags & scrambled_flag) != 0 || entry.scrambling_key != 0;
+}
+
+bool is_compressed(const Entry& entry) { return (entry.flags & compression_flags) != 0; }
+
+/// Nothing for a kind of compression that is not known.
+std::optional<Compression> compression_of(const Entry& entry) {
+  if ((entry.flags & compression_flags) == lz4_flag) return Compression::lz4;
+  if ((entry.flags & compression_flags) == zstd_flag) return Compression::zstd;
   return std::nullopt;
 }
 
-/// Whether a Zstandard frame (RFC 8878) has all its blocks, and agrees on the unpacked size.
-bool is_whole_zstd_frame(ByteView frame, std::uint64_t unpacked_size) {
-  std::uint64_t offset = 0;
-  const auto number = [&](std::size_t size) {
-    std::uint64_t value = 0;
-    if (size != 0 && holds(frame, offset, size)) std::memcpy(&value, &frame[offset], size);
-    offset += size;
-    return value;
-  };
-  if (number(4) != 0xfd2fb528) return false;
-  const std::uint64_t descriptor = number(1);
-  const bool single_segment = (descriptor & 0x20) != 0;
-  constexpr std::array<std::size_t, 4> dictionary_field{0, 1, 2, 4};
-  offset += (single_segment ? 0 : 1) + dictionary_field[descriptor & 3];
-  if (single_segment || descriptor >> 6 != 0) {
-    const std::size_t field = std::size_t{1} << (descriptor >> 6);
-    if (number(field) + (field == 2 ? 256 : 0) != unpacked_size) return false;
-  }
-  for (bool last = false; !last;) {
-    if (!holds(frame, offset, 3)) return false;
-    const std::uint64_t block = number(3);
-    const bool one_repeated_byte = ((block >> 1) & 3) == 1;
-    offset += one_repeated_byte ? 1 : block >> 3;
-    last = (block & 1) != 0;
-  }
-  const std::uint64_t checksum_size = descriptor & 4;
-  return holds(frame, offset, checksum_size);
+ImageArchitecture architecture_of(const Entry& entry) {
+  ImageArchitecture architecture{ImageKind::cubin, static_cast<int>(entry.architecture), ""};
+  if (entry.kind == ptx_kind) architecture.code = ImageKind::ptx;
+  if (entry.kind == ltoir_kind) architecture.code = ImageKind::ltoir;
+  if ((entry.flags & family_specific_flag) != 0) architecture.suffix = "f";
+  if ((entry.flags & architecture_specific_flag) != 0) architecture.suffix = "a";
+  return architecture;
+}
+
+/// Whether the one byte that `payload` lacks is padding, the NUL after PTX, or the end of a cubin.
+/// `check_payload` decides about a cubin.
+bool lacks_only_a_zero(const Entry& entry, ByteView payload) {
+  if (payload.size() + 1 != entry.payload_size) return false;
+  if (is_compressed(entry)) return entry.compressed_size <= payload.size();
+  return !is_scrambled(entry) && (entry.kind == ptx_kind || entry.kind == cubin_kind);
 }
 
 Result<void> check_strings(const Entry& entry, ByteView header) {
@@ -121,14 +95,12 @@ Result<void> check_strings(const Entry& entry, ByteView header) {
 }
 
 Result<void> check_payload(const Entry& entry, ByteView payload) {
-  const bool scrambled = (entry.flags & scrambled_flag) != 0 || entry.scrambling_key != 0;
-  const std::uint64_t compression = entry.flags & compression_flags;
-  if (compression == 0) {
-    if (entry.kind != cubin_kind || scrambled) return {};
+  if (!is_compressed(entry)) {
+    if (entry.kind != cubin_kind || is_scrambled(entry)) return {};
     if (!as_text(payload).starts_with(elf_magic))
       return bad_image("it should be a cubin, and is not");
-    SAFECU_TRY(check_cubin(payload));
-    return {};
+    if (SAFECU_TRY(check_cubin(payload)).input_size <= entry.payload_size) return {};
+    return bad_image("the cubin is cut short by a byte");
   }
   if (entry.compressed_size > payload.size()) {
     return bad_image("it has ", payload.size(), " bytes, and its compressed data takes ",
@@ -138,34 +110,35 @@ Result<void> check_payload(const Entry& entry, ByteView payload) {
     return bad_image("it would unpack to ", entry.unpacked_size, " bytes, and the limit is ",
                      max_image_bytes);
   }
-  if (scrambled) return {};
-  const ByteView packed = payload.first(entry.compressed_size);
-  if ((compression == lz4_flag && lz4_unpacked_size(packed) != entry.unpacked_size) ||
-      (compression == zstd_flag && !is_whole_zstd_frame(packed, entry.unpacked_size))) {
+  const std::optional<Compression> compression = compression_of(entry);
+  if (is_scrambled(entry) || !compression) return {};
+  if (!is_whole(*compression, payload.first(entry.compressed_size), entry.unpacked_size)) {
     return bad_image("its compressed data does not unpack to the ", entry.unpacked_size,
                      " bytes that it states");
   }
   return {};
 }
 
-/// Checks the entry at the start of `rest`.
-Result<Entry> check_entry(ByteView rest) {
+/// Checks the entry at the start of `rest`, which lacks the last `missing` bytes of the fatbin.
+Result<Entry> check_entry(ByteView rest, std::size_t missing) {
   if (!holds(rest, 0, sizeof(Entry)))
     return bad_image("only ", rest.size(), " bytes are left for it");
   const auto entry = read_at<Entry>(rest, 0);
-  if (entry.header_size < sizeof entry || !holds(rest, entry.header_size, entry.payload_size)) {
+  const bool fits = holds(rest, entry.header_size, entry.payload_size) ||
+                    (missing == 1 && holds(rest, entry.header_size, 0) &&
+                     lacks_only_a_zero(entry, rest.subspan(entry.header_size)));
+  if (entry.header_size < sizeof entry || !fits) {
     return bad_image("it claims a header of ", entry.header_size, " bytes and ", entry.payload_size,
                      " of code, and ", rest.size(), " are left");
   }
   SAFECU_TRY(check_strings(entry, rest.first(entry.header_size)));
-  SAFECU_TRY(check_payload(entry, rest.subspan(entry.header_size, entry.payload_size)));
+  const ByteView payload = rest.subspan(entry.header_size);
+  SAFECU_TRY(check_payload(entry, payload.first(std::min(entry.payload_size, payload.size()))));
   return entry;
 }
 
 std::string describe(const Entry& entry) {
-  std::string target = text(" for sm_", entry.architecture);
-  if ((entry.flags & architecture_specific_flag) != 0) target += 'a';
-  if ((entry.flags & family_specific_flag) != 0) target += 'f';
+  const std::string target = text(" for sm_", entry.architecture, architecture_of(entry).suffix);
   switch (entry.kind) {
     case ptx_kind:
       return text("PTX ", entry.code_major, ".", entry.code_minor, target);
@@ -178,9 +151,63 @@ std::string describe(const Entry& entry) {
   }
 }
 
+/// `entries` has all `size` bytes, or all but the last.
+Result<ImageInfo> check_entries(ByteView entries, std::uint64_t size) {
+  ImageInfo info;
+  info.kind = ImageKind::fatbin;
+  info.only_ltoir = true;
+  info.description = "a fatbin with ";
+  for (std::size_t index = 0, offset = 0; offset < size; ++index) {
+    const Entry entry =
+        SAFECU_TRY(during(check_entry(entries.subspan(offset), size - entries.size()),
+                          "the fatbin is damaged in entry ", index));
+    offset += entry.header_size + entry.payload_size;
+    info.has_ltoir = info.has_ltoir || entry.kind == ltoir_kind;
+    info.only_ltoir = info.only_ltoir && entry.kind == ltoir_kind;
+    if (entry.kind == ptx_kind || entry.kind == cubin_kind || entry.kind == ltoir_kind) {
+      info.architectures.push_back(architecture_of(entry));
+    }
+    if (index > most_entries_described) continue;
+    const bool cut = index == most_entries_described;
+    if (index != 0) info.description += offset == size || cut ? " and " : ", ";
+    info.description += cut ? "more" : describe(entry);
+  }
+  return info;
+}
+
+std::optional<ImageInfo> read_payload(const Entry& entry, ByteView payload) {
+  if (is_scrambled(entry)) return std::nullopt;
+  std::optional<std::vector<std::byte>> unpacked;
+  if (is_compressed(entry)) {
+    const std::optional<Compression> compression = compression_of(entry);
+    if (!compression) return std::nullopt;
+    unpacked = unpack(*compression, payload.first(entry.compressed_size), entry.unpacked_size);
+    if (!unpacked) return std::nullopt;
+    payload = *unpacked;
+  }
+  if (entry.kind == cubin_kind) {
+    Result<ImageInfo> cubin = check_cubin(payload);
+    return cubin ? std::optional(std::move(*cubin)) : std::nullopt;
+  }
+  ImageInfo info;
+  info.kind = ImageKind::ptx;
+  info.architectures = {architecture_of(entry)};
+  info.symbols = ptx_symbols(as_text(payload));
+  info.description = describe(entry);
+  return info;
+}
+
 }  // namespace
 
-Result<FatbinContents> check_fatbin(ByteView bytes) {
+std::optional<std::size_t> fatbin_size(ByteView bytes) {
+  if (!as_text(bytes).starts_with(fatbin_magic) || bytes.size() < sizeof(Header)) return {};
+  const auto header = read_at<Header>(bytes, 0);
+  if (header.header_size < sizeof header) return {};
+  if (!holds(bytes, header.header_size, header.entries_size)) return {};
+  return header.header_size + header.entries_size;
+}
+
+Result<ImageInfo> check_fatbin(ByteView bytes) {
   if (!holds(bytes, 0, sizeof(Header))) {
     return bad_image("the fatbin is cut short: it has ", bytes.size(),
                      " bytes, and its header takes ", sizeof(Header));
@@ -190,27 +217,40 @@ Result<FatbinContents> check_fatbin(ByteView bytes) {
     return bad_image("the fatbin is damaged or of an unknown layout: version ", header.version,
                      ", with a header of ", header.header_size, " bytes");
   }
-  if (!holds(bytes, header.header_size, header.entries_size)) {
+  const auto cut_short = [&] {
     return bad_image("the fatbin is cut short: it has ", bytes.size(),
                      " bytes, and its entries take ", header.entries_size, " at offset ",
                      header.header_size);
-  }
+  };
   if (header.entries_size == 0) return bad_image("it is a fatbin with no code in it");
+  if (!holds(bytes, header.header_size, header.entries_size - 1)) return cut_short();
 
-  FatbinContents contents{.description = "a fatbin with ", .only_ltoir = true};
-  ByteView rest = bytes.subspan(header.header_size, header.entries_size);
-  for (std::size_t index = 0; !rest.empty(); ++index) {
-    const Entry entry =
-        SAFECU_TRY(during(check_entry(rest), "the fatbin is damaged in entry ", index));
+  const std::size_t size = header.header_size + header.entries_size;
+  const ByteView entries = bytes.first(std::min(size, bytes.size())).subspan(header.header_size);
+  Result<ImageInfo> info = check_entries(entries, header.entries_size);
+  if (!info && size > bytes.size()) return cut_short();
+  if (info) info->input_size = size;
+  return info;
+}
+
+std::optional<ImageInfo> read_fatbin_entry(ByteView bytes, int architecture) {
+  const auto header = read_at<Header>(bytes, 0);
+  // The driver takes a cubin before PTX, and of each the newest that fits.
+  const auto rank = [](const Entry& entry) {
+    return std::tuple(entry.kind == cubin_kind, entry.architecture, architecture_of(entry).suffix);
+  };
+  std::optional<Entry> best;
+  ByteView payload;
+  for (ByteView rest = bytes.subspan(header.header_size, header.entries_size); !rest.empty();) {
+    const auto entry = read_at<Entry>(rest, 0);
+    if ((entry.kind == cubin_kind || entry.kind == ptx_kind) &&
+        architecture_of(entry).runs_on(architecture) && (!best || rank(entry) > rank(*best))) {
+      best = entry;
+      payload = rest.subspan(entry.header_size, entry.payload_size);
+    }
     rest = rest.subspan(entry.header_size + entry.payload_size);
-    contents.has_ltoir = contents.has_ltoir || entry.kind == ltoir_kind;
-    contents.only_ltoir = contents.only_ltoir && entry.kind == ltoir_kind;
-    if (index > most_entries_described) continue;
-    const bool cut = index == most_entries_described;
-    if (index != 0) contents.description += rest.empty() || cut ? " and " : ", ";
-    contents.description += cut ? "more" : describe(entry);
   }
-  return contents;
+  return best ? read_payload(*best, payload) : std::nullopt;
 }
 
 }  // namespace safecu::detail

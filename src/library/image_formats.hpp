@@ -1,15 +1,18 @@
 // The checks for each image format, and what they share.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <optional>
 #include <safecu/core/result.hpp>
 #include <span>
 #include <string>
 #include <string_view>
 
 #include "core/fail.hpp"
+#include "library/image_info.hpp"
 
 namespace safecu::detail {
 
@@ -41,25 +44,40 @@ T read_at(ByteView bytes, std::uint64_t offset) {
   return value;
 }
 
-/// Checks an ELF file and describes it: "a cubin for sm_90a".
-[[nodiscard]] Result<std::string> check_cubin(ByteView bytes);
+/// As `read_at`, where `bytes` may lack the last byte of the `T`, which then reads as zero.
+template <class T>
+T read_padded(ByteView bytes, std::uint64_t offset) {
+  T value{};
+  const ByteView rest = bytes.subspan(offset);
+  std::memcpy(&value, rest.data(), std::min(sizeof value, rest.size()));
+  return value;
+}
 
-struct FatbinContents {
-  std::string description;
-  bool has_ltoir = false;
-  /// Whether it holds nothing but LTO-IR, which only a linker can use.
-  bool only_ltoir = false;
-};
+/// Checks the cubin at the start of `bytes`. It may lack its last byte where that can only be a
+/// zero, and its `input_size` is then one more than there are.
+[[nodiscard]] Result<ImageInfo> check_cubin(ByteView bytes);
 
-[[nodiscard]] Result<FatbinContents> check_fatbin(ByteView bytes);
+/// The same for a fatbin.
+[[nodiscard]] Result<ImageInfo> check_fatbin(ByteView bytes);
+
+/// The size of the fatbin at the start of `bytes`, whatever its entries are like, if it is all
+/// there.
+std::optional<std::size_t> fatbin_size(ByteView bytes);
+
+/// The entry of a checked and complete fatbin that the driver takes for an architecture, if there
+/// is one and it can be read.
+std::optional<ImageInfo> read_fatbin_entry(ByteView bytes, int architecture);
 
 struct PtxText {
   /// ASCII with "\n" line ends, on the same lines as in the input.
   std::string text;
-  std::string description;
+  ImageInfo info;
 };
 
 /// Checks bytes that have no known magic number, and names them if they are not PTX.
 [[nodiscard]] Result<PtxText> check_ptx(ByteView bytes);
+
+/// Takes any text, in linear time.
+std::vector<ImageSymbol> ptx_symbols(std::string_view ptx);
 
 }  // namespace safecu::detail

@@ -1,10 +1,12 @@
 // Turns PTX, as editors and shells save it, into the plain ASCII that the driver insists on.
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "core/ascii.hpp"
 #include "core/fail.hpp"
 #include "library/image_formats.hpp"
+#include "library/image_text.hpp"
 
 namespace safecu::detail {
 namespace {
@@ -12,62 +14,6 @@ namespace {
 using namespace std::string_view_literals;
 
 constexpr std::size_t npos = std::string_view::npos;
-
-struct Encoding {
-  std::size_t unit_size = 1;
-  bool big_endian = false;
-};
-
-/// PTX starts with a byte order mark or with ASCII, whose zero bytes give a wide encoding away.
-Encoding encoding_of(std::string_view raw) {
-  if (raw.size() < 4) return {};
-  const auto zero = [&](std::size_t index) { return raw[index] == '\0'; };
-  if (!zero(0) && zero(2) && zero(3) && (zero(1) || raw.starts_with("\xff\xfe"))) return {4, false};
-  if (zero(0) && zero(1) && !zero(3)) return {4, true};
-  if (raw.starts_with("\xff\xfe") || (!zero(0) && zero(1))) return {2, false};
-  if (raw.starts_with("\xfe\xff") || (zero(0) && !zero(1))) return {2, true};
-  return {};
-}
-
-void append_utf8(std::string& out, std::uint32_t code) {
-  if (code > 0x10ffff) code = 0xfffd;
-  const int extra = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-  constexpr std::array<std::uint32_t, 4> lead{0, 0xc0, 0xe0, 0xf0};
-  out += static_cast<char>(lead[extra] | (code >> (6 * extra)));
-  for (int shift = 6 * (extra - 1); shift >= 0; shift -= 6) {
-    out += static_cast<char>(0x80 | ((code >> shift) & 0x3f));
-  }
-}
-
-std::string to_utf8(std::string_view raw, Encoding encoding) {
-  const std::size_t size = encoding.unit_size;
-  const auto take = [&] {
-    std::uint32_t unit = 0;
-    for (std::size_t index = 0; index < size; ++index) {
-      const char byte = raw[encoding.big_endian ? index : size - 1 - index];
-      unit = unit << 8 | static_cast<unsigned char>(byte);
-    }
-    raw.remove_prefix(size);
-    return unit;
-  };
-  std::string out;
-  out.reserve(raw.size() / size);
-  for (std::uint32_t high = 0; raw.size() >= size;) {
-    const std::uint32_t unit = take();
-    const bool is_high = unit >> 10 == 0x36;
-    const bool is_low = unit >> 10 == 0x37 && high != 0;
-    if (!is_high)
-      append_utf8(out, is_low ? 0x10000 + ((high & 0x3ff) << 10) + (unit & 0x3ff) : unit);
-    high = is_high ? unit : 0;
-  }
-  return out;
-}
-
-/// Drops the NULs of a C string or of padding, and DOS's end-of-file mark.
-std::string_view without_terminators(std::string_view source) {
-  const std::size_t end = source.find_last_not_of(" \t\r\n\0\x1a"sv) + 1;
-  return source.substr(0, source.find_first_of("\0\x1a"sv, end));
-}
 
 bool is_plain(char letter) { return (letter >= ' ' && letter <= '~') || letter == '\t'; }
 
@@ -113,8 +59,12 @@ class Cleaner {
     }
     if (version_.empty()) return not_ptx(source_, "it holds only blanks and comments");
     SAFECU_TRY(check_end());
-    std::string description = text("PTX ", version_, " for ", target_);
-    return PtxText{std::move(out_), std::move(description)};
+    ImageInfo info;
+    info.kind = ImageKind::ptx;
+    info.architectures = {ImageArchitecture::named(target_, ImageKind::ptx)};
+    info.symbols = ptx_symbols(out_);
+    info.description = text("PTX ", version_, " for ", target_);
+    return PtxText{std::move(out_), std::move(info)};
   }
 
  private:
@@ -140,7 +90,8 @@ class Cleaner {
       ++line_;
     } else if (rest_[0] == ' ' || rest_[0] == '\t') {
       out_ += take();
-    } else if (skip("\f") || skip("\v") || skip("\xc2\xa0")) {
+    } else if (skip("\f") || skip("\v") || skip("\xc2\xa0") || skip("\xa0")) {
+      // The last two are the no-break space in UTF-8 and in Latin-1.
       out_ += ' ';
     } else if (skip("\xef\xbb\xbf")) {
       // Dropping a byte order mark inside a line would join what is on either side of it.
@@ -265,13 +216,7 @@ class Cleaner {
 }  // namespace
 
 Result<PtxText> check_ptx(ByteView bytes) {
-  std::string_view source = as_text(bytes);
-  std::string decoded;
-  if (const Encoding encoding = encoding_of(source); encoding.unit_size != 1) {
-    decoded = to_utf8(source, encoding);
-    source = decoded;
-  }
-  source = without_terminators(source);
+  const std::string source = SAFECU_TRY(decode_text(as_text(bytes)));
   if (source.empty()) return bad_image("it holds only zeros or blanks");
   return Cleaner(source).run();
 }

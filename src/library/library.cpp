@@ -1,10 +1,40 @@
 #include <algorithm>
+#include <numeric>
+#include <tuple>
 
 #include "library/library_state.hpp"
-#include "memory/allocation.hpp"
+#include "library/name_index_guess.hpp"
 
 namespace safecu {
 namespace detail {
+namespace {
+
+template <class T>
+Result<T> with_remark(Result<T> result, std::string_view remark) {
+  if (result || remark.empty()) return result;
+  const Status& cause = result.error();
+  return Failure(Status(cause.code(), text(cause.message(), "; ", remark), cause.driver_code()));
+}
+
+Result<std::vector<CUkernel>> kernels_of(CUlibrary library) {
+  unsigned count = 0;
+  SAFECU_TRY(check(api().LibraryGetKernelCount(&count, library)));
+  std::vector<CUkernel> kernels(count);
+  if (count != 0) SAFECU_TRY(check(api().LibraryEnumerateKernels(kernels.data(), count, library)));
+  return kernels;
+}
+
+}  // namespace
+
+CUresult Code::release() noexcept {
+  if (!owned) return CUDA_SUCCESS;
+  CUresult first = CUDA_SUCCESS;
+  for (const Native& native : natives) {
+    const CUresult result = api().LibraryUnload(native.handle);
+    if (first == CUDA_SUCCESS) first = result;
+  }
+  return first;
+}
 
 std::string_view LibraryState::symbol_for(std::string_view name) const {
   const auto found = std::ranges::find(mapping_, name, &SymbolMapping::name);
@@ -16,24 +46,25 @@ Result<void> LibraryState::list_kernels() {
   if (listed_.load()) return {};
   Scope scope;
   SAFECU_TRY(scope.enter_relaxed(home()->native()));
-  unsigned count = 0;
-  SAFECU_TRY(check(api().LibraryGetKernelCount(&count, native())));
-  std::vector<CUkernel> kernels(count);
-  if (count != 0) SAFECU_TRY(check(api().LibraryEnumerateKernels(kernels.data(), count, native())));
   std::vector<Entry> entries;
-  for (const CUkernel kernel : kernels) {
-    const char* symbol = nullptr;
-    SAFECU_TRY(check(api().KernelGetName(&symbol, kernel)));
-    entries.push_back({symbol, kernel});
+  for (std::size_t part = 0; part < contents_.parts.size(); ++part) {
+    const auto kernels = SAFECU_TRY(kernels_of(contents_.parts[part].native));
+    for (const CUkernel kernel : kernels) {
+      const char* symbol = nullptr;
+      SAFECU_TRY(check(api().KernelGetName(&symbol, kernel)));
+      entries.push_back({symbol, kernel, part});
+    }
   }
-  std::ranges::sort(entries, {}, &Entry::symbol);
+  std::ranges::sort(entries, {},
+                    [](const Entry& entry) { return std::tie(entry.part, entry.symbol); });
   std::vector<std::string> symbols(entries.size());
   std::ranges::transform(entries, symbols.begin(), &Entry::symbol);
 
   const std::lock_guard lock(mutex);
   if (listed_.load()) return {};
   entries_ = std::move(entries);
-  names_.emplace(std::move(symbols));
+  const auto of_first = static_cast<std::size_t>(std::ranges::count(entries_, 0U, &Entry::part));
+  names_.emplace(std::move(symbols), "kernel", of_first);
   listed_.store(true);
   return {};
 }
@@ -48,16 +79,68 @@ KernelState& LibraryState::state_at(std::size_t index) {
 Result<KernelState*> LibraryState::find_kernel(std::string_view name) {
   SAFECU_TRY(list_kernels());
   // NOLINTNEXTLINE(bugprone-unchecked-optional-access): listing has filled it.
-  KernelState& kernel = state_at(SAFECU_TRY(names_->find(symbol_for(name))));
-  SAFECU_TRY(kernel.bind(*home()));
+  const auto index = SAFECU_TRY(with_remark(names_->find(symbol_for(name)), contents_.left_out));
+  KernelState& kernel = state_at(index);
+  SAFECU_TRY(with_remark(kernel.bind(*home()), contents_.parts[entries_[index].part].unlinked));
   return &kernel;
 }
 
 Result<std::vector<KernelState*>> LibraryState::all_kernels() {
   SAFECU_TRY(list_kernels());
-  std::vector<KernelState*> kernels(entries_.size());
-  for (std::size_t i = 0; i < kernels.size(); ++i) kernels[i] = &state_at(i);
+  std::vector<std::size_t> order(entries_.size());
+  std::iota(order.begin(), order.end(), 0);
+  if (contents_.parts.size() > 1) {
+    std::ranges::sort(order, {},
+                      [&](const std::size_t& i) { return std::tie(entries_[i].symbol, i); });
+  }
+  std::vector<KernelState*> kernels(order.size());
+  for (std::size_t i = 0; i < kernels.size(); ++i) kernels[i] = &state_at(order[i]);
   return kernels;
+}
+
+Result<std::optional<Allocation::Memory>> LibraryState::variable_at(const std::string& symbol,
+                                                                    MemoryKind kind) const {
+  if (symbol.find('\0') != std::string::npos) return std::nullopt;
+  const auto find = kind == MemoryKind::managed ? api().LibraryGetManaged : api().LibraryGetGlobal;
+  CUresult failure = CUDA_SUCCESS;
+  for (const LibraryContents::Part& part : contents_.parts) {
+    Allocation::Memory memory{.kind = kind};
+    const CUresult result = find(&memory.address, &memory.size, part.native, symbol.c_str());
+    if (result == CUDA_SUCCESS) return memory;
+    if (result == CUDA_ERROR_NOT_FOUND) continue;
+    failure = result;
+    // On another device than the library's own, some parts may have code and others none.
+    if (result != CUDA_ERROR_NO_BINARY_FOR_GPU) break;
+  }
+  SAFECU_TRY(check(failure));
+  return std::nullopt;
+}
+
+Result<Allocation::Memory> LibraryState::find_variable(std::string_view name,
+                                                       MemoryKind kind) const {
+  const std::string asked(symbol_for(name));
+  if (const auto memory = SAFECU_TRY(variable_at(asked, kind))) return *memory;
+  const auto missing = [](std::string message) {
+    return Failure(Status(Errc::not_found, std::move(message), CUDA_ERROR_NOT_FOUND));
+  };
+
+  const Result<std::size_t> index = variable_names_.find(asked);
+  if (index) {
+    const std::string& symbol = variable_names_.symbol(*index);
+    if (const auto memory = SAFECU_TRY(variable_at(symbol, kind))) return *memory;
+    for (const LibraryContents::Part& part : contents_.parts) {
+      if (!part.unlinked.empty()) return missing(text("the driver has none; ", part.unlinked));
+    }
+    return missing(kind == MemoryKind::managed ? "it is not __managed__" : "the driver has none");
+  }
+  if (index.error().code() != Errc::not_found) return Failure(index.error());
+
+  // The driver cannot list variables, and the image may be one that could not be read.
+  if (const auto guess = guess_variable_symbol(asked); guess && *guess != asked) {
+    if (const auto memory = SAFECU_TRY(variable_at(*guess, kind))) return *memory;
+  }
+  return with_remark<Allocation::Memory>(missing(std::string(index.error().message())),
+                                         contents_.left_out);
 }
 
 Result<Ref<Context>> context_for(DeviceChoice choice, const Ref<Context>& home) {
@@ -86,21 +169,9 @@ Result<BufferSlice<std::byte>> find_variable(const Library& handle, std::string_
                                              DeviceChoice device, MemoryKind kind) {
   const LibraryState& library = *SAFECU_TRY(library_of(handle));
   const Ref<Context> context = SAFECU_TRY(context_for(device, library.home()));
-  const std::string symbol(library.symbol_for(name));
   Scope scope;
   SAFECU_TRY(scope.enter_relaxed(context->native()));
-  const auto find = kind == MemoryKind::managed ? api().LibraryGetManaged : api().LibraryGetGlobal;
-  Allocation::Memory memory{.kind = kind};
-  const CUresult result =
-      symbol.find('\0') != std::string::npos
-          ? CUDA_ERROR_NOT_FOUND
-          : find(&memory.address, &memory.size, library.native(), symbol.c_str());
-  if (result == CUDA_ERROR_NOT_FOUND) {
-    return Failure(Status(Errc::not_found,
-                          "the library has none (one in a namespace goes by its mangled name)",
-                          result));
-  }
-  SAFECU_TRY(check(result));
+  const Allocation::Memory memory = SAFECU_TRY(library.find_variable(name, kind));
   return Access::make<BufferSlice<std::byte>>(
       bytes_of(Allocation::borrowing(context, memory, library.code())));
 }
@@ -134,7 +205,7 @@ Result<BufferSlice<std::byte>> Library::managed_bytes(std::string_view name) con
                 name);
 }
 
-Result<std::string> Library::jit_log() const { return SAFECU_TRY(library_of(*this))->jit_log; }
+Result<std::string> Library::jit_log() const { return SAFECU_TRY(library_of(*this))->jit_log(); }
 
 CUlibrary Library::native_handle() const noexcept {
   if (!state_) return nullptr;

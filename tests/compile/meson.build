@@ -1,4 +1,5 @@
 test_sources += files(
+  'inputs_test.cpp',
   'launch_test.cpp',
   'linker_test.cpp',
   'object_code_test.cpp',

@@ -43,7 +43,7 @@ TEST_SUITE("compile") {
 
     const ObjectCode ltoir = must(program.compile(CodeType::ltoir));
     CHECK(ltoir.code_type() == CodeType::ltoir);
-    CHECK(fails_with(detail::check_image(ltoir.code()), Errc::invalid_image, "LTO-IR"));
+    CHECK(must(detail::check_image(ltoir.code())).kind == detail::ImageKind::ltoir);
     CHECK(fails_with(program.compile(CodeType::fatbin), Errc::invalid_argument, "target"));
   }
 

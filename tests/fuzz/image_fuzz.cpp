@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <cstdlib>
 
-#include "library/image.hpp"
+#include "library/image_parts.hpp"
 
 namespace {
 
@@ -31,7 +31,15 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
       return letter == '\n' || letter == '\t' || (letter >= ' ' && letter <= '~');
     }));
   } else {
-    require(output.size() >= size && std::ranges::equal(output.first(size), input));
+    const std::size_t own = image->input_size;
+    require(own <= size && std::ranges::equal(output.first(own), input.first(own)));
+    require(image->contents().size() - own <= 1);
+  }
+  const auto parts = check_image_parts(input);
+  require(parts.has_value());
+  for (const ImagePart& part : *parts) {
+    const auto code = part.image ? code_for(*part.image, 90) : std::nullopt;
+    require(!code || code->kind == ImageKind::cubin || code->kind == ImageKind::ptx);
   }
 
   // What the driver is given passes the check itself, and means the same.

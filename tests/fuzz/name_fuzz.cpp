@@ -5,6 +5,7 @@
 
 #include "launch/mangled_name.hpp"
 #include "library/name_index.hpp"
+#include "library/name_index_guess.hpp"
 
 namespace {
 
@@ -41,6 +42,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     require(first || first.error().code() == safecu::Errc::ambiguous ||
             short_name(symbols[0]).ends_with(')') || symbols[0].find('(') != std::string::npos);
   }
+  const auto guess = guess_variable_symbol(name);
+  require(!guess || !guess->empty());
   const auto found = index.find(name);
   require(found ? *found < symbols.size() : found.error().message().size() < 16384);
   return 0;

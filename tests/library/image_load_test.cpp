@@ -61,7 +61,7 @@ TEST_SUITE("library") {
   TEST_CASE_FIXTURE(ImageRig, "PTX runs however it was saved") {
     const TemporaryFolder folder;
     const std::string ptx = sample("lineinfo.ptx");
-    for (const auto& variants : {encodings_of(ptx), edits_of(ptx)}) {
+    for (const auto& variants : {ptx_encodings_of(ptx), edits_of(ptx)}) {
       for (const Variant& variant : variants) {
         CAPTURE(variant.first);
         CHECK(runs(must(Library::load_file(device, folder.write("saved.ptx", variant.second)))));

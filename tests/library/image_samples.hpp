@@ -22,7 +22,7 @@ inline std::string text_of(std::span<const std::byte> bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
 
-/// kernels/names.cu in one of the forms that this folder's meson.build lists, such as "debug.ptx".
+/// One of the images that this folder's meson.build lists, such as "debug.ptx".
 inline std::string sample_path(const std::string& form) {
   return kernel_path("../library/sample-" + form);
 }
@@ -69,8 +69,15 @@ inline std::vector<Variant> encodings_of(const std::string& ptx) {
       {"a trailing NUL", ptx + '\0'},
       {"a NUL and then a newline", ptx + "\0\n"s},
       {"DOS's end-of-file mark", crlf + '\x1a'},
-      {"no-break spaces", replaced(ptx, ".entry ", ".entry\xc2\xa0")},
   };
+}
+
+/// The same, and with blanks that only PTX may have.
+inline std::vector<Variant> ptx_encodings_of(const std::string& ptx) {
+  std::vector<Variant> all = encodings_of(ptx);
+  all.emplace_back("no-break spaces", replaced(ptx, ".entry ", ".entry\xc2\xa0"));
+  all.emplace_back("no-break spaces in Latin-1", replaced(ptx, ".entry ", ".entry\xa0"));
+  return all;
 }
 
 /// `ptx`, which must have a .file directive, with changes that leave its code alone.

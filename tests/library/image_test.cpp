@@ -18,7 +18,9 @@ using safecu::Errc;
 safecu::Result<Image> check(std::string_view contents) {
   // A block of exactly this size, so that AddressSanitizer sees any read past its end.
   const std::vector<std::byte> exact(bytes_of(contents).begin(), bytes_of(contents).end());
-  return check_image(exact);
+  Image image = SAFECU_TRY(check_image(exact));
+  SAFECU_TRY(check_loadable(image));
+  return image;
 }
 
 template <class... Text>
@@ -93,17 +95,35 @@ TEST_SUITE("library") {
     }
   }
 
-  TEST_CASE("a cubin or fatbin that is cut anywhere is named as cut short") {
+  TEST_CASE("a cubin or fatbin that lacks more than its last byte is named as cut short") {
     for (const std::string& whole : {sample("sm75.cubin"), sample("relocatable.cubin"),
                                      sample("compressed.fatbin"), sample("lz4.fatbin")}) {
       std::size_t named = 0;
-      for (std::size_t size = 1; size < whole.size(); ++size) {
+      for (std::size_t size = 1; size < whole.size() - 1; ++size) {
         const auto image = check(std::string_view(whole).substr(0, size));
         named += !image && image.error().message().find("is cut short") != std::string::npos;
       }
-      CHECK(named == whole.size() - 1);
+      CHECK(named == whole.size() - 2);
     }
     CHECK(refused(sample("lz4.fatbin").substr(0, 100), "the fatbin is cut short", "100 bytes"));
+  }
+
+  TEST_CASE("a last byte that can only be zero is put back, and no other") {
+    for (const std::string& whole :
+         {sample("sm75.cubin"), sample("relocatable.cubin"), sample("unlinked-plain.fatbin"),
+          text_of(kernel_bytes("names.fatbin"))}) {
+      CHECK(text_of(must(check(whole.substr(0, whole.size() - 1))).contents()) == whole);
+    }
+    // One compressed entry, first with a byte of padding after its data, and then with none.
+    const std::string fatbin = sample("unlinked-lz4.fatbin");
+    const std::uint64_t packed = field<std::uint32_t>(fatbin, entry_compressed_size);
+    const auto lacking_last = [&](std::uint64_t payload) {
+      const std::uint64_t size = first_payload(fatbin) + payload;
+      return patched(patched(fatbin, entry_payload_size, payload), 8, size - 16)
+          .substr(0, size - 1);
+    };
+    CHECK(succeeds(check(lacking_last(packed + 1))));
+    CHECK(refused(lacking_last(packed), "cut short"));
   }
 
   TEST_CASE("a cubin whose offsets, sizes or indices point outside it is refused") {
@@ -186,7 +206,7 @@ TEST_SUITE("library") {
 
   TEST_CASE("PTX in any encoding becomes the very bytes of the clean file") {
     const std::string ptx = sample("lineinfo.ptx");
-    for (const Variant& variant : encodings_of(ptx)) {
+    for (const Variant& variant : ptx_encodings_of(ptx)) {
       CAPTURE(variant.first);
       CHECK(text_of(must(check(variant.second)).bytes) == ptx + '\0');
     }

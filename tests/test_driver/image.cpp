@@ -4,6 +4,7 @@
 #include <elf.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <cstring>
 
 namespace test_driver {
@@ -93,6 +94,18 @@ void read_kernel_info(std::string_view info, KernelImage& kernel) {
   });
 }
 
+// The real driver crashes where an initial value points to a function that nothing defines, and
+// fails where it points to such a variable.
+void check_initial_values(std::string_view relocations, std::string_view symbols) {
+  for (std::size_t at = 0; at < relocations.size(); at += sizeof(Elf64_Rela)) {
+    const std::size_t index = ELF64_R_SYM(read<Elf64_Rela>(relocations, at).r_info);
+    const auto symbol = read<Elf64_Sym>(symbols, index * sizeof(Elf64_Sym));
+    if (symbol.st_shndx != SHN_UNDEF) continue;
+    if (ELF64_ST_TYPE(symbol.st_info) == STT_FUNC) std::abort();
+    throw BadImage{CUDA_ERROR_NOT_FOUND, ""};
+  }
+}
+
 Module read_cubin(std::string_view image, int architecture) {
   const auto header = read<Elf64_Ehdr>(image);
   if (header.e_machine != EM_CUDA) throw BadImage{CUDA_ERROR_INVALID_IMAGE, ""};
@@ -116,6 +129,7 @@ Module read_cubin(std::string_view image, int architecture) {
 
   std::map<std::uint32_t, KernelImage*> by_symbol;
   const std::string_view symbols = contents(sections[".symtab"]);
+  check_initial_values(contents(sections[".rela.nv.global.init"]), symbols);
   for (std::uint32_t i = 0; i < symbols.size() / sizeof(Elf64_Sym); ++i) {
     const auto symbol = read<Elf64_Sym>(symbols, i * sizeof(Elf64_Sym));
     const std::string name = string_at(contents(sections[".strtab"]), symbol.st_name);

@@ -144,6 +144,7 @@ class Reader {
 
   void read_target() {
     module_.ptx_version = number(more().substr(token_.find('_') + 1));
+    target_ = token_;
     if (module_.ptx_version > architecture_) {
       fail("SM version specified by .target is higher than default SM version assumed");
     }
@@ -239,6 +240,10 @@ class Reader {
             opcodes.find(" " + opcode + " ") == std::string_view::npos) {
           fail("Not a name of any known instruction: '" + opcode + "'");
         }
+        if (opcode == "wgmma" && target_ != "sm_90a") {
+          fail("Instruction '" + std::string(token_) + "' not supported on .target '" + target_ +
+               "'");
+        }
         skip_to(";");
       }
     }
@@ -248,6 +253,7 @@ class Reader {
   int architecture_;
   std::size_t at_ = 0;
   std::string_view token_;
+  std::string target_;
   Module module_;
 };
 

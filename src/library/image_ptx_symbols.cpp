@@ -1,0 +1,64 @@
+// Reads the declarations at the top level of PTX.
+#include <algorithm>
+
+#include "core/ascii.hpp"
+#include "library/image_formats.hpp"
+
+namespace safecu::detail {
+namespace {
+
+/// Takes the next word, mark, comment or string from `ptx`, which is not empty.
+std::string_view take_ptx_token(std::string_view& ptx) {
+  const auto through = [&](std::string_view end, std::size_t from) {
+    return std::min(ptx.find(end, from), ptx.size()) + end.size();
+  };
+  const auto in_word = [](char letter) {
+    return is_alphabetic(letter) || is_digit(letter) || letter == '_' || letter == '.' ||
+           letter == '$' || letter == '%';
+  };
+  auto size = static_cast<std::size_t>(std::ranges::find_if_not(ptx, in_word) - ptx.begin());
+  if (ptx.starts_with("//")) size = through("\n", 2);
+  if (ptx.starts_with("/*")) size = through("*/", 2);
+  if (ptx.starts_with('"')) size = through("\"", 1);
+  const std::string_view token = ptx.substr(0, std::max<std::size_t>(size, 1));
+  ptx.remove_prefix(token.size());
+  return token;
+}
+
+}  // namespace
+
+std::vector<ImageSymbol> ptx_symbols(std::string_view ptx) {
+  using Linkage = ImageSymbol::Linkage;
+  std::vector<ImageSymbol> symbols;
+  ImageSymbol next;
+  bool declaring = false;
+  std::size_t depth = 0;
+  while (!ptx.empty()) {
+    const std::string_view token = take_ptx_token(ptx);
+    const char first = token[0];
+    if (first == '(' || first == '{') ++depth;
+    if ((first == ')' || first == '}') && depth != 0) --depth;
+    if (depth != 0) continue;
+
+    if (token == ".visible") {
+      next.linkage = Linkage::unique;
+    } else if (token == ".extern") {
+      next.linkage = Linkage::undefined;
+    } else if (token == ".entry" || token == ".func" || token == ".global" || token == ".const") {
+      next.is_variable = token == ".global" || token == ".const";
+      declaring = true;
+    } else if (first == '_' || first == '$' || is_alphabetic(first)) {
+      // Shared memory has no address on the host, and `.extern` marks its dynamic part.
+      const bool wanted = next.linkage == Linkage::undefined
+                              ? declaring && !driver_provides(token)
+                              : declaring || next.linkage == Linkage::unique;
+      next.name = token;
+      if (wanted) symbols.push_back(std::move(next));
+      next = {};
+      declaring = false;
+    }
+  }
+  return symbols;
+}
+
+}  // namespace safecu::detail

@@ -1,0 +1,10 @@
+// Two relocatable units. The data of the first points to a function that only the second defines.
+__device__ void elsewhere(int* out);
+
+#ifdef DEFINITION
+__device__ void elsewhere(int* out) { *out = 7; }
+extern "C" __global__ void beside_definition() {}
+#else
+__device__ void (*table[])(int*) = {elsewhere};
+extern "C" __global__ void call_from_table(int* out, int index) { table[index](out); }
+#endif
