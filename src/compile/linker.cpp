@@ -140,7 +140,7 @@ Result<ObjectCodeState> run(const LinkerState& state, Units units, CodeType targ
     return fail(Errc::compile_failed, "nvJitLink failed:\n", with_advice(object.log));
   }
   if (const std::string info = api.info_log.log(link.get()); !info.empty()) {
-    object.log += text(object.log.empty() ? "" : "\n", info);
+    object.add_to_log(text("\n", info));
   }
   return object;
 }
@@ -172,7 +172,7 @@ Result<ObjectCode> check_and_run(const LinkerState& state, CodeType target) {
   std::string notes;
   for (const std::string& note : inputs.notes) notes += text("\nnote: ", note);
   if (linked) {
-    linked->log += std::string_view(notes).substr(linked->log.empty() && !notes.empty() ? 1 : 0);
+    linked->add_to_log(notes);
     return std::move(*linked).into_object();
   }
   // nvJitLink 12.4 leaves them out of its log.

@@ -6,5 +6,6 @@ safecu_sources += files(
   'linker.cpp',
   'object_code.cpp',
   'program.cpp',
+  'source_text.cpp',
   'toolkit.cpp',
 )

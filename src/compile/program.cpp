@@ -1,12 +1,11 @@
-#include <algorithm>
 #include <safecu/compile/program.hpp>
 
 #include "compile/compilers.hpp"
 #include "compile/flags.hpp"
 #include "compile/object_code_state.hpp"
+#include "compile/source_text.hpp"
 #include "core/fail.hpp"
 #include "library/compiler_log.hpp"
-#include "library/image_text.hpp"
 
 namespace safecu {
 
@@ -19,6 +18,8 @@ struct detail::ProgramState {
   std::vector<ProgramHeader> headers;
   std::string architecture;
   Flags flags;
+  /// Lines that follow the log, each after a line end.
+  std::string notes;
 };
 
 namespace {
@@ -52,51 +53,19 @@ Flags flags_for(const ProgramOptions& options, const ProgramState& state) {
   return flags;
 }
 
-/// NVRTC takes a CR without an LF for a blank. So it stays one where LFs end most of the lines.
-void mend_line_ends(std::string& source) {
-  std::vector<std::size_t> lone;
-  for (std::size_t at = source.find('\r'); at != std::string::npos;) {
-    const std::size_t end = std::min(source.find_first_not_of('\r', at), source.size());
-    while (source[end] != '\n' && at < end) lone.push_back(at++);
-    at = source.find('\r', end);
-  }
-  if (std::ssize(lone) < std::ranges::count(source, '\n')) return;
-  for (const std::size_t at : lone) source[at] = '\n';
-}
-
-/// Files that were saved with a byte order mark and then joined have one at the start of a line.
-std::string without_byte_order_marks(std::string_view source) {
-  constexpr std::string_view mark = "\xef\xbb\xbf";
-  // NVRTC keeps the mark in a raw string, where it is data.
-  const bool has_raw_string = source.find("R\"") != std::string_view::npos;
-  std::string out;
-  out.reserve(source.size());
-  while (!source.empty()) {
-    while (source.starts_with(mark) && (out.empty() || !has_raw_string)) {
-      source.remove_prefix(mark.size());
-    }
-    const std::string_view line = source.substr(0, std::min(source.find('\n'), source.size()) + 1);
-    out += line;
-    source.remove_prefix(line.size());
-  }
-  return out;
-}
-
-Result<std::string> source_text(std::string_view raw, std::string_view what) {
-  std::string source = SAFECU_TRY(during(decode_text(raw), what));
-  SAFECU_TRY(check_no_nul(source, what));
-  mend_line_ends(source);
-  return without_byte_order_marks(source);
-}
-
 Result<ProgramState> prepare(std::string_view source, const ProgramOptions& options) {
   ProgramState state;
   SAFECU_TRY(check_no_nul(options.name, "the name"));
   state.name = options.name;
-  state.source = SAFECU_TRY(source_text(source, "the source"));
+  const auto read = [&](std::string_view raw, std::string_view what) -> Result<std::string> {
+    SourceText mended = SAFECU_TRY(read_source(raw, what));
+    if (!options.disable_warnings) state.notes += mended.note;
+    return std::move(mended.text);
+  };
+  state.source = SAFECU_TRY(read(source, "the source"));
   for (const ProgramHeader& header : options.headers) {
     SAFECU_TRY(check_no_nul(header.name, "a header's name"));
-    std::string contents = SAFECU_TRY(source_text(header.source, header.name));
+    std::string contents = SAFECU_TRY(read(header.source, header.name));
     state.headers.push_back({header.name, std::move(contents)});
   }
   state.nvrtc = SAFECU_TRY(open_nvrtc());
@@ -142,6 +111,7 @@ class Compilation {
     }
     object.symbol_mapping = SAFECU_TRY(symbols(expressions));
     object.log = nvrtc_.log.log(program_.get());
+    object.add_to_log(state_.notes);
     return std::move(object).into_object();
   }
 
@@ -151,7 +121,7 @@ class Compilation {
     const std::string log = program_.get() != nullptr ? nvrtc_.log.log(program_.get()) : "";
     return fail(result == Nvrtc::invalid_option ? Errc::invalid_argument : Errc::compile_failed,
                 nvrtc_.error_string(result), " from NVRTC ", nvrtc_.major, ".", nvrtc_.minor,
-                log.empty() ? "" : ":\n", with_advice(log));
+                log.empty() ? "" : ":\n", with_advice(log), state_.notes);
   }
 
   Result<void> create() {

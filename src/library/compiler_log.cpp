@@ -97,6 +97,7 @@ std::string character_advice(std::string_view log) {
       {"\xe2\x80\x98", "a typographic quote"},
       {"\xe2\x80\x93", "a dash"},
       {"\xe2\x88\x92", "a typographic minus sign"},
+      {"\x1b[", "a terminal's colour codes"},
       {"\xa0", "a no-break space"},
   });
   constexpr std::string_view lead = "unrecognized token\n";

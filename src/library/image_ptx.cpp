@@ -31,6 +31,7 @@ constexpr std::array foreign_texts = std::to_array<ForeignText>({
     {"target triple", "it is LLVM IR; compile it to PTX first"},
     {"<html", "it is a web page"},
     {"Fatbin ptx code", "it is a listing from cuobjdump; extract the PTX with -xptx"},
+    {"\x1b[", "it has a terminal's colour codes in it; save the text without them"},
     {"\n.version", "there is text before .version, which PTX must start with"},
     {".entry", "it looks like PTX, but does not start with .version"},
     {"__global__", is_source},

@@ -126,7 +126,7 @@ Result<Allocation::Memory> LibraryState::find_variable(std::string_view name,
 
   const Result<std::size_t> index = variable_names_.find(asked);
   if (index) {
-    const std::string& symbol = variable_names_.symbol(*index);
+    const std::string& symbol = variable_names_.symbols()[*index];
     if (const auto memory = SAFECU_TRY(variable_at(symbol, kind))) return *memory;
     for (const LibraryContents::Part& part : contents_.parts) {
       if (!part.unlinked.empty()) return missing(text("the driver has none; ", part.unlinked));
@@ -139,8 +139,11 @@ Result<Allocation::Memory> LibraryState::find_variable(std::string_view name,
   if (const auto guess = guess_variable_symbol(asked); guess && *guess != asked) {
     if (const auto memory = SAFECU_TRY(variable_at(*guess, kind))) return *memory;
   }
-  return with_remark<Allocation::Memory>(missing(std::string(index.error().message())),
-                                         contents_.left_out);
+  const std::string_view cause =
+      variable_names_.symbols().empty()
+          ? std::string_view("the library has none (a static one may need its mangled name)")
+          : index.error().message();
+  return with_remark<Allocation::Memory>(missing(std::string(cause)), contents_.left_out);
 }
 
 Result<Ref<Context>> context_for(DeviceChoice choice, const Ref<Context>& home) {

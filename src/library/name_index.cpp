@@ -237,7 +237,7 @@ Result<std::size_t> NameIndex::find(std::string_view name) const {
     return exact->second;
   if (tables.symbols.empty()) {
     return fail(Errc::not_found, "no ", tables.noun, " is named \"", shortened(name),
-                "\": the library has no ", tables.noun, "s that can be listed");
+                "\": the library has no ", tables.noun, "s");
   }
   std::call_once(tables.demangled, [&] { tables.demangle_all(); });
 
@@ -252,8 +252,6 @@ Result<std::size_t> NameIndex::find(std::string_view name) const {
               tables.listing(tables.nearest(name_key(demangle(name))), most_suggestions));
 }
 
-const std::string& NameIndex::symbol(std::size_t position) const {
-  return tables_->symbols[position];
-}
+const std::vector<std::string>& NameIndex::symbols() const { return tables_->symbols; }
 
 }  // namespace safecu::detail

@@ -24,7 +24,7 @@ class NameIndex {
   /// candidates, or `not_found` and the nearest names; the message is the cause alone.
   [[nodiscard]] Result<std::size_t> find(std::string_view name) const;
 
-  const std::string& symbol(std::size_t position) const;
+  const std::vector<std::string>& symbols() const;
 
  private:
   struct Tables;

@@ -1,5 +1,6 @@
 // Sources and link inputs as people have them, and failures whose cause is known.
 #include "compile/sources.hpp"
+#include "library/image.hpp"
 #include "support/fixture.hpp"
 
 namespace {
@@ -45,12 +46,15 @@ TEST_SUITE("compile") {
     CHECK(ptx_of(replaced(source, "\n#include", "\n\xef\xbb\xbf#include"), header) == clean);
     // A stray CR among LFs is a blank, and ends no comment.
     CHECK(ptx_of(replaced(source, "A kernel", "A\rkernel"), header) == clean);
+    CHECK(contains(must(compile("\n// A\r__global__ void k() {}\n", CodeType::ptx)).log(),
+                   {"line 2 of the source has a CR"}));
   }
 
   TEST_CASE("a character that only looks like ASCII is named") {
     NEEDS_COMPILERS();
     for (const auto& [source, name] :
          {std::pair("__global__\xc2\xa0void k() {}", "no-break space"),
+          std::pair("\x1b[32m__global__ void k() {}", "colour codes"),
           std::pair("__global__\xa0void k() {}", "no-break space"),
           std::pair("__global__ void k() { printf(\xe2\x80\x9cx\xe2\x80\x9d); }", "quote")}) {
       CHECK(fails_with(compile(source, CodeType::ptx), Errc::compile_failed, name));
@@ -102,7 +106,7 @@ TEST_SUITE("compile") {
     SKIP_UNLESS((device.compute_capability() == ComputeCapability{9, 0}), "needs sm_90");
     const ObjectCode in_data = relocatable(
         "namespace ns { extern __device__ int other; } __device__ int* p = &ns::other;"
-        "__global__ void k() { *p = 1; printf(\"%d\", *p); }");
+        "__global__ void k() { *p = 1; }");
     CHECK(fails_with(in_data.load(device), Errc::not_found, "unresolved symbols: ns::other;"));
 
     // The driver loads a kernel, and so misses what it calls, only when it is asked for.
@@ -112,6 +116,24 @@ TEST_SUITE("compile") {
         fails_with(library.kernel("ns::scale<float>"), Errc::not_found, "multiply(float, float)"));
     CHECK(fails_with(caller(CodeType::ptx).load(device), Errc::invalid_image,
                      "multiply(float, float)"));
+  }
+
+  TEST_CASE("what the driver provides does not count as unresolved") {
+    NEEDS_COMPILERS();
+    const char* source = R"(
+      extern __shared__ int dynamic[];
+      extern __device__ int missing;
+      __global__ void k(int i) { printf("%p", malloc(dynamic[i])); assert(missing); })";
+    for (const CodeType type : {CodeType::ptx, CodeType::cubin}) {
+      const ObjectCode object = must(compile(source, type, {.relocatable_device_code = true}));
+      const detail::Image image = must(detail::check_image(object.code()));
+      std::vector<std::string> undefined;
+      for (const detail::ImageSymbol& symbol : image.symbols) {
+        if (symbol.linkage == detail::ImageSymbol::Linkage::undefined)
+          undefined.push_back(symbol.name);
+      }
+      CHECK(undefined == std::vector<std::string>{"missing"});
+    }
   }
 
   TEST_CASE("object code gets back the last zero byte of a cubin or fatbin, and links") {

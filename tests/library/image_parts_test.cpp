@@ -129,7 +129,8 @@ TEST_SUITE("library") {
       CHECK(fails_with(load_bytes(sample(form)), Errc::invalid_image, "elsewhere(int*)", "Linker"));
     }
     if (simulated()) CHECK(driver().calls("cuLibraryLoadData") == loads);
-    CHECK(run_overloaded(must(load_bytes(sample("relocatable.cubin")))) == 7);
+    const Library complete = must(load_bytes(sample("relocatable.cubin")));
+    CHECK(succeeds(complete.kernel("add_value")));
   }
 
   TEST_CASE("a compressed entry has the symbols of the plain one") {

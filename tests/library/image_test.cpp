@@ -271,6 +271,7 @@ TEST_SUITE("library") {
     CHECK(refused(".target sm_80\n.entry k() { ret; }\n", "does not start with .version"));
     CHECK(refused("ptxas info\n" + sample("lineinfo.ptx"), "text before .version"));
     CHECK(refused("\x89PNG\r\n\x1a\n\0\0\0\rIHDR"s, "binary data"));
+    CHECK(refused("\x1b[32m// Generated\x1b[0m\n" + sample("lineinfo.ptx"), "colour codes"));
     CHECK(refused("hello", "not a cubin, a fatbin or PTX"));
   }
 

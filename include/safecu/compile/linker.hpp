@@ -58,7 +58,8 @@ class SAFECU_API Linker {
   Linker& operator=(const Linker&) = default;
 
   /// Links to a `cubin`, or to `ptx` if all inputs are LTO-IR. Fails with `compile_failed` and the
-  /// log, or `invalid_argument` for an option or a cubin that cannot be used.
+  /// log, or `invalid_argument` for an option or a cubin that cannot be used. Where an input holds
+  /// several images, all are linked; `ObjectCode::log` names any that had to be left out.
   [[nodiscard]] Result<ObjectCode> link(CodeType target = CodeType::cubin) const;
 
  private:

@@ -39,6 +39,9 @@ class SAFECU_API Library {
   /// Loads a cubin, PTX or fatbin; the content decides which. A bad image, or one that `device`
   /// cannot run, fails here with `invalid_image` and the JIT log. Like any load in CUDA, it waits
   /// for the device's running kernels.
+  ///
+  /// Images in a row, as in a program's `.nv_fatbin` section, load as one library. One that cannot
+  /// be loaded is left out and named in `jit_log`; the load fails only if all are.
   [[nodiscard]] static Result<Library> load_file(const Device& device,
                                                  const std::filesystem::path& path,
                                                  const LibraryOptions& options = {});
@@ -67,8 +70,8 @@ class SAFECU_API Library {
   /// The views of a temporary would expire at once.
   void kernels() const&& = delete;
 
-  /// A `__device__` or `__constant__` variable on one device, as elements of `T`. The slice keeps
-  /// the code loaded. Fails with `not_found`.
+  /// A `__device__` or `__constant__` variable on one device, as elements of `T`, by its symbol or
+  /// its C++ name. The slice keeps the code loaded. Fails with `not_found` or `ambiguous`.
   template <DeviceValue T = std::byte>
   [[nodiscard]] Result<BufferSlice<T>> global(std::string_view name,
                                               DeviceChoice device = {}) const {
@@ -81,10 +84,12 @@ class SAFECU_API Library {
     return SAFECU_TRY(managed_bytes(name)).template as<T>();
   }
 
-  /// What the driver's PTX compiler said while loading, if it ran.
+  /// What the driver's PTX compiler said while loading, if it ran, and which of several images
+  /// were left out or define a name again.
   [[nodiscard]] Result<std::string> jit_log() const;
 
-  /// The library, or null once moved from. See `KernelAttributes` for the effect.
+  /// The library, or null once moved from. Of several images, it is the first that loaded. See
+  /// `KernelAttributes` for the effect.
   CUlibrary native_handle() const noexcept;
 
  private:
