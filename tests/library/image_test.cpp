@@ -229,6 +229,17 @@ TEST_SUITE("library") {
           "PTX 8.4 for sm_90a");
   }
 
+  TEST_CASE("wide PTX with units that are no characters keeps all its code") {
+    const std::string head = ".version 8.0\n.target sm_80\n//";
+    const std::string tail = "\n.global .u32 last;";
+    for (const auto& [width, units] : {std::pair(2U, "\x3d\xd8"s), std::pair(2U, "\x80\xde"s),
+                                       std::pair(4U, "\xff\xff\xff\xff"s)}) {
+      const std::string wide = widened(head, width, false) + units + widened(tail, width, false);
+      CHECK(text_of(must(check(wide)).contents()) == head + tail);
+      CHECK(text_of(must(check(wide + '\n')).contents()) == head + tail);
+    }
+  }
+
   TEST_CASE("a byte order mark inside a line does not join its neighbours") {
     const std::string head = ".version 8.0\n.target sm_80\n";
     CHECK(text_of(must(check(head + "/* *\xef\xbb\xbf/ */")).bytes) == head + "/* * / */\0"s);
