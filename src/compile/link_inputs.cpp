@@ -12,8 +12,6 @@
 namespace safecu::detail {
 namespace {
 
-using Linkage = ImageSymbol::Linkage;
-
 constexpr std::string_view is_finished =
     "it is a finished cubin; compile it with relocatable_device_code, or nvcc -rdc=true";
 
@@ -94,7 +92,7 @@ class UnitChooser {
                             bool fatbins_count) const {
     for (const ImageSymbol& symbol : symbols) {
       const auto earlier = defined_in_.find(symbol.name);
-      if (symbol.linkage != Linkage::unique || earlier == defined_in_.end()) continue;
+      if (symbol.linkage != ImageSymbol::Linkage::unique || earlier == defined_in_.end()) continue;
       const LinkUnit& other = chosen_.units[earlier->second];
       if (other.image.kind == ImageKind::fatbin && !fatbins_count) continue;
       return fail(Errc::compile_failed, demangle(symbol.name), " is defined in both ", other.label,
@@ -108,7 +106,7 @@ class UnitChooser {
     const bool is_linked = unit.code && !has_finished_cubin(unit);
     for (const ImageSymbol& symbol :
          is_fatbin&& is_linked ? unit.code->symbols : unit.image.symbols) {
-      if (symbol.linkage != Linkage::unique) continue;
+      if (symbol.linkage != ImageSymbol::Linkage::unique) continue;
       std::size_t& owner = defined_in_.emplace(symbol.name, chosen_.units.size()).first->second;
       if (!is_fatbin) owner = chosen_.units.size();
     }
@@ -135,7 +133,7 @@ std::string unresolved_symbols(std::span<const LinkUnit> units) {
     if (!unit.code) return {};
     if (has_finished_cubin(unit)) continue;
     for (const ImageSymbol& symbol : unit.code->symbols) {
-      if (symbol.linkage == Linkage::undefined) {
+      if (symbol.linkage == ImageSymbol::Linkage::undefined) {
         needed.push_back(symbol);
       } else {
         seen.insert(symbol.name);

@@ -176,7 +176,8 @@ class Parser {
     eat("L");
     Node node = nullptr;
     const TextCode* symbol = eat_one_of(operator_codes);
-    if (symbol != nullptr || (symbol = eat_one_of(binary_codes)) != nullptr) {
+    if (symbol == nullptr) symbol = eat_one_of(binary_codes);
+    if (symbol != nullptr) {
       node = pattern("operator$0", {word(symbol->text)});
     } else if (eat("cv")) {
       node = pattern("operator $0", {type()});

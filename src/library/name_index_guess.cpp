@@ -35,7 +35,7 @@ std::optional<std::string> mangled_argument(std::string_view argument) {
 std::optional<std::string> guess_variable_symbol(std::string_view name) {
   const NameKey key = name_key(name);
   if (key.parameters) return std::nullopt;
-  const std::string whole = key.with_optional_parts();
+  std::string whole = key.with_optional_parts();
   const std::string_view qualified = std::string_view(whole).substr(0, whole.find('<'));
 
   std::string symbol;
