@@ -27,13 +27,11 @@ Result<std::vector<CUkernel>> kernels_of(CUlibrary library) {
 }  // namespace
 
 CUresult Code::release() noexcept {
-  if (!owned) return CUDA_SUCCESS;
-  CUresult first = CUDA_SUCCESS;
-  for (const Native& native : natives) {
-    const CUresult result = api().LibraryUnload(native.handle);
-    if (first == CUDA_SUCCESS) first = result;
+  for (; owned && !natives.empty(); natives.pop_back()) {
+    const CUresult result = api().LibraryUnload(natives.back().handle);
+    if (result != CUDA_SUCCESS && (!is_fatal(result) || natives.size() == 1)) return result;
   }
-  return first;
+  return CUDA_SUCCESS;
 }
 
 std::string_view LibraryState::symbol_for(std::string_view name) const {
@@ -81,7 +79,7 @@ Result<KernelState*> LibraryState::find_kernel(std::string_view name) {
   // NOLINTNEXTLINE(bugprone-unchecked-optional-access): listing has filled it.
   const auto index = SAFECU_TRY(with_remark(names_->find(symbol_for(name)), contents_.left_out));
   KernelState& kernel = state_at(index);
-  SAFECU_TRY(with_remark(kernel.bind(*home()), contents_.parts[entries_[index].part].unlinked));
+  SAFECU_TRY(with_remark(kernel.load(*home()), contents_.parts[entries_[index].part].unlinked));
   return &kernel;
 }
 
@@ -174,7 +172,8 @@ Result<BufferSlice<std::byte>> find_variable(const Library& handle, std::string_
   const Ref<Context> context = SAFECU_TRY(context_for(device, library.home()));
   Scope scope;
   SAFECU_TRY(scope.enter_relaxed(context->native()));
-  const Allocation::Memory memory = SAFECU_TRY(library.find_variable(name, kind));
+  const Allocation::Memory memory =
+      SAFECU_TRY(with_room(*context, [&] { return library.find_variable(name, kind); }));
   return Access::make<BufferSlice<std::byte>>(
       bytes_of(Allocation::borrowing(context, memory, library.code())));
 }

@@ -94,7 +94,8 @@ class Loader {
       const Status& cause = loaded.error();
       const bool is_the_images_fault =
           cause.code() == Errc::invalid_image || cause.code() == Errc::not_found;
-      if (!is_the_images_fault && contents_.parts.empty()) return Failure(cause);
+      const bool is_fatal_to_all = contents_.parts.empty() || cause.code() == Errc::out_of_memory;
+      if (!is_the_images_fault && is_fatal_to_all) return Failure(cause);
       log(text(part.label(), " was left out: ", cause.message()));
       failures.push_back(cause);
     }
@@ -190,15 +191,16 @@ Result<Library> load(const Device& device, std::span<const std::byte> bytes,
                      const LibraryOptions& options) {
   SAFECU_TRY(may_call_driver());
   const std::vector<ImagePart> parts = SAFECU_TRY(check_image_parts(bytes));
-  auto code = make_ref<Code>(context_of(device));
-  Loader loader(*code, SAFECU_TRY(set_jit_options(*code, options)));
   serve_drops({.blocking = WaitPolicy::when_idle});
-
-  Scope scope;
-  SAFECU_TRY(scope.enter_relaxed(device.native_handle()));
-  LibraryContents contents = SAFECU_TRY(loader.run(parts));
-  return Access::make<Library>(
-      make_ref<LibraryState>(std::move(code), options.symbol_mapping, std::move(contents)));
+  return with_room(*context_of(device), [&]() -> Result<Library> {
+    auto code = make_ref<Code>(context_of(device));
+    Loader loader(*code, SAFECU_TRY(set_jit_options(*code, options)));
+    Scope scope;
+    SAFECU_TRY(scope.enter_relaxed(device.native_handle()));
+    LibraryContents contents = SAFECU_TRY(loader.run(parts));
+    return Access::make<Library>(
+        make_ref<LibraryState>(std::move(code), options.symbol_mapping, std::move(contents)));
+  });
 }
 
 Result<Library> wrap(const Device& device, CUlibrary library, bool owned, KeepAlive keep) {

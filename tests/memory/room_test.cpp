@@ -152,6 +152,22 @@ TEST_SUITE("memory") {
     CHECK(run_child(local_memory_needs_room).passed());
   }
 
+  TEST_CASE_FIXTURE(Rig, "loading code makes room and tries again, or says how much is free") {
+    SIMULATED_ONLY();
+    for (const char* call : {"cuLibraryGetModule", "cuKernelGetFunction"}) {
+      CAPTURE(call);
+      const auto load_kernel = [&]() -> Result<Kernel<>> {
+        const Library library = SAFECU_TRY(Library::load_file(device, kernel_path("basic.cubin")));
+        return library.kernel<>("axpy");
+      };
+      driver().fail_call(call, CUDA_ERROR_OUT_OF_MEMORY);
+      CHECK(succeeds(load_kernel()));
+      driver().keep_failing(call, CUDA_ERROR_OUT_OF_MEMORY);
+      CHECK(fails_with(load_kernel(), Errc::out_of_memory, "bytes are free"));
+      CHECK(driver().stop_failing() == call);
+    }
+  }
+
   TEST_CASE_FIXTURE(Rig, "adopted memory of a host pool goes back to its pool") {
     GPU_ONLY();
     CUmemPoolProps properties{};

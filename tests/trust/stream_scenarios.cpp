@@ -109,7 +109,12 @@ void fills(Rig& rig) {
   fill_and_read(rig.stream, std::uint16_t{0x102});
   fill_and_read(rig.stream, std::uint64_t{0x0102030405060708});
   fill_and_read(rig.stream, std::array<std::uint8_t, 3>{1, 2, 3});
-  fill_and_read(rig.stream, std::array<std::uint16_t, 3>{1, 2, 3});
+  // In pinned memory, the narrow units of a few such values are written one by one.
+  const auto pinned = STEP(PinnedBuffer<std::array<std::uint16_t, 3>>::allocate(rig.device, 1));
+  STEP(pinned.fill(rig.stream, {1, 2, 3}));
+  CHECK(STEP(pinned.to_vector(rig.stream))[0][2] == 3);
+  STEP(STEP(pinned.as<std::array<std::uint8_t, 3>>()).fill(rig.stream, {0, 4, 0}));
+  CHECK(STEP(pinned.to_vector(rig.stream))[0][2] == 4);
 }
 
 void kinds_of_memory(Rig& rig) {

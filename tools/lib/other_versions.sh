@@ -14,7 +14,7 @@ fetch() {
   echo "$prefix"
 }
 
-# Sets $gxx13, $expected131 (a prefix) and $cuda124 (an include folder). Fails without micromamba.
+# Sets $gxx13, $expected131 (a prefix), $cuda124 and $cuda132 (include folders). Fails without micromamba.
 # shellcheck disable=SC2034
 find_other_versions() {
   have micromamba || return
@@ -24,6 +24,8 @@ find_other_versions() {
   expected131=$(fetch expected-1.3.1 --no-deps cpp-expected=1.3.1) || exit
   prefix=$(fetch cuda-12.4 --no-deps "cuda-"{cudart,crt}"-dev_$package=12.4") || exit
   cuda124=$(echo "$prefix"/targets/*/include)
+  prefix=$(fetch cuda-13.2 --no-deps "cuda-"{cudart,crt}"-dev_$package=13.2") || exit
+  cuda132=$(echo "$prefix"/targets/*/include)
   if ! gxx13=$(command -v g++-13); then
     prefix=$(fetch gcc-13 "gxx_impl_$package=13") || exit
     gxx13=$prefix/bin/$arch-conda-linux-gnu-g++

@@ -42,11 +42,12 @@ class SAFECU_API ExecutableGraph : public UpdatableGraph {
   /// graph's device, and not capturing: to nest a graph, use `Graph::add_child_graph`.
   [[nodiscard]] Result<void> launch(const Stream& stream);
 
-  /// Does the set-up of the next launch now, without running anything.
+  /// Does the set-up of the next launch now, without running anything. With a `launch_completion`
+  /// edge, the first launch does its own.
   [[nodiscard]] Result<void> upload(const Stream& stream);
 
   /// Makes a kernel, copy or fill node do nothing, or work again. It keeps its values, and
-  /// its place in the order. A fill of several rows is `not_supported`, and a fill whose values
+  /// its place in the order. A cooperative kernel, or a fill of a wide value or of several rows, is `not_supported`, and a fill whose values
   /// came from another graph is `update_refused` until `set_fill`.
   [[nodiscard]] Result<void> set_enabled(GraphNode node, bool enabled);
 

@@ -42,8 +42,9 @@ class SAFECU_API Graph : public UpdatableGraph {
                           detail::Access::state(source), sizeof(T));
   }
 
-  /// Adds a fill. One node can only repeat 1, 2 or 4 bytes, so a wider value must consist of such
-  /// a pattern, as zero does; others are `not_supported`, but can be captured.
+  /// Adds a fill. If the value repeats 1, 2 or 4 bytes, as zero does, the node is one memset and
+  /// takes only such values later. Otherwise it is a child graph to the driver, which takes any
+  /// value but cannot be disabled.
   template <class T>
     requires(!std::is_const_v<T>)
   [[nodiscard]] Result<GraphNode> add_fill(Dependencies dependencies, const BufferSlice<T>& target,
@@ -58,7 +59,8 @@ class SAFECU_API Graph : public UpdatableGraph {
     return add_callback(dependencies, detail::erase(std::forward<F>(callback)));
   }
 
-  /// Adds a copy of `child`, which must be one that `clone` accepts.
+  /// Adds a copy of `child`, which must be one that `clone` accepts. Child graphs and conditional
+  /// bodies nest at most 256 deep.
   [[nodiscard]] Result<GraphNode> add_child_graph(Dependencies dependencies, const Graph& child);
 
   /// Adds a node that records `event`.
@@ -152,7 +154,8 @@ class SAFECU_API Graph : public UpdatableGraph {
   [[nodiscard]] Result<ExecutableGraph> instantiate(const InstantiateOptions& options = {}) const;
 
   /// The graph, or null once moved from. From now on safecu reads kernel nodes back from the
-  /// driver before it uses their values. After destroying a node through it, call `nodes()`.
+  /// driver before it uses their values, and raw clones and executables of it keep what its nodes
+  /// name alive. After destroying a node through it, call `nodes()`.
   CUgraph native_handle() const noexcept;
 
   /// The driver's handle of a node, with the same effect as `native_handle()`.

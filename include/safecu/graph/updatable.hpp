@@ -45,8 +45,8 @@ class SAFECU_API UpdatableGraph {
   }
 
   /// Sets one field of a struct argument: `set_arg(node, 0, &Params::step, 7)`. The argument must
-  /// be as large as the struct. A buffer given for a pointer field is kept alive until that field
-  /// gets another value.
+  /// be as large as the struct. A buffer given for a pointer field is kept alive for as long as
+  /// the node's arguments point into it.
   template <class Struct, class Field, detail::Fits<Field> T>
   [[nodiscard]] Result<void> set_arg(GraphNode node, std::size_t index, Field Struct::* field,
                                      const T& value) {

@@ -55,7 +55,7 @@ struct LaunchConfig {
   /// Allows grid-wide synchronization; all blocks must fit on the device at once.
   bool cooperative = false;
   /// Overrides the stream's priority. Lower runs first. Once one node of a graph has a priority,
-  /// its other nodes run at the default one, whatever the stream's.
+  /// its other nodes run at the default one or, if captured, at that of the captured stream.
   std::optional<int> priority{};
   /// Programmatic dependent launch: the kernel may start before the kernels that it follows have
   /// ended, and must wait for them itself. As a node, it gets programmatic edges from them.
