@@ -12,14 +12,9 @@ namespace {
 Result<CUevent> queryable(const Event& event, Scope& scope) {
   const EventState* state = SAFECU_TRY(state_of(event));
   SAFECU_TRY(scope.enter_relaxed(state->context()->native()));
-  const std::uint64_t capture = state->capture;
-  if (capture == 0) return state->native;
-  for (const Ref<Timeline>& timeline : Timeline::all()) {
-    if (timeline->context()->id() == state->context()->id() &&
-        SAFECU_TRY(timeline->capture_id()) == capture) {
-      return fail(Errc::invalid_state,
-                  "the event was recorded in a running capture, where it only orders streams");
-    }
+  if (SAFECU_TRY(state->is_in_running_capture())) {
+    return fail(Errc::invalid_state,
+                "the event was recorded in a running capture, where it only orders streams");
   }
   return state->native;
 }
@@ -32,6 +27,19 @@ Result<Event> wrap_event(const Device& device, CUevent event, bool owned, KeepAl
 }
 
 }  // namespace
+
+Result<bool> EventState::is_in_running_capture() const {
+  const std::uint64_t id = capture;
+  if (id == 0) return false;
+  Scope scope;
+  SAFECU_TRY(scope.enter(context()->native()));
+  for (const Ref<Timeline>& timeline : Timeline::all()) {
+    if (timeline->context()->id() == context()->id() && SAFECU_TRY(timeline->capture_id()) == id) {
+      return true;
+    }
+  }
+  return false;
+}
 
 Result<Event> Event::create(const Device& device, const EventOptions& options) {
   serve_drops();

@@ -13,6 +13,8 @@ class EventState final : public Resource {
   EventState(Ref<Context> context, CUevent event, bool owned, KeepAlive keep = {})
       : Resource(std::move(context)), native(event), owned_(owned), keep_(std::move(keep)) {}
 
+  [[nodiscard]] Result<bool> is_in_running_capture() const;
+
   const CUevent native;
   std::atomic<bool> recorded{false};
   /// The capture that it was last recorded in, or 0.

@@ -68,6 +68,9 @@ Result<void> queue_callback(const Stream& stream, Callback callback) {
   const auto host = SAFECU_TRY(HostCallback::make(state.context(), std::move(callback)));
   Work work(state);
   SAFECU_TRY(work.begin());
+  if (work.in_conditional_body()) {
+    return fail(Errc::not_supported, "a conditional body cannot hold a host callback");
+  }
   SAFECU_TRY(work.retain(*host));
   SAFECU_TRY(check(api().LaunchHostFunc(work.native(), HostCallback::run, host.get())));
   work.queued();

@@ -82,7 +82,7 @@ Result<void> CaptureState::begin(Dependencies dependencies) {
                                       after.size(), static_cast<CUstreamCaptureMode>(mode_));
   if (result != CUDA_SUCCESS) stream->timeline().set_in_our_capture(false);
   SAFECU_TRY(check(result));
-  if (graph->graph().owned()) log_ = CaptureLog::open(native(), graph->graph().id);
+  if (graph->graph().owned()) log_ = CaptureLog::open(native(), graph->graph().id, body != 0);
   graph->graph().set_state(NativeGraph::State::capturing);
   running_ = true;
   return {};

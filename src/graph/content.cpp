@@ -40,6 +40,7 @@ Result<NodeSpec> wide_fill_spec(const Ref<Context>& context, const Bytes& target
 
 void add_to_nested(const Content& content, Nested& nested) {
   if (content.call.owner) nested.owners.push_back(content.call.owner);
+  if (content.awaited != nullptr) nested.awaited.push_back(content.awaited);
   const std::vector<std::byte>& bytes = content.call.bytes;
   const std::size_t known = nested.words.size();
   nested.words.resize(known + bytes.size() / sizeof(std::uint64_t));
@@ -49,6 +50,7 @@ void add_to_nested(const Content& content, Nested& nested) {
   const Nested& inner = *content.nested;
   nested.owners.insert(nested.owners.end(), inner.owners.begin(), inner.owners.end());
   nested.words.insert(nested.words.end(), inner.words.begin(), inner.words.end());
+  nested.awaited.insert(nested.awaited.end(), inner.awaited.begin(), inner.awaited.end());
   nested.depth = std::max(nested.depth, inner.depth + 1);
 }
 
@@ -120,7 +122,7 @@ Result<NodeSpec> event_spec(const NativeGraph& graph, const Event& event, bool r
   NodeSpec spec(record ? CU_GRAPH_NODE_TYPE_EVENT_RECORD : CU_GRAPH_NODE_TYPE_WAIT_EVENT);
   (record ? spec.params.eventRecord.event : spec.params.eventWait.event) = state.native;
   spec.content.holds = {hold(state)};
-  if (record) spec.recorded = &state;
+  (record ? spec.recorded : spec.content.awaited) = &state;
   return spec;
 }
 

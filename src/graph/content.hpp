@@ -31,6 +31,7 @@ struct Nested {
   std::vector<Ref<CodeOwner>> owners;
   Survey survey;
   int depth = 1;
+  std::vector<EventState*> awaited;
   std::vector<std::uint64_t> words;  ///< The distinct aligned words of its kernels' arguments.
 };
 
@@ -39,6 +40,7 @@ struct Content {
   std::vector<Hold> holds;
   KernelCall call;
   std::shared_ptr<const Nested> nested;
+  EventState* awaited = nullptr;  ///< That of an event wait node, which is among the holds.
 
   template <class Visit>
   void for_each_resource(Visit visit) const {

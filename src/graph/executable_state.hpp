@@ -122,6 +122,7 @@ class ExecutableState final : public Updatable {
   void finish_staging(NodeIndex index);
   bool try_swap_address(const NodeId& node, std::size_t index, const Arg& arg);
   void stage_change(NodeIndex index, std::uint8_t what);
+  void list_awaited_events();
   void refresh_slot(NodeIndex index);
   void acquire(Resource& resource);
   void acquire(const Content& content);
@@ -188,6 +189,7 @@ class ExecutableState final : public Updatable {
   std::vector<Content> unpaired_;  // What it holds for no known node.
   std::vector<Hold> kept_;
   Fills fills_;
+  std::vector<const EventState*> awaited_events_;
 
   Ref<Timeline> last_stream_;
   Fence last_patch_;

@@ -214,7 +214,7 @@ void ExecutableState::take_contents(const GraphState& source, bool paired) {
     blank.call.required_cluster = content.call.required_cluster;
     blank.call.inherited_priority = content.call.inherited_priority;
     if (content.nested)
-      blank.nested = std::make_shared<Nested>(Nested{{}, content.nested->survey, 1, {}});
+      blank.nested = std::make_shared<Nested>(Nested{{}, content.nested->survey, 1, {}, {}});
     old.push_back(std::exchange(content, std::move(blank)));
   }
   (paired ? contents : unpaired_) = source.contents;
@@ -227,6 +227,7 @@ void ExecutableState::take_contents(const GraphState& source, bool paired) {
   for (const Content& content : contents) acquire(content);
   for (const Content& content : unpaired_) acquire(content);
   for (NodeIndex index = 0; index < slots_.size(); ++index) refresh_slot(index);
+  list_awaited_events();
   for (const Content& content : old) let_go(content);
 }
 

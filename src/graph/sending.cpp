@@ -262,6 +262,13 @@ Result<void> ExecutableState::submit(StreamState& stream, bool launch) {
   SAFECU_TRY(work.begin_launch());
   SAFECU_TRY(work.refuse_capture("an executable cannot be a node (use add_child_graph)"));
 
+  // The driver would add the stream to that capture, and run nothing.
+  for (const EventState* event : awaited_events_) {
+    if (launch && SAFECU_TRY(event->is_in_running_capture())) {
+      return fail(Errc::invalid_state, "a node waits for an event of a running capture");
+    }
+  }
+
   if (patcher_) SAFECU_TRY(check_patches());
   if (last_stream_.get() != &work.timeline()) {
     SAFECU_TRY(mind_priority(work));
@@ -288,7 +295,7 @@ Result<void> ExecutableState::submit(StreamState& stream, bool launch) {
     ++copy.loads;
     last_copy_ = &copy;
     stream_follows_ = true;
-    repeatable_ = &copy == &plain_ && !allocates_ && !has_users_nodes_ &&
+    repeatable_ = &copy == &plain_ && !allocates_ && !has_users_nodes_ && awaited_events_.empty() &&
                   batching_.patch_launches == 0 && streams_give_context();
   }
   if (!launch && !may_upload()) return {};

@@ -84,6 +84,19 @@ void ExecutableState::refresh_slot(NodeIndex index) {
   }
 }
 
+void ExecutableState::list_awaited_events() {
+  awaited_events_.clear();
+  for (const std::vector<Content>* all : {&contents, &unpaired_}) {
+    for (const Content& content : *all) {
+      if (content.awaited != nullptr) awaited_events_.push_back(content.awaited);
+      if (!content.nested) continue;
+      awaited_events_.insert(awaited_events_.end(), content.nested->awaited.begin(),
+                             content.nested->awaited.end());
+    }
+  }
+  repeatable_ = repeatable_ && awaited_events_.empty();
+}
+
 void ExecutableState::wait_before_launch(const Fence& fence) {
   const auto known = std::ranges::find(waits_, fence.timeline.get(),
                                        [](const Fence& each) { return each.timeline.get(); });
@@ -288,6 +301,7 @@ Result<void> ExecutableState::write_node(NodeIndex index, NodeSpec& spec) {
   std::swap(content, spec.content);
   acquire(content);
   let_go(spec.content);
+  if (content.awaited != nullptr || content.nested) list_awaited_events();
   if (spec.params.type != CU_GRAPH_NODE_TYPE_MEMSET) return {};
   fills_[index] = {spec.params.memset};
   fill_was_set(index);

@@ -30,10 +30,10 @@ Result<CaptureInfo> capture_info(CUstream stream) {
   return CaptureInfo{true, id, graph, {nodes, count}};
 }
 
-Ref<CaptureLog> CaptureLog::open(CUgraph graph, std::uint64_t graph_id) {
+Ref<CaptureLog> CaptureLog::open(CUgraph graph, std::uint64_t graph_id, bool is_body) {
   auto& logs = immortal<OpenLogs>();
   const std::lock_guard lock(logs.mutex);
-  return Ref<CaptureLog>::adopt(logs.all.emplace_back(new CaptureLog(graph, graph_id)));
+  return Ref<CaptureLog>::adopt(logs.all.emplace_back(new CaptureLog(graph, graph_id, is_body)));
 }
 
 Ref<CaptureLog> CaptureLog::find(CUgraph graph) {

@@ -30,11 +30,12 @@ class CaptureLog final : public Shared {
   };
 
   /// Work captured into `graph` comes here until `close`.
-  static Ref<CaptureLog> open(CUgraph graph, std::uint64_t graph_id);
+  static Ref<CaptureLog> open(CUgraph graph, std::uint64_t graph_id, bool is_body);
   static Ref<CaptureLog> find(CUgraph graph);
   void close();
 
   std::uint64_t graph_id() const { return graph_id_; }
+  bool is_body() const { return is_body_; }
   void add(Entry entry);
   std::vector<Entry> take();
 
@@ -42,10 +43,12 @@ class CaptureLog final : public Shared {
   std::mutex queuing;
 
  private:
-  CaptureLog(CUgraph graph, std::uint64_t graph_id) : graph_(graph), graph_id_(graph_id) {}
+  CaptureLog(CUgraph graph, std::uint64_t graph_id, bool is_body)
+      : graph_(graph), graph_id_(graph_id), is_body_(is_body) {}
 
   const CUgraph graph_;
   const std::uint64_t graph_id_;
+  const bool is_body_;  // Of a conditional node.
   std::mutex mutex_;
   std::vector<Entry> entries_;
 };
@@ -105,6 +108,7 @@ class Work {
   const CaptureInfo& capture() const { return capture_; }
   /// The id of the `Graph` that this is captured into, or 0.
   std::uint64_t graph_id() const { return log_ ? log_->graph_id() : 0; }
+  bool in_conditional_body() const { return log_ && log_->is_body(); }
   /// In one of our captures, what `queued` will log for the node.
   std::vector<Hold>& holds() { return holds_; }
 

@@ -119,6 +119,30 @@ TEST_SUITE("graph") {
     CHECK(run(enabled) == 2);
   }
 
+  TEST_CASE_FIXTURE(Rig, "a capture into a body survives a host callback, which it refuses") {
+    auto branch = must(graph.add_if({}, must(graph.create_condition(1))));
+    auto capture = must(GraphCapture::begin(stream, branch.bodies[0]));
+    CHECK(fails_with(stream.launch_host_callback([] {}), Errc::not_supported, "conditional body"));
+    must(step.launch(stream, one, state, 3U));
+    must(capture.end());
+    CHECK(run(graph) == 3);
+  }
+
+  TEST_CASE_FIXTURE(Rig, "a graph that waits for an event of a running capture is not launched") {
+    const Event event = must(Event::create(device));
+    Graph waiting = must(Graph::create(device));
+    add_step(waiting, {must(waiting.add_event_wait({}, event))}, 4);
+    SUBCASE("in the graph") { graph = must(waiting.clone()); }
+    SUBCASE("in a child") { must(graph.add_child_graph({}, waiting)); }
+    auto executable = must(graph.instantiate());
+    CHECK(run(executable) == 4);
+    auto capture = must(GraphCapture::begin(other));
+    must(other.record(event));
+    CHECK(fails_with(executable.launch(stream), Errc::invalid_state, "running capture"));
+    must(capture.end());
+    CHECK(run(executable) == 4);
+  }
+
   TEST_CASE_FIXTURE(Rig, "without the PTX compiler, the host sends all updates") {
     SIMULATED_ONLY();
     const Nodes nodes = add_chain(graph, Words(30, 0));

@@ -172,6 +172,10 @@ void use(const Ref<Executable>& executable, const Ref<Stream>& stream, bool laun
 
 void check_launch(const Executable& executable, const Task& task) {
   if (task.event != nullptr) get<Event>(task.event->handle);
+  if (task.type == CU_GRAPH_NODE_TYPE_WAIT_EVENT && task.event->capture &&
+      !task.event->capture->streams.empty()) {
+    violation("a graph waits for a captured event, which adds its stream to that capture");
+  }
   if (task.type == CU_GRAPH_NODE_TYPE_MEM_ALLOC) {
     require(!task.memory->outstanding ||
             (executable.flags & CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH) != 0);
