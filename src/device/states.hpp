@@ -26,6 +26,7 @@ class EventState final : public Resource {
   CUresult release() noexcept override {
     return owned_ ? api().EventDestroy(native) : CUDA_SUCCESS;
   }
+  bool needs_quiet_context() const noexcept override { return owned_; }
 
   const bool owned_;
   const UserObject keep_;

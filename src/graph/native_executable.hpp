@@ -36,6 +36,7 @@ class NativeExecutable final : public Resource {
   Blocking blocking() const noexcept override {
     return heavy ? Blocking::executable : Blocking::no;
   }
+  bool needs_quiet_context() const noexcept override { return handle != nullptr; }
   bool is_kept_by(const Resource& other) const;
 
   const Ref<NativeGraph> graph_;

@@ -199,25 +199,11 @@ bool NativeGraph::has_device_updatable() const {
   return std::ranges::any_of(nodes, [](const Node& node) { return node.device_node != nullptr; });
 }
 
-void NativeGraph::attach(ExecutableState& executable) {
-  const std::lock_guard lock(executables_mutex_);
-  executables_.push_back(&executable);
-}
+void NativeGraph::attach(ExecutableState& executable) { executables_.add(executable); }
 
-void NativeGraph::detach(ExecutableState& executable) {
-  const std::lock_guard lock(executables_mutex_);
-  std::erase(executables_, &executable);
-}
+void NativeGraph::detach(ExecutableState& executable) { executables_.remove(executable); }
 
-std::vector<Ref<ExecutableState>> NativeGraph::executables() {
-  std::vector<Ref<ExecutableState>> found;
-  const std::lock_guard lock(executables_mutex_);
-  found.reserve(executables_.size());
-  for (ExecutableState* executable : executables_) {
-    if (auto alive = try_share(*executable)) found.push_back(std::move(alive));
-  }
-  return found;
-}
+std::vector<Ref<ExecutableState>> NativeGraph::executables() { return executables_.all(); }
 
 Result<void> NativeGraph::settle_executables() {
   for (const auto& executable : executables()) SAFECU_TRY(executable->settle());

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "resource/context.hpp"
+#include "resource/registry.hpp"
 
 namespace safecu::detail {
 
@@ -111,8 +112,7 @@ class NativeGraph final : public Resource {
   std::vector<NodeIndex> free_indices_;
   bool indexed_ = false;  // by_native_ is built on first need, which plain building never has.
   std::unordered_map<CUgraphNode, NodeIndex> by_native_;
-  std::mutex executables_mutex_;
-  std::vector<ExecutableState*> executables_;
+  Registry<ExecutableState> executables_;
 };
 
 }  // namespace safecu::detail

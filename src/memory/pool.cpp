@@ -1,17 +1,13 @@
 #include "memory/allocation.hpp"
 #include "memory/pool_reuse.hpp"
 #include "resource/pool_memory.hpp"
+#include "resource/registry.hpp"
 
 namespace safecu {
 
 using namespace detail;
 
 namespace {
-
-struct Pools {
-  std::mutex mutex;
-  std::vector<PoolState*> all;
-};
 
 Result<CUmemoryPool> enter(const Ref<PoolState>& state, Scope& scope) {
   const PoolState* pool = SAFECU_TRY(live(state, "MemoryPool"));
@@ -42,16 +38,10 @@ PoolState::PoolState(Ref<Context> context, CUmemoryPool pool)
 
 PoolState::PoolState(Ref<Context> context, CUmemoryPool pool, std::size_t max_size)
     : Resource(std::move(context)), native(pool), owned(true), max_size_(max_size) {
-  auto& pools = immortal<Pools>();
-  const std::lock_guard lock(pools.mutex);
-  pools.all.push_back(this);
+  registry<PoolState>().add(*this);
 }
 
-PoolState::~PoolState() {
-  auto& pools = immortal<Pools>();
-  const std::lock_guard lock(pools.mutex);
-  std::erase(pools.all, this);
-}
+PoolState::~PoolState() { registry<PoolState>().remove(*this); }
 
 // A trim keeps the memory of outstanding frees, and driver 580 crashes if their pool is destroyed.
 // So a pool outlives the frees of its buffers. The driver counts a free as outstanding until a
@@ -86,13 +76,8 @@ void PoolState::forget(Timeline& timeline) noexcept {
 }
 
 std::vector<Ref<PoolState>> PoolState::owned_on(int ordinal) {
-  std::vector<Ref<PoolState>> found;
-  auto& pools = immortal<Pools>();
-  const std::lock_guard lock(pools.mutex);
-  for (PoolState* pool : pools.all) {
-    if (pool->context()->ordinal() != ordinal) continue;
-    if (auto alive = try_share(*pool)) found.push_back(std::move(alive));
-  }
+  std::vector<Ref<PoolState>> found = registry<PoolState>().all();
+  std::erase_if(found, [&](const auto& pool) { return pool->context()->ordinal() != ordinal; });
   return found;
 }
 

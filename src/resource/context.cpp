@@ -4,24 +4,10 @@
 
 #include "resource/drop.hpp"
 #include "resource/pool_memory.hpp"
+#include "resource/registry.hpp"
 
 namespace safecu::detail {
 namespace {
-
-struct Contexts {
-  std::mutex mutex;
-  std::vector<Context*> all;
-};
-
-/// The caller holds the registry's lock.
-template <class Matches>
-Ref<Context> find_context(Matches matches) {
-  for (Context* context : immortal<Contexts>().all) {
-    if (!matches(*context)) continue;
-    if (Ref<Context> found = try_share(*context)) return found;
-  }
-  return {};
-}
 
 Result<DeviceLimits> read_limits(CUdevice device) {
   DeviceLimits limits;
@@ -87,28 +73,15 @@ Result<Ref<Context>> Context::find_or_add(CUcontext native) {
   SAFECU_TRY(check(api().CtxGetDevice(&device)));
   const DeviceLimits limits = SAFECU_TRY(read_limits(device));
 
-  auto& contexts = immortal<Contexts>();
-  const std::lock_guard lock(contexts.mutex);
-  if (auto known = find_context([&](const Context& other) { return other.id_ == id; }))
-    return known;
-  return Ref<Context>::adopt(contexts.all.emplace_back(new Context(native, id, device, limits)));
+  return registry<Context>().find_or_add([&](const Context& other) { return other.id_ == id; },
+                                         [&] { return new Context(native, id, device, limits); });
 }
 
 Ref<Context> Context::find(std::uint64_t id) {
-  const std::lock_guard lock(immortal<Contexts>().mutex);
-  return find_context([&](const Context& other) { return other.id_ == id; });
+  return registry<Context>().find([&](const Context& other) { return other.id_ == id; });
 }
 
-std::vector<Ref<Context>> Context::all() {
-  std::vector<Ref<Context>> found;
-  auto& contexts = immortal<Contexts>();
-  const std::lock_guard lock(contexts.mutex);
-  found.reserve(contexts.all.size());
-  for (Context* context : contexts.all) {
-    if (auto alive = try_share(*context)) found.push_back(std::move(alive));
-  }
-  return found;
-}
+std::vector<Ref<Context>> Context::all() { return registry<Context>().all(); }
 
 bool Context::take_ownership(Ownership ownership) {
   Ownership expected = Ownership::borrowed;
@@ -118,14 +91,10 @@ bool Context::take_ownership(Ownership ownership) {
 Result<Ref<Context>> Context::primary(int ordinal) {
   SAFECU_TRY(open_driver());
   SAFECU_TRY(check_ordinal(ordinal));
-  {
-    const std::lock_guard lock(immortal<Contexts>().mutex);
-    if (auto open = find_context([&](const Context& other) {
-          return other.ordinal_ == ordinal && other.ownership_ == Ownership::primary;
-        })) {
-      return open;
-    }
-  }
+  const auto is_open = [&](const Context& other) {
+    return other.ordinal_ == ordinal && other.ownership_ == Ownership::primary;
+  };
+  if (auto open = registry<Context>().find(is_open)) return open;
   Scope scope;
   SAFECU_TRY(scope.relax());
   PrimaryRetain retain(ordinal);
@@ -165,9 +134,7 @@ Result<Ref<Context>> Context::wrap(CUcontext native, KeepAlive keep, bool adopt)
 
 Context::~Context() {
   delete attachment_.load();
-  auto& contexts = immortal<Contexts>();
-  const std::lock_guard lock(contexts.mutex);
-  std::erase(contexts.all, this);
+  registry<Context>().remove(*this);
 }
 
 Result<void> Context::prepare_pools() {

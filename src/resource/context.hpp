@@ -83,6 +83,9 @@ class Context final : public Resource {
   [[nodiscard]] Result<Attachment*> attachment(
       Result<std::unique_ptr<Attachment>> (*make)(const Context&));
 
+  /// How many `QuietContext`s there are for it.
+  std::atomic<int> pauses{0};
+
  private:
   enum class Ownership { borrowed, primary, adopted, released };
   struct Peer {

@@ -3,6 +3,7 @@
 #include <safecu/resource/drop.hpp>
 
 #include "resource/drop_queue.hpp"
+#include "resource/quiet_context.hpp"
 #include "resource/timeline.hpp"
 
 namespace safecu::detail {
@@ -119,6 +120,9 @@ class Releaser {
     for (std::size_t left = queue().unchecked_size(); left > 0; --left) {
       settle_next([](auto& claim) { return queue().take_unchecked(claim); });
     }
+    held_up_ = false;
+    while (!held_up_ && settle_next([](auto& claim) { return queue().take_held_up(claim); })) {
+    }
     for (const Fence& lane : queue().awaited()) serve_lane(*lane.timeline, lane.position);
     for (std::size_t left = queue().blocking_size(); left > 0 && may_take_blocking(); --left) {
       settle_next([&](auto& claim) { return queue().take_blocking(policy_.only, claim); });
@@ -198,13 +202,26 @@ class Releaser {
     release(resource);
   }
 
+  /// Gives nothing if the driver's call would wait for a launch that is stuck.
+  std::optional<Result<void>> try_release(Resource& resource) const {
+    std::optional<QuietContext> quiet;
+    if (policy_.blocking != WaitPolicy::always && resource.needs_quiet_context() &&
+        !quiet.emplace(*resource.context())) {
+      return std::nullopt;
+    }
+    Scope scope;
+    if (resource.context()) SAFECU_TRY(scope.enter_relaxed(resource.context()->native()));
+    return check(resource.release(), "releasing a dropped resource");
+  }
+
   void release(Resource& resource) {
-    const auto attempt = [&]() -> Result<void> {
-      Scope scope;
-      if (resource.context()) SAFECU_TRY(scope.enter_relaxed(resource.context()->native()));
-      return check(resource.release(), "releasing a dropped resource");
-    };
-    if (const auto released = attempt(); !released) {
+    const std::optional<Result<void>> tried = try_release(resource);
+    if (!tried) {
+      held_up_ = true;
+      return queue().add_held_up(resource);
+    }
+    const Result<void>& released = *tried;
+    if (!released) {
       const Status& error = released.error();
       if (error.driver_code() == CUDA_ERROR_NOT_READY) return queue().add_unchecked(resource);
       progress_ = true;
@@ -232,6 +249,7 @@ class Releaser {
   const WaitPolicy policy_;
   Streams streams_ = Streams::unknown;
   bool progress_ = false;
+  bool held_up_ = false;
   int retries_ = 3;  // One for each place in the queue that other threads can move a resource to.
   std::optional<Status> failure_;
 };

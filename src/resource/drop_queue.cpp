@@ -13,6 +13,12 @@ void DropQueue::add_unchecked(Resource& resource) {
   ++size_;
 }
 
+void DropQueue::add_held_up(Resource& resource) {
+  const std::lock_guard lock(mutex_);
+  held_up_.push(resource);
+  ++size_;
+}
+
 void DropQueue::add_in_use(const Fence& until, Resource& resource) {
   const std::lock_guard lock(mutex_);
   Lane& lane = lanes_[until.timeline.get()];
@@ -47,6 +53,11 @@ Resource* DropQueue::take_unchecked(Claim& claim) {
   if (unchecked_.front() == nullptr) return nullptr;
   --unchecked_size_;
   return taken(unchecked_.pop(), claim);
+}
+
+Resource* DropQueue::take_held_up(Claim& claim) {
+  const std::lock_guard lock(mutex_);
+  return held_up_.front() != nullptr ? taken(held_up_.pop(), claim) : nullptr;
 }
 
 Resource* DropQueue::take_finished(const Timeline& timeline, Claim& claim) {

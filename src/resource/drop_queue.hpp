@@ -41,6 +41,8 @@ class DropQueue {
   /// For what was dropped where the driver is off limits, or is to be tried again.
   void add_unchecked(Resource& resource);
   void add_in_use(const Fence& until, Resource& resource);
+  /// For what is idle, but needs a `QuietContext`.
+  void add_held_up(Resource& resource);
   /// For what is idle, but whose release would block.
   void add_blocking(Resource& resource);
   /// For what the driver may still use, so that it keeps all that it holds.
@@ -48,6 +50,7 @@ class DropQueue {
 
   // These give null if there is no such resource, and otherwise set `claim`.
   Resource* take_unchecked(Claim& claim);
+  Resource* take_held_up(Claim& claim);
   Resource* take_finished(const Timeline& timeline, Claim& claim);
   Resource* take_blocking(std::optional<Blocking> kind, Claim& claim);
   /// The smallest with `least` to `most` reusable bytes. Nothing waits for it, so it has no claim.
@@ -86,6 +89,7 @@ class DropQueue {
 
   std::mutex mutex_;
   DropList unchecked_;
+  DropList held_up_;
   std::unordered_map<const Timeline*, Lane> lanes_;  // A lane's resources keep its timeline alive.
   BlockingMap blocking_;
   DropList leaked_;

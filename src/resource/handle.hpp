@@ -21,12 +21,6 @@ template <class T>
   return state.get();
 }
 
-/// A reference to an object found in a registry, or null if it is on its way out.
-template <class T>
-Ref<T> try_share(T& object) {
-  return object.try_add_ref() ? Ref<T>::adopt(&object) : Ref<T>();
-}
-
 /// A process-wide object that is never destroyed, since handles in statics may outlive any static.
 template <class T>
 T& immortal() {

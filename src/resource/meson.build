@@ -5,6 +5,7 @@ safecu_sources += files(
   'drop_hook.cpp',
   'drop_queue.cpp',
   'pool_memory.cpp',
+  'quiet_context.cpp',
   'resource.cpp',
   'room.cpp',
   'stream_gate.cpp',

@@ -99,6 +99,9 @@ class Resource : public Shared {
   /// Whether `release` waits for unrelated kernels.
   virtual Blocking blocking() const noexcept { return Blocking::no; }
 
+  /// Whether `release` waits for launches that are stuck: see `QuietContext`.
+  virtual bool needs_quiet_context() const noexcept { return false; }
+
   /// For memory whose release blocks: its size, if it can serve a later allocation instead.
   virtual std::size_t reusable_bytes() const noexcept { return 0; }
 

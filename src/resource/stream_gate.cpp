@@ -9,10 +9,9 @@ namespace {
 /// A holder that does not wait for the stream makes one short driver call, which ends within this.
 constexpr int most_yields = 100;
 
-}  // namespace
-
-void StreamGate::wait_until_clear(std::uint32_t bit) const {
-  for (int yields = 0; (state_.load(std::memory_order_acquire) & bit) != 0;) {
+template <class Condition>
+void wait_while(Condition condition) {
+  for (int yields = 0; condition();) {
     if (yields == most_yields) {
       std::this_thread::sleep_for(std::chrono::microseconds(50));
     } else {
@@ -22,13 +21,20 @@ void StreamGate::wait_until_clear(std::uint32_t bit) const {
   }
 }
 
+}  // namespace
+
+void StreamGate::enter_later() {
+  do {
+    leave();
+    wait_while([&] { return (state_.load() & exclusive) != 0 || pauses_.load() != 0; });
+  } while (!try_enter());
+}
+
 bool StreamGate::try_lock_after_others() {
   for (int yields = 0; yields < most_yields; ++yields) {
-    std::uint32_t seen = 0;
-    if (state_.compare_exchange_strong(seen, locked | exclusive, std::memory_order_acquire)) {
-      return true;
-    }
-    if (seen != (locked | exclusive)) break;
+    std::uint64_t seen = state_.load();
+    if ((seen & threads) != 0 || (seen & flags) == locked) break;
+    if ((seen & flags) == 0 && state_.compare_exchange_strong(seen, seen | flags)) return true;
     std::this_thread::yield();
   }
   return false;
@@ -36,7 +42,7 @@ bool StreamGate::try_lock_after_others() {
 
 void StreamGate::lock() {
   while ((state_.fetch_or(locked, std::memory_order_acquire) & locked) != 0) {
-    wait_until_clear(locked);
+    wait_while([&] { return (state_.load() & locked) != 0; });
   }
 }
 

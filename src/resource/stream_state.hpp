@@ -24,6 +24,7 @@ class StreamState final : public Resource {
   Timeline& thread_timeline();
   void unreferenced() noexcept override;
   CUresult release() noexcept override;
+  bool needs_quiet_context() const noexcept override { return owned_; }
 
   const CUstream native_;
   const bool owned_;

@@ -5,17 +5,13 @@
 
 #include <algorithm>
 #include <ranges>
-#include <unordered_set>
 
 #include "resource/drop.hpp"
+#include "resource/quiet_context.hpp"
+#include "resource/registry.hpp"
 
 namespace safecu::detail {
 namespace {
-
-struct Timelines {
-  std::mutex mutex;
-  std::unordered_set<Timeline*> all;
-};
 
 /// Unlike a thread id, never given to a later thread.
 std::uint64_t this_thread() {
@@ -43,27 +39,12 @@ Timeline::Timeline(Ref<Context> context, CUstream stream)
       stream_(stream),
       thread_(this_thread()),
       thread_id_(is_per_thread() ? syscall(SYS_gettid) : 0) {
-  auto& timelines = immortal<Timelines>();
-  const std::lock_guard lock(timelines.mutex);
-  timelines.all.insert(this);
+  registry<Timeline>().add(*this);
 }
 
-Timeline::~Timeline() {
-  auto& timelines = immortal<Timelines>();
-  const std::lock_guard lock(timelines.mutex);
-  timelines.all.erase(this);
-}
+Timeline::~Timeline() { registry<Timeline>().remove(*this); }
 
-std::vector<Ref<Timeline>> Timeline::all() {
-  std::vector<Ref<Timeline>> found;
-  auto& timelines = immortal<Timelines>();
-  const std::lock_guard lock(timelines.mutex);
-  found.reserve(timelines.all.size());
-  for (Timeline* timeline : timelines.all) {
-    if (auto alive = try_share(*timeline)) found.push_back(std::move(alive));
-  }
-  return found;
-}
+std::vector<Ref<Timeline>> Timeline::all() { return registry<Timeline>().all(); }
 
 bool Timeline::is_idle() {
   const auto reached = [&] {
@@ -86,10 +67,8 @@ bool Timeline::all_are_idle() {
 }
 
 bool Timeline::all_are_still_idle() {
-  auto& timelines = immortal<Timelines>();
-  const std::lock_guard lock(timelines.mutex);
-  return std::ranges::all_of(timelines.all, [](const Timeline* each) {
-    return !each->dirty_.load() && each->has_reached(each->last_.load());
+  return registry<Timeline>().all_of([](const Timeline& each) {
+    return !each.dirty_.load() && each.has_reached(each.last_.load());
   });
 }
 
@@ -161,7 +140,7 @@ Result<void> Timeline::confirm() {
   return check(api().EventSynchronize(last_retired_), "confirming that a stream's work has ended");
 }
 
-Result<CUevent> Timeline::take_spare_event() {
+CUevent Timeline::take_spare_event() {
   const std::lock_guard lock(mutex_);
   while (marks_.size() - first_mark_ >= unpolled_marks &&
          api().EventQuery(marks_[first_mark_].event) == CUDA_SUCCESS) {
@@ -170,19 +149,29 @@ Result<CUevent> Timeline::take_spare_event() {
   const auto unawaited = std::ranges::find_if(
       std::views::reverse(spare_events_),
       [&](CUevent spare) { return std::ranges::find(awaited_, spare) == awaited_.end(); });
-  CUevent event = nullptr;
-  if (unawaited == spare_events_.rend()) {
-    SAFECU_TRY(check(api().EventCreate(&event, CU_EVENT_DISABLE_TIMING), "creating an event"));
-  } else {
-    event = std::exchange(*unawaited, spare_events_.back());
-    spare_events_.pop_back();
-  }
+  if (unawaited == spare_events_.rend()) return nullptr;
+  const CUevent event = std::exchange(*unawaited, spare_events_.back());
+  spare_events_.pop_back();
   return event;
 }
 
-Result<void> Timeline::record() {
+/// Null if the call would have to wait, and may not.
+Result<CUevent> Timeline::create_event(Marking marking) {
+  std::optional<QuietContext> quiet;
+  if (marking != Marking::always && !quiet.emplace(*context())) return nullptr;
+  CUevent event = nullptr;
+  SAFECU_TRY(check(api().EventCreate(&event, CU_EVENT_DISABLE_TIMING), "creating an event"));
+  return event;
+}
+
+Result<void> Timeline::record(Marking marking) {
   if (!can_use_stream() || SAFECU_TRY(capturing())) return {};
-  const CUevent event = SAFECU_TRY(take_spare_event());
+  CUevent event = take_spare_event();
+  if (event == nullptr) event = SAFECU_TRY(create_event(marking));
+  if (event == nullptr) {
+    mark_due_.store(true, std::memory_order_relaxed);
+    return {};
+  }
   const Position position = last_;
   const Result<void> recorded = check(api().EventRecord(event, stream_), "recording an event");
   // If another thread began a capture meanwhile, the event stands for nothing that will run.
@@ -211,7 +200,7 @@ Result<void> Timeline::mark_up_to(Position position, Marking marking) {
   }
   std::unique_lock gate(gate_, std::defer_lock);
   if (marking == Marking::always) gate.lock();
-  if (gate || (marking == Marking::unless_busy && gate.try_lock())) return record();
+  if (gate || (marking == Marking::unless_busy && gate.try_lock())) return record(marking);
   mark_due_.store(true, std::memory_order_relaxed);
   return {};
 }

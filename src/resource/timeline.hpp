@@ -141,14 +141,18 @@ class Timeline final : public Resource {
 
   ~Timeline() override;
   CUresult release() noexcept override;
+  bool needs_quiet_context() const noexcept override {
+    return !marks_.empty() || !spare_events_.empty() || last_retired_ != nullptr;
+  }
   Result<bool> reach(Position position, Marking marking, bool wait);
   bool is_idle();
   bool can_use_stream() const;
 
   // These need a relaxed scope.
   Result<void> mark_up_to(Position position, Marking marking);
-  Result<void> record();  // It needs the gate locked.
-  Result<CUevent> take_spare_event();
+  Result<void> record(Marking marking);  // It needs the gate locked.
+  CUevent take_spare_event();
+  Result<CUevent> create_event(Marking marking);
   template <class Use>
   CUresult with_mark(Position position, CUresult if_none, Use use);
 
@@ -164,7 +168,7 @@ class Timeline final : public Resource {
   const std::uint64_t thread_;
   const long thread_id_;
 
-  StreamGate gate_;
+  StreamGate gate_{context()->pauses};
   std::atomic<bool> dirty_{false};     // Work has been queued since last_ was taken.
   std::atomic<bool> mark_due_{false};  // An allocation or a drop needs one before the next work.
   std::atomic<bool> takes_frees_{true};

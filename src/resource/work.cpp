@@ -1,16 +1,9 @@
 #include "resource/work.hpp"
 
 #include "resource/callback.hpp"
+#include "resource/registry.hpp"
 
 namespace safecu::detail {
-namespace {
-
-struct OpenLogs {
-  std::mutex mutex;
-  std::vector<CaptureLog*> all;
-};
-
-}  // namespace
 
 Result<CaptureInfo> capture_info(CUstream stream) {
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
@@ -31,26 +24,18 @@ Result<CaptureInfo> capture_info(CUstream stream) {
 }
 
 Ref<CaptureLog> CaptureLog::open(CUgraph graph, std::uint64_t graph_id, bool is_body) {
-  auto& logs = immortal<OpenLogs>();
-  const std::lock_guard lock(logs.mutex);
-  return Ref<CaptureLog>::adopt(logs.all.emplace_back(new CaptureLog(graph, graph_id, is_body)));
+  auto log = Ref<CaptureLog>::adopt(new CaptureLog(graph, graph_id, is_body));
+  registry<CaptureLog>().add(*log);
+  return log;
 }
 
+// The newest is right: the address of a graph that the driver has just destroyed may be in use
+// again.
 Ref<CaptureLog> CaptureLog::find(CUgraph graph) {
-  auto& logs = immortal<OpenLogs>();
-  const std::lock_guard lock(logs.mutex);
-  // Newest first: the address of a graph that the driver has just destroyed may be in use again.
-  for (std::size_t i = logs.all.size(); i-- > 0;) {
-    if (logs.all[i]->graph_ == graph) return Ref<CaptureLog>::share(logs.all[i]);
-  }
-  return {};
+  return registry<CaptureLog>().find([&](const CaptureLog& log) { return log.graph_ == graph; });
 }
 
-void CaptureLog::close() {
-  auto& logs = immortal<OpenLogs>();
-  const std::lock_guard lock(logs.mutex);
-  std::erase(logs.all, this);
-}
+void CaptureLog::close() { registry<CaptureLog>().remove(*this); }
 
 void CaptureLog::add(Entry entry) {
   const std::lock_guard lock(mutex_);

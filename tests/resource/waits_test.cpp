@@ -159,7 +159,12 @@ TEST_SUITE("resource") {
     auto shared = must(Buffer<unsigned>::allocate(crowded, 1));
     auto early = must(Buffer<unsigned>::allocate(crowded, 1));
     auto pinned = must(PinnedBuffer<unsigned>::allocate(device, 1));
+    Event event = must(Event::create(device));
+    Stream unused = new_stream();
+    const Stream unmarked = new_stream();
+    ExecutableGraph executable = must(must(Graph::create(device)).instantiate());
     warm_up();
+    must(executable.launch(unmarked));
     must(kernel("no_parameters").launch(crowded, one_thread));
     for (const Stream* on : {&third, &crowded}) {
       must(shared.fill(*on, 1));
@@ -171,9 +176,13 @@ TEST_SUITE("resource") {
       drop(own);
       drop(shared);
       drop(pinned);
+      drop(event);
+      drop(unused);
+      drop(executable);
       must(third.sync());
+      must(unmarked.sync());
       must(Buffer<char>::allocate(stream, 64));
-      must(PinnedBuffer<char>::allocate(device, 64));
+      must(PinnedBuffer<unsigned>::allocate(device, 1));  // It takes the dropped one's place.
       must(stream.sync());
       CHECK(full.still_stuck());
     }

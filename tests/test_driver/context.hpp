@@ -31,6 +31,7 @@ struct Context {
   bool primary = false;
   bool destroyed = false;
   int retains = 0;
+  int blocked_calls = 0;  ///< Those that wait for room in one of its streams.
   CUresult fault = CUDA_SUCCESS;
   CUfunc_cache cache_config = CU_FUNC_CACHE_PREFER_NONE;
   std::array<std::size_t, 7> limits{1024, 8'650'752, 8 * mebibyte, 2, 2048, 64, 0};  // By CUlimit.

@@ -246,6 +246,7 @@ CUresult api::GraphInstantiateWithParams(CUgraphExec* handle, CUgraph graph_hand
 CUresult api::GraphExecDestroy(CUgraphExec handle) {
   const Ref<Executable> executable = get<Executable>(handle);
   check_unsafe_call();
+  wait_for_context_lock(*executable->context);
   if (executable->context->destroyed) violation("an executable graph outlived its context");
   retire(*executable);
   count(Object::executable, -1);

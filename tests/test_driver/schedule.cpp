@@ -14,6 +14,23 @@ struct Schedule {
   Ref<Stream> crowded;
 };
 
+/// A call that waits for room holds the locks of its stream and its context.
+class Blocked {
+ public:
+  explicit Blocked(Stream& stream) : stream_(stream) { add(1); }
+  Blocked(const Blocked&) = delete;
+  Blocked& operator=(const Blocked&) = delete;
+  ~Blocked() { add(-1); }
+
+ private:
+  void add(int calls) {
+    stream_.blocked_calls += calls;
+    stream_.context->blocked_calls += calls;
+  }
+
+  Stream& stream_;
+};
+
 void push(const Ref<Stream>& stream, Point after, std::function<bool()> step) {
   if (stream->queue.empty()) the<Schedule>().busy.emplace(stream->id, stream);
   stream->queue.push_back({tick(), std::move(after), std::move(step)});
@@ -118,9 +135,12 @@ void wait_for_queue_space() {
   if (the<Schedule>().crowded == nullptr) return;
   Point point = end_of(std::exchange(the<Schedule>().crowded, nullptr));
   point.count -= queue_depth;
-  ++point.stream->blocked_calls;
+  const Blocked blocked(*point.stream);
   wait_for(point);
-  --point.stream->blocked_calls;
+}
+
+void wait_for_context_lock(const Context& context) {
+  block_until([&] { return context.blocked_calls == 0; });
 }
 
 void wait_for_stream_lock(const Stream& stream) {

@@ -86,6 +86,7 @@ CUresult api::StreamCreateWithPriority(CUstream* handle, unsigned flags, int pri
 
 CUresult api::StreamDestroy(CUstream handle) {
   const Ref<Stream> stream = get<Stream>(handle);
+  wait_for_context_lock(*stream->context);
   abandon_captures([&](const Stream& origin) { return &origin == stream.get(); });
   retire(*stream);
   count(Object::stream, -1);
@@ -153,6 +154,7 @@ CUresult api::LaunchHostFunc(CUstream handle, CUhostFn function, void* data) {
 
 CUresult api::EventCreate(CUevent* handle, unsigned flags) {
   require(handle != nullptr && flags < 8);
+  wait_for_context_lock(*current_context());
   const Ref<Event> event = publish<Event>();
   event->context = current_context();
   event->timed = (flags & CU_EVENT_DISABLE_TIMING) == 0;
@@ -162,6 +164,7 @@ CUresult api::EventCreate(CUevent* handle, unsigned flags) {
 }
 
 CUresult api::EventDestroy(CUevent handle) {
+  wait_for_context_lock(*get<Event>(handle)->context);
   retire(*get<Event>(handle));
   count(Object::event, -1);
   return CUDA_SUCCESS;

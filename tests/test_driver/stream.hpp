@@ -103,6 +103,7 @@ void wait_for_queue_space();
 
 /// For calls that need no room in the queue, but wait while another thread waits for some.
 void wait_for_stream_lock(const Stream& stream);
+void wait_for_context_lock(const Context& context);
 
 /// Returns how many there were.
 std::size_t destroy_streams_and_events(Context& context);

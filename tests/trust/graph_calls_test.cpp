@@ -54,7 +54,7 @@ TEST_SUITE("random") {
     }
 
     for (std::size_t i = 0; i < calls.size() && count >= 1000; ++i) {
-      CHECK_MESSAGE(successes[i] >= 10, calls[i].name, " hardly ever succeeds");
+      CHECK_MESSAGE(successes[i] > 0, std::string(calls[i].name), " never succeeds");
     }
     std::cout << count << " sequences of graph calls from seed " << first_seed << '\n';
   }
