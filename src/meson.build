@@ -1,6 +1,7 @@
 safecu_sources = []
 foreach layer : [
-  'core', 'driver', 'resource', 'device', 'memory', 'launch', 'graph', 'library', 'compile',
+  'core', 'symbol', 'image', 'driver', 'resource', 'device', 'memory', 'launch', 'graph', 'library',
+  'compile',
 ]
   subdir(layer)
 endforeach

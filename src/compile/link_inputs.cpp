@@ -5,9 +5,9 @@
 #include <unordered_set>
 
 #include "core/fail.hpp"
-#include "launch/mangled_name.hpp"
+#include "image/parts.hpp"
 #include "library/compiler_log.hpp"
-#include "library/image_parts.hpp"
+#include "symbol/mangled_name.hpp"
 
 namespace safecu::detail {
 namespace {

@@ -4,7 +4,7 @@
 #include <safecu/compile/object_code.hpp>
 #include <span>
 
-#include "library/image.hpp"
+#include "image/image.hpp"
 
 namespace safecu::detail {
 

@@ -8,8 +8,8 @@
 #include "compile/flags.hpp"
 #include "compile/object_code_state.hpp"
 #include "core/fail.hpp"
-#include "library/image.hpp"
-#include "library/image_formats.hpp"
+#include "image/formats.hpp"
+#include "image/image.hpp"
 
 namespace safecu {
 

@@ -5,7 +5,7 @@
 
 #include "compile/flags.hpp"
 #include "core/fail.hpp"
-#include "library/image_text.hpp"
+#include "image/text.hpp"
 
 namespace safecu::detail {
 namespace {

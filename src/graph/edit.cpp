@@ -5,7 +5,7 @@
 #include <array>
 
 #include "graph/graph_state.hpp"
-#include "launch/mangled_name.hpp"
+#include "symbol/mangled_name.hpp"
 
 namespace safecu {
 

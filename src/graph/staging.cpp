@@ -105,7 +105,7 @@ void ExecutableState::wait_before_launch(const Fence& fence) {
 }
 
 void ExecutableState::acquire(Resource& resource) {
-  if (const Fence* birth = resource.pending_birth()) wait_before_launch(*birth);
+  if (const Fence* birth = resource.pending_allocation()) wait_before_launch(*birth);
   if (!resource.host_visible()) return;
   // Its `wait_idle` must know of our streams now, not only once we let it go.
   has_host_visible_ = true;

@@ -3,7 +3,7 @@
 #include <array>
 #include <bit>
 
-#include "launch/mangled_name.hpp"
+#include "symbol/mangled_name.hpp"
 
 namespace safecu {
 namespace detail {

@@ -4,7 +4,7 @@
 
 #include "launch/arguments.hpp"
 #include "launch/fixed_shape.hpp"
-#include "launch/mangled_name.hpp"
+#include "symbol/mangled_name.hpp"
 
 namespace safecu::detail {
 namespace {

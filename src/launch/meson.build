@@ -1,4 +1,3 @@
-safecu_sources += files('mangled_name.cpp', 'mangled_name_parser.cpp', 'mangled_name_printer.cpp')
 safecu_sources += files(
   'arguments.cpp',
   'attributes.cpp',

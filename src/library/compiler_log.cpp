@@ -4,7 +4,7 @@
 #include <array>
 
 #include "core/fail.hpp"
-#include "launch/mangled_name.hpp"
+#include "symbol/mangled_name.hpp"
 
 namespace safecu::detail {
 namespace {

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "library/image_info.hpp"
+#include "image/info.hpp"
 
 namespace safecu::detail {
 

@@ -5,9 +5,9 @@
 #include "graph/updatable.hpp"
 #include "launch/call.hpp"
 #include "launch/local_memory.hpp"
-#include "launch/mangled_name.hpp"
 #include "library/library_state.hpp"
 #include "resource/room.hpp"
+#include "symbol/mangled_name.hpp"
 
 namespace safecu {
 

@@ -3,7 +3,7 @@
 #include <tuple>
 
 #include "library/library_state.hpp"
-#include "library/name_index_guess.hpp"
+#include "symbol/name_index_guess.hpp"
 
 namespace safecu {
 namespace detail {

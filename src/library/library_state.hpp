@@ -4,8 +4,8 @@
 #include <safecu/library/library.hpp>
 
 #include "launch/kernel_state.hpp"
-#include "library/name_index.hpp"
 #include "memory/allocation.hpp"
+#include "symbol/name_index.hpp"
 
 namespace safecu::detail {
 

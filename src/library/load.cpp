@@ -3,8 +3,8 @@
 #include <unordered_set>
 
 #include "device/states.hpp"
+#include "image/parts.hpp"
 #include "library/compiler_log.hpp"
-#include "library/image_parts.hpp"
 #include "library/library_state.hpp"
 
 namespace safecu {

@@ -1,6 +1,7 @@
-safecu_sources += files('image.cpp', 'image_compression.cpp', 'image_cubin.cpp', 'image_fatbin.cpp')
-safecu_sources += files('image_info.cpp', 'image_parts.cpp', 'image_ptx.cpp')
-safecu_sources += files('image_ptx_symbols.cpp', 'image_text.cpp')
-safecu_sources += files('name_index.cpp', 'name_index_guess.cpp', 'name_index_key.cpp')
-safecu_sources += files('compiler_log.cpp')
-safecu_sources += files('kernel.cpp', 'library.cpp', 'load.cpp', 'occupancy.cpp')
+safecu_sources += files(
+  'compiler_log.cpp',
+  'kernel.cpp',
+  'library.cpp',
+  'load.cpp',
+  'occupancy.cpp',
+)

@@ -61,7 +61,7 @@ Result<CUuserObject> make_user_object(std::vector<Hold> resources) {
 Result<CUuserObject> give_to_graph(CUgraph graph, std::vector<Hold> resources) {
   // Nothing of ours comes before that graph's launches, to make them wait for an allocation.
   for (const Hold& each : resources) {
-    const Fence* birth = each.resource->pending_birth();
+    const Fence* birth = each.resource->pending_allocation();
     if (birth != nullptr) SAFECU_TRY(birth->timeline->wait(birth->position));
   }
   const CUuserObject object = SAFECU_TRY(make_user_object(std::move(resources)));

@@ -1,7 +1,7 @@
 // Getting from a public handle to its state.
 #pragma once
 
-#include <safecu/resource/ref.hpp>
+#include <safecu/detail/ref.hpp>
 #include <utility>
 
 #include "core/fail.hpp"

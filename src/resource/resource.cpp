@@ -34,7 +34,7 @@ Resource::Resource(Timeline& birth)
 
 Timeline* Resource::birth_timeline() const { return born_ ? first_use_.timeline.get() : nullptr; }
 
-const Fence* Resource::pending_birth() const {
+const Fence* Resource::pending_allocation() const {
   return born_ && !first_use_.timeline->has_reached(first_use_.position) ? &first_use_ : nullptr;
 }
 
@@ -47,7 +47,7 @@ Resource::Use* Resource::find_use(const Timeline& timeline) {
 }
 
 Result<void> Resource::first_use_on(Timeline& timeline) {
-  if (const Fence* birth = pending_birth()) {
+  if (const Fence* birth = pending_allocation()) {
     std::unique_lock lock(mutex_);
     const Use* use = find_use(timeline);
     const bool ordered = use != nullptr && use->ordered;

@@ -70,7 +70,7 @@ class Resource : public Shared {
   [[nodiscard]] Result<void> wait_idle();
 
   /// Where a stream-ordered allocation takes effect, or null if that is known to have passed.
-  const Fence* pending_birth() const;
+  const Fence* pending_allocation() const;
 
   /// The graph that allocates this, which alone may name it, or 0.
   std::uint64_t graph() const { return graph_; }

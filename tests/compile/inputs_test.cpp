@@ -1,6 +1,6 @@
 // Sources and link inputs as people have them, and failures whose cause is known.
 #include "compile/sources.hpp"
-#include "library/image.hpp"
+#include "image/image.hpp"
 #include "support/fixture.hpp"
 
 namespace {

@@ -3,7 +3,7 @@
 #include <thread>
 
 #include "compile/sources.hpp"
-#include "library/image.hpp"
+#include "image/image.hpp"
 #include "support/child.hpp"
 
 namespace {

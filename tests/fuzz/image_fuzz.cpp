@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <cstdlib>
 
-#include "library/image_parts.hpp"
+#include "image/parts.hpp"
 
 namespace {
 

@@ -3,9 +3,9 @@
 #include <cstdint>
 #include <cstdlib>
 
-#include "launch/mangled_name.hpp"
-#include "library/name_index.hpp"
-#include "library/name_index_guess.hpp"
+#include "symbol/mangled_name.hpp"
+#include "symbol/name_index.hpp"
+#include "symbol/name_index_guess.hpp"
 
 namespace {
 

@@ -1,7 +1,7 @@
-#include "launch/mangled_name.hpp"
+#include "symbol/mangled_name.hpp"
 
-#include "library/name_index.hpp"
 #include "support/test.hpp"
+#include "symbol/name_index.hpp"
 // After the others, as it defines __global__.
 #include "launch/mangled_name_kernels.cu"
 

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "library/image.hpp"
+#include "image/image.hpp"
 #include "library/image_samples.hpp"
 #include "support/fixture.hpp"
 

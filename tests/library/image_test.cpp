@@ -1,4 +1,4 @@
-#include "library/image.hpp"
+#include "image/image.hpp"
 
 #include <elf.h>
 #include <sys/mman.h>

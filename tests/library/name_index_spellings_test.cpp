@@ -1,6 +1,6 @@
 // Names as c++filt and cu++filt print them, and with parts left out.
-#include "library/name_index.hpp"
 #include "support/test.hpp"
+#include "symbol/name_index.hpp"
 
 namespace {
 

@@ -1,4 +1,4 @@
-#include "library/name_index.hpp"
+#include "symbol/name_index.hpp"
 
 #include <thread>
 

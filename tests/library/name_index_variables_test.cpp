@@ -2,8 +2,8 @@
 #include <safecu/library/unsafe.hpp>
 
 #include "library/image_samples.hpp"
-#include "library/name_index_guess.hpp"
 #include "support/fixture.hpp"
+#include "symbol/name_index_guess.hpp"
 
 using namespace safecu;
 using namespace test;

@@ -7,7 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <safecu/core/result.hpp>
-#include <safecu/resource/ref.hpp>
+#include <safecu/detail/ref.hpp>
 #include <string>
 
 namespace safecu {

@@ -47,8 +47,9 @@ class SAFECU_API ExecutableGraph : public UpdatableGraph {
   [[nodiscard]] Result<void> upload(const Stream& stream);
 
   /// Makes a kernel, copy or fill node do nothing, or work again. It keeps its values, and
-  /// its place in the order. A cooperative kernel, or a fill of a wide value or of several rows, is `not_supported`, and a fill whose values
-  /// came from another graph is `update_refused` until `set_fill`.
+  /// its place in the order. A cooperative kernel, or a fill of a wide value or of several rows, is
+  /// `not_supported`, and a fill whose values came from another graph is `update_refused` until
+  /// `set_fill`.
   [[nodiscard]] Result<void> set_enabled(GraphNode node, bool enabled);
 
   /// Whether the node is enabled, as last set from the host.

@@ -3,7 +3,7 @@
 #pragma once
 
 #include <bit>
-#include <safecu/graph/stage.hpp>
+#include <safecu/detail/stage.hpp>
 
 namespace safecu {
 

@@ -5,7 +5,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <safecu/launch/arg_type.hpp>
+#include <safecu/detail/arg_type.hpp>
 #include <safecu/memory/unsafe.hpp>
 #include <span>
 #include <type_traits>

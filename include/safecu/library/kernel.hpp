@@ -111,9 +111,9 @@ class SAFECU_API LibraryKernel : public KernelBase {
     return add_args(graph, dependencies, config, detail::pack(args...));
   }
 
-  /// Makes a kernel node of a graph or an executable launch this kernel in this way. In a graph, its
-  /// edges from kernel nodes follow a change of `programmatic_stream_serialization`. An executable
-  /// refuses to drop that, and any change of cluster size, `cooperative` or `priority`.
+  /// Makes a kernel node of a graph or an executable launch this kernel in this way. In a graph,
+  /// its edges from kernel nodes follow a change of `programmatic_stream_serialization`. An
+  /// executable refuses to drop that, and any change of cluster size, `cooperative` or `priority`.
   template <class... Ts>
     requires detail::Arguments<Ts...>
   [[nodiscard]] Result<void> set_graph_node_params(UpdatableGraph& graph, GraphNode node,

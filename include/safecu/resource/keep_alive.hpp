@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <memory>
 #include <safecu/core/result.hpp>
-#include <safecu/resource/ref.hpp>
+#include <safecu/detail/ref.hpp>
 #include <type_traits>
 #include <utility>
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "core/fail.hpp"
-#include "library/image_formats.hpp"
+#include "image/formats.hpp"
 
 namespace safecu::detail {
 namespace {

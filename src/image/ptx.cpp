@@ -5,8 +5,8 @@
 
 #include "core/ascii.hpp"
 #include "core/fail.hpp"
-#include "library/image_formats.hpp"
-#include "library/image_text.hpp"
+#include "image/formats.hpp"
+#include "image/text.hpp"
 
 namespace safecu::detail {
 namespace {

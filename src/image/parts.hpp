@@ -2,7 +2,7 @@
 // nvJitLink read only the first.
 #pragma once
 
-#include "library/image.hpp"
+#include "image/image.hpp"
 
 namespace safecu::detail {
 

@@ -1,6 +1,6 @@
-#include "library/image_parts.hpp"
+#include "image/parts.hpp"
 
-#include "library/image_formats.hpp"
+#include "image/formats.hpp"
 
 namespace safecu::detail {
 

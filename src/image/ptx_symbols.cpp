@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "core/ascii.hpp"
-#include "library/image_formats.hpp"
+#include "image/formats.hpp"
 
 namespace safecu::detail {
 namespace {

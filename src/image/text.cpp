@@ -1,4 +1,4 @@
-#include "library/image_text.hpp"
+#include "image/text.hpp"
 
 #include <iconv.h>
 

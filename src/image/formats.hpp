@@ -12,7 +12,7 @@
 #include <string_view>
 
 #include "core/fail.hpp"
-#include "library/image_info.hpp"
+#include "image/info.hpp"
 
 namespace safecu::detail {
 

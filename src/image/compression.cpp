@@ -1,4 +1,4 @@
-#include "library/image_compression.hpp"
+#include "image/compression.hpp"
 
 #include <dlfcn.h>
 

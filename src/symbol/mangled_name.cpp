@@ -1,9 +1,9 @@
-#include "launch/mangled_name.hpp"
+#include "symbol/mangled_name.hpp"
 
 #include <algorithm>
 #include <span>
 
-#include "launch/mangled_name_tree.hpp"
+#include "symbol/mangled_name_tree.hpp"
 
 namespace safecu::detail {
 namespace {

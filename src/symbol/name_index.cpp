@@ -1,4 +1,4 @@
-#include "library/name_index.hpp"
+#include "symbol/name_index.hpp"
 
 #include <algorithm>
 #include <array>
@@ -9,8 +9,8 @@
 #include <unordered_map>
 
 #include "core/fail.hpp"
-#include "launch/mangled_name.hpp"
-#include "library/name_index_key.hpp"
+#include "symbol/mangled_name.hpp"
+#include "symbol/name_index_key.hpp"
 
 namespace safecu::detail {
 namespace {

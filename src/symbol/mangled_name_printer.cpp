@@ -2,7 +2,7 @@
 #include <span>
 #include <utility>
 
-#include "launch/mangled_name_tree.hpp"
+#include "symbol/mangled_name_tree.hpp"
 
 namespace safecu::detail {
 namespace {

@@ -7,7 +7,7 @@
 #include <cstddef>
 #include <deque>
 #include <optional>
-#include <safecu/launch/arg_type.hpp>
+#include <safecu/detail/arg_type.hpp>
 #include <string>
 #include <string_view>
 #include <vector>

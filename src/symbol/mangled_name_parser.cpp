@@ -2,8 +2,8 @@
 #include <algorithm>
 
 #include "core/ascii.hpp"
-#include "launch/mangled_name_codes.hpp"
-#include "launch/mangled_name_tree.hpp"
+#include "symbol/mangled_name_codes.hpp"
+#include "symbol/mangled_name_tree.hpp"
 
 namespace safecu::detail {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <array>
-#include <safecu/launch/arg_type.hpp>
+#include <safecu/detail/arg_type.hpp>
 #include <string_view>
 
 namespace safecu::detail {

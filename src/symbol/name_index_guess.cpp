@@ -1,12 +1,12 @@
-#include "library/name_index_guess.hpp"
+#include "symbol/name_index_guess.hpp"
 
 #include <algorithm>
 #include <vector>
 
 #include "core/ascii.hpp"
 #include "core/fail.hpp"
-#include "launch/mangled_name_codes.hpp"
-#include "library/name_index_key.hpp"
+#include "symbol/mangled_name_codes.hpp"
+#include "symbol/name_index_key.hpp"
 
 namespace safecu::detail {
 namespace {

@@ -1,4 +1,4 @@
-#include "library/image_info.hpp"
+#include "image/info.hpp"
 
 #include <algorithm>
 #include <array>

@@ -4,9 +4,9 @@
 #include <tuple>
 
 #include "core/fail.hpp"
-#include "library/image.hpp"
-#include "library/image_compression.hpp"
-#include "library/image_formats.hpp"
+#include "image/compression.hpp"
+#include "image/formats.hpp"
+#include "image/image.hpp"
 
 namespace safecu::detail {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <array>
 #include <optional>
-#include <safecu/launch/arg_type.hpp>
+#include <safecu/detail/arg_type.hpp>
 #include <string>
 #include <string_view>
 #include <vector>

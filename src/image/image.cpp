@@ -1,4 +1,4 @@
-#include "library/image.hpp"
+#include "image/image.hpp"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -9,7 +9,7 @@
 #include <system_error>
 
 #include "core/fail.hpp"
-#include "library/image_formats.hpp"
+#include "image/formats.hpp"
 
 namespace safecu::detail {
 namespace {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "library/image_formats.hpp"
+#include "image/formats.hpp"
 
 namespace safecu::detail {
 

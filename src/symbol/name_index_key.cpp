@@ -1,4 +1,4 @@
-#include "library/name_index_key.hpp"
+#include "symbol/name_index_key.hpp"
 
 #include <algorithm>
 #include <array>

@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "library/image_info.hpp"
+#include "image/info.hpp"
 
 namespace safecu::detail {
 
