@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The compiler and headers that the checks use beside the system's, from conda-forge.
+# The compilers and headers that the checks use beside the system's, from conda-forge.
 
 # fetch NAME [MICROMAMBA ARGUMENT...]: prints the prefix.
 fetch() {
@@ -14,7 +14,8 @@ fetch() {
   echo "$prefix"
 }
 
-# Sets $gxx13, $expected131 (a prefix), $cuda124 and $cuda132 (include folders). Fails without micromamba.
+# Sets $gxx13, $expected131 and $toolkit124 (prefixes), and $cuda124 and $cuda132 (include folders).
+# Fails without micromamba.
 # shellcheck disable=SC2034
 find_other_versions() {
   have micromamba || return
@@ -22,8 +23,10 @@ find_other_versions() {
   arch=$(uname -m)
   [[ $arch == x86_64 ]] || package=linux-$arch
   expected131=$(fetch expected-1.3.1 --no-deps cpp-expected=1.3.1) || exit
-  prefix=$(fetch cuda-12.4 --no-deps "cuda-"{cudart,crt}"-dev_$package=12.4") || exit
-  cuda124=$(echo "$prefix"/targets/*/include)
+  # An exact nvcc, since the patch kernel's PTX must come out the same each time.
+  toolkit124=$(fetch toolkit-12.4 --no-deps "cuda-"{cudart,crt}"-dev_$package=12.4" \
+    cuda-{nvcc-tools,nvvm-tools,nvvm-impl}=12.4.131) || exit
+  cuda124=$(echo "$toolkit124"/targets/*/include)
   prefix=$(fetch cuda-13.2 --no-deps "cuda-"{cudart,crt}"-dev_$package=13.2") || exit
   cuda132=$(echo "$prefix"/targets/*/include)
   if ! gxx13=$(command -v g++-13); then
