@@ -78,7 +78,7 @@ Result<std::string> print_dot(CUgraph graph, unsigned flags) {
   std::string dot;
   std::array<char, 4096> chunk{};
   for (;;) {
-    const ssize_t got = read(file.descriptor, chunk.data(), chunk.size());
+    const ssize_t got = ::read(file.descriptor, chunk.data(), chunk.size());
     if (got < 0) return fail(Errc::io_error, "the driver's output could not be read back");
     if (got == 0) return dot;
     dot.append(chunk.data(), got);

@@ -18,7 +18,7 @@ class OnDriverThread {
   bool before_ = std::exchange(on_driver_thread, true);
 };
 
-constexpr const char* action = "having a graph keep its resources";
+constexpr const char* keeping_resources = "having a graph keep its resources";
 
 struct ForeignGraphs {
   std::mutex mutex;
@@ -53,7 +53,7 @@ Result<CUuserObject> make_user_object(std::vector<Hold> resources) {
   CUuserObject object = nullptr;
   SAFECU_TRY(check(
       api().UserObjectCreate(&object, held.get(), let_go, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC),
-      action));
+      keeping_resources));
   static_cast<void>(held.release());  // NOLINT(bugprone-unused-return-value): the object has it.
   return object;
 }
@@ -68,8 +68,9 @@ Result<CUuserObject> give_to_graph(CUgraph graph, std::vector<Hold> resources) {
   std::unique_lock lock(immortal<ForeignGraphs>().mutex);  // Threads may share a capture.
   const CUresult result = api().GraphRetainUserObject(graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE);
   lock.unlock();
-  if (result != CUDA_SUCCESS) undo([&] { return api().UserObjectRelease(object, 1); }, action);
-  SAFECU_TRY(check(result, action));
+  if (result != CUDA_SUCCESS)
+    undo([&] { return api().UserObjectRelease(object, 1); }, keeping_resources);
+  SAFECU_TRY(check(result, keeping_resources));
   return object;
 }
 

@@ -207,8 +207,8 @@ Result<void> Timeline::mark_up_to(Position position, Marking marking) {
 
 /// Calls `use(Mark)` on the mark for `position`, without the lock. There is no need for one once
 /// the position is reached, and the result is then success.
-template <class Use>
-CUresult Timeline::with_mark(Position position, CUresult if_none, Use use) {
+template <class Action>
+CUresult Timeline::with_mark(Position position, CUresult if_none, Action use) {
   std::unique_lock lock(mutex_);
   if (has_reached(position)) return CUDA_SUCCESS;
   if (find_mark(position) == nullptr) return if_none;

@@ -153,8 +153,8 @@ class Timeline final : public Resource {
   Result<void> record(Marking marking);  // It needs the gate locked.
   CUevent take_spare_event();
   Result<CUevent> create_event(Marking marking);
-  template <class Use>
-  CUresult with_mark(Position position, CUresult if_none, Use use);
+  template <class Action>
+  CUresult with_mark(Position position, CUresult if_none, Action use);
 
   // These need the lock.
   Position take_position();
