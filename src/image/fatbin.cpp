@@ -24,7 +24,7 @@ struct Extent {
   std::uint32_t size;
 };
 
-struct Entry {
+struct FatbinEntry {
   std::uint16_t kind;
   std::uint16_t version;
   std::uint32_t header_size;
@@ -39,7 +39,7 @@ struct Entry {
   std::uint64_t scrambling_key;
   std::uint64_t unpacked_size;
 };
-static_assert(sizeof(Header) == 16 && sizeof(Entry) == 64);
+static_assert(sizeof(Header) == 16 && sizeof(FatbinEntry) == 64);
 
 constexpr std::uint16_t ptx_kind = 1;
 constexpr std::uint16_t cubin_kind = 2;
@@ -54,20 +54,20 @@ constexpr std::uint64_t family_specific_flag = 0x200000;
 
 constexpr std::size_t most_entries_described = 16;
 
-bool is_scrambled(const Entry& entry) {
+bool is_scrambled(const FatbinEntry& entry) {
   return (entry.flags & scrambled_flag) != 0 || entry.scrambling_key != 0;
 }
 
-bool is_compressed(const Entry& entry) { return (entry.flags & compression_flags) != 0; }
+bool is_compressed(const FatbinEntry& entry) { return (entry.flags & compression_flags) != 0; }
 
 /// Nothing for a kind of compression that is not known.
-std::optional<Compression> compression_of(const Entry& entry) {
+std::optional<Compression> compression_of(const FatbinEntry& entry) {
   if ((entry.flags & compression_flags) == lz4_flag) return Compression::lz4;
   if ((entry.flags & compression_flags) == zstd_flag) return Compression::zstd;
   return std::nullopt;
 }
 
-ImageArchitecture architecture_of(const Entry& entry) {
+ImageArchitecture architecture_of(const FatbinEntry& entry) {
   ImageArchitecture architecture{ImageKind::cubin, static_cast<int>(entry.architecture), ""};
   if (entry.kind == ptx_kind) architecture.code = ImageKind::ptx;
   if (entry.kind == ltoir_kind) architecture.code = ImageKind::ltoir;
@@ -78,13 +78,13 @@ ImageArchitecture architecture_of(const Entry& entry) {
 
 /// Whether the one byte that `payload` lacks is padding, the NUL after PTX, or the end of a cubin.
 /// `check_payload` decides about a cubin.
-bool lacks_only_a_zero(const Entry& entry, ByteView payload) {
+bool lacks_only_a_zero(const FatbinEntry& entry, ByteView payload) {
   if (payload.size() + 1 != entry.payload_size) return false;
   if (is_compressed(entry)) return entry.compressed_size <= payload.size();
   return !is_scrambled(entry) && (entry.kind == ptx_kind || entry.kind == cubin_kind);
 }
 
-Result<void> check_strings(const Entry& entry, ByteView header) {
+Result<void> check_strings(const FatbinEntry& entry, ByteView header) {
   if (!holds(header, entry.name.offset, entry.name.size)) return bad_image("its name overruns it");
   if (entry.options_offset == 0) return {};
   if (holds(header, entry.options_offset, sizeof(Extent))) {
@@ -94,7 +94,7 @@ Result<void> check_strings(const Entry& entry, ByteView header) {
   return bad_image("its options overrun it");
 }
 
-Result<void> check_payload(const Entry& entry, ByteView payload) {
+Result<void> check_payload(const FatbinEntry& entry, ByteView payload) {
   if (!is_compressed(entry)) {
     if (entry.kind != cubin_kind || is_scrambled(entry)) return {};
     if (!as_text(payload).starts_with(elf_magic))
@@ -120,10 +120,10 @@ Result<void> check_payload(const Entry& entry, ByteView payload) {
 }
 
 /// Checks the entry at the start of `rest`, which lacks the last `missing` bytes of the fatbin.
-Result<Entry> check_entry(ByteView rest, std::size_t missing) {
-  if (!holds(rest, 0, sizeof(Entry)))
+Result<FatbinEntry> check_entry(ByteView rest, std::size_t missing) {
+  if (!holds(rest, 0, sizeof(FatbinEntry)))
     return bad_image("only ", rest.size(), " bytes are left for it");
-  const auto entry = read_at<Entry>(rest, 0);
+  const auto entry = read_at<FatbinEntry>(rest, 0);
   const bool fits = holds(rest, entry.header_size, entry.payload_size) ||
                     (missing == 1 && holds(rest, entry.header_size, 0) &&
                      lacks_only_a_zero(entry, rest.subspan(entry.header_size)));
@@ -137,7 +137,7 @@ Result<Entry> check_entry(ByteView rest, std::size_t missing) {
   return entry;
 }
 
-std::string describe(const Entry& entry) {
+std::string describe(const FatbinEntry& entry) {
   const std::string target = text(" for sm_", entry.architecture, architecture_of(entry).suffix);
   switch (entry.kind) {
     case ptx_kind:
@@ -158,7 +158,7 @@ Result<ImageInfo> check_entries(ByteView entries, std::uint64_t size) {
   info.only_ltoir = true;
   info.description = "a fatbin with ";
   for (std::size_t index = 0, offset = 0; offset < size; ++index) {
-    const Entry entry =
+    const FatbinEntry entry =
         SAFECU_TRY(during(check_entry(entries.subspan(offset), size - entries.size()),
                           "the fatbin is damaged in entry ", index));
     offset += entry.header_size + entry.payload_size;
@@ -175,7 +175,7 @@ Result<ImageInfo> check_entries(ByteView entries, std::uint64_t size) {
   return info;
 }
 
-std::optional<ImageInfo> read_payload(const Entry& entry, ByteView payload) {
+std::optional<ImageInfo> read_payload(const FatbinEntry& entry, ByteView payload) {
   if (is_scrambled(entry)) return std::nullopt;
   std::optional<std::vector<std::byte>> unpacked;
   if (is_compressed(entry)) {
@@ -236,13 +236,13 @@ Result<ImageInfo> check_fatbin(ByteView bytes) {
 std::optional<ImageInfo> read_fatbin_entry(ByteView bytes, int architecture) {
   const auto header = read_at<Header>(bytes, 0);
   // The driver takes a cubin before PTX, and of each the newest that fits.
-  const auto rank = [](const Entry& entry) {
+  const auto rank = [](const FatbinEntry& entry) {
     return std::tuple(entry.kind == cubin_kind, entry.architecture, architecture_of(entry).suffix);
   };
-  std::optional<Entry> best;
+  std::optional<FatbinEntry> best;
   ByteView payload;
   for (ByteView rest = bytes.subspan(header.header_size, header.entries_size); !rest.empty();) {
-    const auto entry = read_at<Entry>(rest, 0);
+    const auto entry = read_at<FatbinEntry>(rest, 0);
     if ((entry.kind == cubin_kind || entry.kind == ptx_kind) &&
         architecture_of(entry).runs_on(architecture) && (!best || rank(entry) > rank(*best))) {
       best = entry;

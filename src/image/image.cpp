@@ -147,7 +147,7 @@ Result<std::vector<std::byte>> read_image_file(const std::filesystem::path& path
   std::vector<std::byte> bytes(size);
   std::size_t done = 0;
   while (done < size) {
-    const ssize_t count = read(file.descriptor, bytes.data() + done, size - done);
+    const ssize_t count = ::read(file.descriptor, bytes.data() + done, size - done);
     if (count == 0) break;
     if (count > 0) {
       done += static_cast<std::size_t>(count);

@@ -9,8 +9,8 @@ namespace safecu::detail {
 namespace {
 
 using Kind = NameNode::Kind;
-using Node = const NameNode*;
-using Nodes = std::vector<Node>;
+using NameRef = const NameNode*;
+using Nodes = std::vector<NameRef>;
 
 constexpr std::size_t longest_symbol = std::size_t{1} << 16;
 constexpr int deepest_nesting = 192;
@@ -22,17 +22,17 @@ class Parser {
  public:
   Parser(std::string_view input, std::deque<NameNode>& nodes) : rest_(input), nodes_(nodes) {}
 
-  Node root() {
+  NameRef root() {
     const Name whole = name();
     if (failed_) return nullptr;
-    const Node typed = entity(whole);
+    const NameRef typed = entity(whole);
     return !failed_ && rest_.empty() ? typed : make(Kind::entity, "", {whole.node});
   }
 
  private:
   struct Name {
-    Node node = nullptr;
-    Node arguments = nullptr;       ///< Its last part, if that has template arguments.
+    NameRef node = nullptr;
+    NameRef arguments = nullptr;    ///< Its last part, if that has template arguments.
     std::string_view qualifiers{};  // NOLINT(readability-redundant-member-init): lets most omit it.
   };
 
@@ -62,7 +62,7 @@ class Parser {
     return taken;
   }
 
-  Node stop() {
+  NameRef stop() {
     failed_ = true;
     rest_ = {};
     return word("");
@@ -81,7 +81,7 @@ class Parser {
     node.dependent = dependent;
     return &node;
   }
-  static Node styled(NameNode* node, std::string_view gnu, std::string_view nvidia) {
+  static NameRef styled(NameNode* node, std::string_view gnu, std::string_view nvidia) {
     node->gnu_text = gnu;
     node->nvidia_text = nvidia;
     return node;
@@ -90,24 +90,24 @@ class Parser {
   NameNode* pattern(std::string_view text, Nodes parts) {
     return make(Kind::pattern, text, std::move(parts));
   }
-  Node scoped(Node scope, Node member) {
+  NameRef scoped(NameRef scope, NameRef member) {
     return scope != nullptr ? pattern("$0::$1", {scope, member}) : member;
   }
 
-  Node nest(Node (Parser::*rule)()) {
+  NameRef nest(NameRef (Parser::*rule)()) {
     if (depth_ == deepest_nesting) return stop();
     ++depth_;
-    const Node node = (this->*rule)();
+    const NameRef node = (this->*rule)();
     --depth_;
     return node;
   }
-  Node type() { return nest(&Parser::type_rule); }
-  Node argument() { return nest(&Parser::argument_rule); }
-  Node expression() { return nest(&Parser::expression_rule); }
-  Node encoding() { return nest(&Parser::encoding_rule); }
+  NameRef type() { return nest(&Parser::type_rule); }
+  NameRef argument() { return nest(&Parser::argument_rule); }
+  NameRef expression() { return nest(&Parser::expression_rule); }
+  NameRef encoding() { return nest(&Parser::encoding_rule); }
 
   /// Appends what `rule` reads up to the 'E' that ends a list.
-  Nodes list(Node (Parser::*rule)(), Nodes parts = {}) {
+  Nodes list(NameRef (Parser::*rule)(), Nodes parts = {}) {
     while (!failed_ && !eat("E")) parts.push_back((this->*rule)());
     return parts;
   }
@@ -130,7 +130,7 @@ class Parser {
     return value;
   }
 
-  Node remember(Node node) {
+  NameRef remember(NameRef node) {
     remembered_.push_back(node);
     return node;
   }
@@ -139,7 +139,7 @@ class Parser {
   /// back-reference may be off by some places.
   void doubt_numbering() { trusted_ = std::min(trusted_, remembered_.size()); }
 
-  Node back_reference() {
+  NameRef back_reference() {
     if (const StandardCode* standard = eat_one_of(standard_codes)) {
       return styled(word(standard->text), standard->in_full, standard->in_full);
     }
@@ -152,14 +152,14 @@ class Parser {
     return node;
   }
 
-  Node template_parameter() {
+  NameRef template_parameter() {
     NameNode* node = make(Kind::parameter, "");
     node->index = position();
     node->dependent = true;
     return node;
   }
 
-  Node identifier() {
+  NameRef identifier() {
     const std::size_t size = number();
     if (size == 0 || size > rest_.size()) return stop();
     const std::string_view text = take(size);
@@ -172,9 +172,9 @@ class Parser {
     return node;
   }
 
-  Node unqualified_name(std::string_view class_name = {}) {
+  NameRef unqualified_name(std::string_view class_name = {}) {
     eat("L");
-    Node node = nullptr;
+    NameRef node = nullptr;
     const TextCode* symbol = eat_one_of(operator_codes);
     if (symbol == nullptr) symbol = eat_one_of(binary_codes);
     if (symbol != nullptr) {
@@ -200,7 +200,7 @@ class Parser {
     return node;
   }
 
-  Node with_arguments(Node node) {
+  NameRef with_arguments(NameRef node) {
     expect("I");
     return make(Kind::templated, "", list(&Parser::argument, {node}));
   }
@@ -224,7 +224,7 @@ class Parser {
       if (peek() == 'I' && result.node != nullptr) {
         result.node = result.arguments = with_arguments(result.node);
       } else {
-        const Node member = unqualified_name(last_identifier);
+        const NameRef member = unqualified_name(last_identifier);
         last_identifier = member->text;
         result = {scoped(result.node, member), nullptr};
       }
@@ -237,7 +237,7 @@ class Parser {
 
   Name local_name() {
     doubt_numbering();
-    const Node function = encoding();
+    const NameRef function = encoding();
     expect("E");
     if (peek() == 'Z') return {stop(), nullptr};
     const Name member = name();
@@ -252,8 +252,8 @@ class Parser {
   Name name() {
     if (eat("N")) return nested_name();
     if (eat("Z")) return local_name();
-    const Node scope = eat("St") ? word("std") : nullptr;
-    Node node = nullptr;
+    const NameRef scope = eat("St") ? word("std") : nullptr;
+    NameRef node = nullptr;
     if (scope == nullptr && peek() == 'S') {
       node = back_reference();
     } else {
@@ -280,18 +280,18 @@ class Parser {
     return node;
   }
 
-  Node encoding_rule() { return entity(name()); }
+  NameRef encoding_rule() { return entity(name()); }
 
-  Node entity_argument_rule() {
+  NameRef entity_argument_rule() {
     NameNode* node = entity(name());
     node->is_argument = true;
     return node;
   }
 
-  Node literal() {
+  NameRef literal() {
     if (eat("_Z") || eat("Z")) {
       doubt_numbering();
-      const Node node = nest(&Parser::entity_argument_rule);
+      const NameRef node = nest(&Parser::entity_argument_rule);
       expect("E");
       return node;
     }
@@ -301,52 +301,52 @@ class Parser {
     const auto* builtin = std::ranges::find(builtin_codes, rest_.substr(0, 1), &BuiltinCode::code);
     const bool plain = builtin != builtin_codes.end() && !builtin->literal.empty();
     const bool is_real = at_any("fd");
-    const Node of_type = type();
+    const NameRef of_type = type();
     const bool negative = eat("n");
-    const Node digits = word(take(rest_.find_first_not_of("0123456789abcdef")));
+    const NameRef digits = word(take(rest_.find_first_not_of("0123456789abcdef")));
     expect("E");
-    const Node value = negative ? pattern("-$0", {digits}) : digits;
+    const NameRef value = negative ? pattern("-$0", {digits}) : digits;
     return styled(pattern(plain ? builtin->literal : "($0)$1", {of_type, value}),
                   is_real ? "($0)[$1]" : "", "($0)$1");
   }
 
   /// c++filt gives a function's whole signature, unless that is a plain one in a scope.
-  Node address() {
-    const Node target = expression();
+  NameRef address() {
+    const NameRef target = expression();
     if (target->kind != Kind::entity || target->parts.size() == 1) return pattern("&$0", {target});
-    const Node function = target->parts[0];
+    const NameRef function = target->parts[0];
     const bool by_name = function->text == "$0::$1" && target->parts[1]->text.empty();
     return styled(pattern("&$0", {target, function}), by_name ? "&$1" : "&($0)", "");
   }
 
-  Node argument_rule() {
+  NameRef argument_rule() {
     if (eat("L")) return literal();
     if (eat("J") || eat("I")) return make(Kind::pack, "", list(&Parser::argument));
     if (!eat("X")) return type();
-    const Node node = expression();
+    const NameRef node = expression();
     expect("E");
     return node;
   }
 
-  Node simple_name() {
-    const Node node = identifier();
+  NameRef simple_name() {
+    const NameRef node = identifier();
     return peek() == 'I' ? with_arguments(node) : node;
   }
 
   /// `scope::member` in an expression. The scope is a type, or plain names that end with an 'E',
   /// which g++ leaves out.
-  Node unresolved_name() {
+  NameRef unresolved_name() {
     if (!at_digit()) {
-      const Node scope = type();
+      const NameRef scope = type();
       return scoped(scope, simple_name());
     }
-    Node node = nullptr;
+    NameRef node = nullptr;
     while (at_digit()) node = scoped(node, simple_name());
     const bool has_end = peek() == 'E' && rest_.size() > 1 && is_digit(rest_[1]);
     return has_end && eat("E") ? scoped(node, simple_name()) : node;
   }
 
-  Node expression_rule() {
+  NameRef expression_rule() {
     if (eat("L")) return literal();
     if (eat("T")) return template_parameter();
     doubt_numbering();
@@ -371,33 +371,33 @@ class Parser {
   }
 
   /// However many qualifiers a type has, it is remembered once.
-  Node qualified_type() {
+  NameRef qualified_type() {
     const bool is_restrict = eat("r");
     const bool is_volatile = eat("V");
     const bool is_const = eat("K");
     if (at_any("AF")) doubt_numbering();
-    Node node = type();
+    NameRef node = type();
     if (is_const) node = make(Kind::qualified, " const", {node});
     if (is_volatile) node = make(Kind::qualified, " volatile", {node});
     return is_restrict ? make(Kind::qualified, " restrict", {node}) : node;
   }
 
-  Node function_type(std::string_view qualifiers) {
+  NameRef function_type(std::string_view qualifiers) {
     eat("Y");
-    const Node result = type();
+    const NameRef result = type();
     return make(Kind::function, qualifiers,
                 eat("vE") ? Nodes{result} : list(&Parser::type, {result}));
   }
 
-  Node array_type() {
+  NameRef array_type() {
     const bool counted = at_digit() || peek() == '_';
-    const Node size = counted ? word(take(rest_.find_first_not_of("0123456789"))) : expression();
+    const NameRef size = counted ? word(take(rest_.find_first_not_of("0123456789"))) : expression();
     expect("_");
     return make(Kind::array, "", {type(), size});
   }
 
   /// A type that later parts of the name can refer back to.
-  Node compound_type() {
+  NameRef compound_type() {
     if (rest_.starts_with("KF") || rest_.starts_with("KDoF") || rest_.starts_with("DoF")) {
       doubt_numbering();
       const std::string_view qualifiers = eat_one_of(function_qualifier_codes)->text;
@@ -413,7 +413,7 @@ class Parser {
     if (eat("Dp")) return make(Kind::expansion, "", {type()});
     if (eat("M")) {
       doubt_numbering();
-      const Node owner = type();
+      const NameRef owner = type();
       return make(Kind::pointer, "::*", {type(), owner});
     }
     if (eat("Dt") || eat("DT")) {
@@ -424,13 +424,13 @@ class Parser {
       return node;
     }
     if (eat("T")) {
-      const Node node = template_parameter();
+      const NameRef node = template_parameter();
       return peek() == 'I' ? with_arguments(remember(node)) : node;
     }
     return at_digit() || at_any("NZS") ? name().node : stop();
   }
 
-  Node type_rule() {
+  NameRef type_rule() {
     if (const BuiltinCode* builtin = eat_one_of(builtin_codes)) {
       if (builtin->code.size() > 1) doubt_numbering();
       NameNode* node = make(Kind::builtin, builtin->name);
@@ -439,7 +439,7 @@ class Parser {
       return node;
     }
     if (peek() != 'S' || rest_.starts_with("St")) return remember(compound_type());
-    const Node node = back_reference();
+    const NameRef node = back_reference();
     return peek() == 'I' ? remember(with_arguments(node)) : node;
   }
 

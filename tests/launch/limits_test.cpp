@@ -8,7 +8,7 @@ namespace {
 
 constexpr std::size_t default_limit = 49'152;
 
-struct Shared : Rig {
+struct SharedMemory : Rig {
   std::size_t limit() const { return must(sum.attributes().max_dynamic_shared_size_bytes(device)); }
   /// Past safecu's cache.
   std::size_t drivers_limit() const {
@@ -33,7 +33,7 @@ Library with_block_size(const Device& device, std::string_view size) {
 }  // namespace
 
 TEST_SUITE("launch") {
-  TEST_CASE_FIXTURE(Shared, "a refused call leaves the limit on shared memory as it was") {
+  TEST_CASE_FIXTURE(SharedMemory, "a refused call leaves the limit on shared memory as it was") {
     const LaunchConfig large{.shared_bytes = 100'000};
     CHECK(fails_with(
         sum.launch(stream, {.grid = 100'000, .shared_bytes = 100'000, .cooperative = true}, out),
@@ -53,7 +53,8 @@ TEST_SUITE("launch") {
     CHECK(drivers_limit() == default_limit);
   }
 
-  TEST_CASE_FIXTURE(Shared, "a limit set through function() shows, and safecu's sets still count") {
+  TEST_CASE_FIXTURE(SharedMemory,
+                    "a limit set through function() shows, and safecu's sets still count") {
     CHECK(limit() == default_limit);
     {
       const RawContext context;
@@ -68,7 +69,7 @@ TEST_SUITE("launch") {
     CHECK(drivers_limit() == 80'000);
   }
 
-  TEST_CASE_FIXTURE(Shared, "occupancy queries change nothing, and answer for a launch") {
+  TEST_CASE_FIXTURE(SharedMemory, "occupancy queries change nothing, and answer for a launch") {
     const KernelOccupancy occupancy = sum.occupancy();
     std::size_t most = 0;
     for (const int blocks : {7, 2, 1}) {
@@ -87,7 +88,7 @@ TEST_SUITE("launch") {
     CHECK(first(out) == most);
   }
 
-  TEST_CASE_FIXTURE(Shared, "occupancy queries on other threads never make a launch fail") {
+  TEST_CASE_FIXTURE(SharedMemory, "occupancy queries on other threads never make a launch fail") {
     on_threads(2, [&](int thread) {
       for (std::size_t bytes = 50'000; bytes < 50'300; ++bytes) {
         if (thread == 0) CHECK(succeeds(sum.launch(stream, {.shared_bytes = bytes}, out)));

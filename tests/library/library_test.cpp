@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "library/image_samples.hpp"
 #include "support/fixture.hpp"
 #include "support/latch.hpp"
 
@@ -12,10 +13,6 @@ namespace {
 using namespace safecu;
 using namespace test;
 using kernels::step;
-
-std::span<const std::byte> bytes_of(std::string_view text) {
-  return std::as_bytes(std::span(text));
-}
 
 CUlibrary load_natively(std::string_view file) {
   CUlibrary library = nullptr;

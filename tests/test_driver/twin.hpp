@@ -123,12 +123,12 @@ bool add_twin(const char* name, void (* /*signature*/)(Args...)) {
 }  // namespace test_driver
 
 #define TWIN_PASTE(left, right) left##right
-#define TWIN_AT_LOAD(line) [[maybe_unused]] static const bool TWIN_PASTE(twin_, line)
+#define TWIN_AT_LOAD(number) [[maybe_unused]] static const bool TWIN_PASTE(twin_, number)
 #define TWIN_ADD(name, each_thread, ...) \
-  TWIN_AT_LOAD(__LINE__) = test_driver::add_twin<__VA_ARGS__, each_thread>(name, __VA_ARGS__)
+  TWIN_AT_LOAD(__COUNTER__) = test_driver::add_twin<__VA_ARGS__, each_thread>(name, __VA_ARGS__)
 
 #define TWIN(...) TWIN_ADD(#__VA_ARGS__, true, &__VA_ARGS__)
 #define TWIN_OF_GRID(...) TWIN_ADD(#__VA_ARGS__, false, &__VA_ARGS__)
 #define TWIN_OVERLOAD(name, ...) TWIN_ADD(#name, true, static_cast<void (*)(__VA_ARGS__)>(name))
 #define TWIN_VARIABLE(name) \
-  TWIN_AT_LOAD(__LINE__) = test_driver::add_twin_variable(#name, &(name), sizeof(name))
+  TWIN_AT_LOAD(__COUNTER__) = test_driver::add_twin_variable(#name, &(name), sizeof(name))

@@ -203,7 +203,7 @@ Result<void> batch_of_changes(Ground& g) {
 #define RUN(name, weight, ...) \
   CALL(name, weight, on_executable(g, [&](Ground::ExecutableSlot& slot) { return __VA_ARGS__; }))
 
-const std::array calls{
+const std::array all_calls{
     ADD("add_kernel", 6, with_any_launch(g, [&](const auto& kernel, const auto&... launch) {
       return kernel.add_to_graph(graph, after, launch...); })),
     ADD("add_empty", 1, graph.add_empty(after)),
@@ -312,6 +312,6 @@ Playground::Playground(const test::Rig& on, const CallKernels& code, std::uint64
   }
 }
 
-std::span<const GraphCall> graph_calls() { return calls; }
+std::span<const GraphCall> graph_calls() { return all_calls; }
 
 }  // namespace trust
