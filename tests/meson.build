@@ -56,25 +56,36 @@ test_dep = declare_dependency(
 )
 subdir('support')
 
-# A layer's meson.build adds to these. Its cases are in the TEST_SUITE of the layer's name.
-test_sources = []
-test_cpp_args = []
+# A layer's meson.build adds to test_sources, test_cpp_args and test_depends. Its cases are in the
+# TEST_SUITE of the layer's name. Each is a target, so a unity file holds only one layer's tests.
 test_depends = [test_driver, test_kernels]
 test_layers = [
   'core', 'driver', 'resource', 'device', 'memory', 'launch', 'graph', 'library', 'compile',
 ]
+test_libraries = [test_support]
 foreach layer : test_layers
+  test_sources = []
+  test_cpp_args = []
   subdir(layer)
+  test_libraries += static_library(layer + '_tests', test_sources, cpp_args: test_cpp_args,
+                                   dependencies: test_dep)
 endforeach
 
-# Linked from the library's objects, so that its internals can be tested in a shared build too.
+# A shared library hides the internals that the tests use, so then its objects are linked. A static
+# one is linked whole, since Meson 1.0 miscounts objects where unity_size divides the sources evenly.
+library_objects = []
+if get_option('default_library') == 'static'
+  test_libraries += safecu_lib
+else
+  library_objects = safecu_lib.extract_all_objects(recursive: true)
+endif
+
 test_program = executable(
   'safecu-tests',
-  test_sources,
-  objects: safecu_lib.extract_all_objects(recursive: true),
-  link_whole: test_support,
+  objects: library_objects,
+  link_whole: test_libraries,
   link_depends: test_depends,
-  cpp_args: test_cpp_args,
+  link_language: 'cpp',
   dependencies: test_dep,
 )
 

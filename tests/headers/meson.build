@@ -1,7 +1,4 @@
-# tests/headers/matrix compiles the headers with other compilers, options and dependencies.
-compile_headers = find_program('compile.py')
-header_compiler = [cpp.cmd_array(), '-std=c++20', safecu_include_flags, cuda_cflags]
-
-foreach name, mode : {'each header alone': 'alone', 'misuse does not compile': 'misuse'}
-  test(name, compile_headers, args: [mode, header_compiler], suite: 'headers', timeout: 600)
-endforeach
+# tests/headers/matrix compiles each header alone, and all with other compilers, options and
+# dependencies.
+test('misuse does not compile', find_program('compile.py'), suite: 'headers', timeout: 600,
+     args: ['misuse', cpp.cmd_array(), '-std=c++20', safecu_include_flags, cuda_cflags])

@@ -55,8 +55,10 @@ install_packages() {
 }
 
 # Meson finds Debian's tl::expected through CMake.
-# shellcheck disable=SC2034
 build_packages=(g++ meson ninja-build cmake pkg-config libexpected-dev)
+
+# Each target as one file, which parses the headers once: several times faster from scratch.
+unity=(-Dunity=on -Dunity_size=1000)
 
 # quietly COMMAND...: shows the output only if the command fails.
 quietly() {
@@ -73,6 +75,14 @@ configure() {
   elif (($# > 1)); then
     quietly meson configure "$@"
   fi
+}
+
+# configure_test_build [MESON OPTION...]: sets $build, which tools/run and tools/test share.
+configure_test_build() {
+  need_toolkit
+  install_packages "${build_packages[@]}" doctest-dev libbenchmark-dev libcli11-dev nlohmann-json3-dev
+  build=${BUILD_DIR:-$root/build-test}
+  configure "$build" -Dbuildtype=plain -Dtests=enabled "${unity[@]}" "$@"
 }
 
 # Whether there is a real driver, with a GPU.
