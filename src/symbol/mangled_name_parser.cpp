@@ -10,7 +10,7 @@ namespace {
 
 using Kind = NameNode::Kind;
 using NameRef = const NameNode*;
-using Nodes = std::vector<NameRef>;
+using NameRefs = std::vector<NameRef>;
 
 constexpr std::size_t longest_symbol = std::size_t{1} << 16;
 constexpr int deepest_nesting = 192;
@@ -72,7 +72,7 @@ class Parser {
     if (!eat(code)) stop();
   }
 
-  NameNode* make(Kind kind, std::string_view text, Nodes parts = {}) {
+  NameNode* make(Kind kind, std::string_view text, NameRefs parts = {}) {
     const bool dependent = std::ranges::any_of(parts, &NameNode::dependent);
     NameNode& node = nodes_.emplace_back();
     node.kind = kind;
@@ -87,7 +87,7 @@ class Parser {
     return node;
   }
   NameNode* word(std::string_view text) { return make(Kind::word, text); }
-  NameNode* pattern(std::string_view text, Nodes parts) {
+  NameNode* pattern(std::string_view text, NameRefs parts) {
     return make(Kind::pattern, text, std::move(parts));
   }
   NameRef scoped(NameRef scope, NameRef member) {
@@ -107,7 +107,7 @@ class Parser {
   NameRef encoding() { return nest(&Parser::encoding_rule); }
 
   /// Appends what `rule` reads up to the 'E' that ends a list.
-  Nodes list(NameRef (Parser::*rule)(), Nodes parts = {}) {
+  NameRefs list(NameRef (Parser::*rule)(), NameRefs parts = {}) {
     while (!failed_ && !eat("E")) parts.push_back((this->*rule)());
     return parts;
   }
@@ -166,7 +166,7 @@ class Parser {
     return word(text.starts_with("_GLOBAL__N") ? "(anonymous namespace)" : text);
   }
 
-  NameNode* unnamed(std::string_view text, Nodes parts) {
+  NameNode* unnamed(std::string_view text, NameRefs parts) {
     NameNode* node = pattern(text, std::move(parts));
     node->index = position() + 1;
     return node;
@@ -188,7 +188,7 @@ class Parser {
       node = styled(unnamed("{unnamed type#$#}", {}), "", "[unnamed type (instance $#)]");
     } else if (eat("Ul")) {
       doubt_numbering();
-      node = styled(unnamed("{lambda($*)#$#}", eat("vE") ? Nodes() : list(&Parser::type)), "",
+      node = styled(unnamed("{lambda($*)#$#}", eat("vE") ? NameRefs() : list(&Parser::type)), "",
                     "[lambda($*) (instance $#)]");
     } else {
       node = identifier();
@@ -268,7 +268,7 @@ class Parser {
   NameNode* entity(const Name& whole) {
     if (rest_.empty() || peek() == 'E') return make(Kind::entity, "", {whole.node});
     // Only a template's mangled name has the result type.
-    Nodes types{whole.arguments != nullptr ? type() : word("")};
+    NameRefs types{whole.arguments != nullptr ? type() : word("")};
     if (!eat("v")) {
       do types.push_back(type());
       while (!rest_.empty() && peek() != 'E');
@@ -359,7 +359,7 @@ class Parser {
     }
     const ExpressionCode* code = eat_one_of(expression_codes);
     if (code == nullptr) return stop();
-    Nodes parts;
+    NameRefs parts;
     for (const char operand : code->operands) {
       if (operand == 'l' || (operand == 'a' && eat("_"))) {
         parts = list(&Parser::expression, std::move(parts));
@@ -386,7 +386,7 @@ class Parser {
     eat("Y");
     const NameRef result = type();
     return make(Kind::function, qualifiers,
-                eat("vE") ? Nodes{result} : list(&Parser::type, {result}));
+                eat("vE") ? NameRefs{result} : list(&Parser::type, {result}));
   }
 
   NameRef array_type() {
@@ -445,7 +445,7 @@ class Parser {
 
   std::string_view rest_;
   std::deque<NameNode>& nodes_;
-  Nodes remembered_;
+  NameRefs remembered_;
   std::size_t trusted_ = longest_symbol;
   int depth_ = 0;
   bool failed_ = false;

@@ -68,13 +68,16 @@ quietly() {
   return 1
 }
 
-# configure FOLDER [MESON OPTION...]
+# configure FOLDER [MESON OPTION...]: does nothing if the options are those of the last call, since
+# any `meson configure` makes the next build run the whole setup again.
 configure() {
+  local last=$1/last-options
   if [[ ! -f $1/build.ninja ]]; then
-    quietly meson setup "$1" "$root" "${@:2}"
-  elif (($# > 1)); then
-    quietly meson configure "$@"
+    quietly meson setup "$1" "$root" "${@:2}" || return
+  elif [[ ! -f $last || $(<"$last") != "${*:2}" ]]; then
+    quietly meson configure "$@" || return
   fi
+  echo "${*:2}" >"$last"
 }
 
 # configure_test_build [MESON OPTION...]: sets $build, which tools/run and tools/test share.
