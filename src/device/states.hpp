@@ -4,7 +4,7 @@
 #include <safecu/device/stream.hpp>
 
 #include "resource/drop.hpp"
-#include "resource/work.hpp"
+#include "resource/stream_state.hpp"
 
 namespace safecu::detail {
 

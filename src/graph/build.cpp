@@ -2,7 +2,7 @@
 #include <safecu/graph/unsafe.hpp>
 
 #include "graph/graph_state.hpp"
-#include "memory/allocation.hpp"
+#include "graph/memory.hpp"
 
 namespace safecu {
 
@@ -66,7 +66,7 @@ Result<Graph> wrap(const Device& device, CUgraph graph, bool owned, KeepAlive ke
   const auto state =
       make_ref<GraphState>(make_ref<NativeGraph>(context_of(device), graph, owned, keep));
   state->expose();
-  if (keep.use_count() != 0) state->kept.push_back({hold_object(std::move(keep))});
+  if (keep.use_count() != 0) state->kept.push_back(hold_object(std::move(keep)));
   return graph_handle(*state);
 }
 
@@ -75,18 +75,17 @@ Result<Graph> wrap(const Device& device, CUgraph graph, bool owned, KeepAlive ke
 Result<GraphNode> detail::add_kernel_node(Graph& graph, Dependencies dependencies,
                                           KernelState& kernel, const LaunchConfig& config,
                                           std::span<const Arg> args) {
-  Ref<CodeOwner> owner = SAFECU_TRY(kernel.own());
+  const Ref<CodeOwner> owner = SAFECU_TRY(kernel.own());
   Scope scope;
   const OpenGraph target = SAFECU_TRY(open(graph, scope));
   Context& context = *target.graph().context();
   SAFECU_TRY(kernel.load(context));
   const Call call = SAFECU_TRY(check_call(kernel, context, target.graph().id, config, args));
   NodeSpec spec(CU_GRAPH_NODE_TYPE_KERNEL);
-  spec.content.call.assign(call, std::move(owner));
-  add_holds(call, spec.content.holds);
+  const KernelLaunch& launch = assign_launch(spec.operation, call, *owner);
   RaisedLimit limit;
   SAFECU_TRY(limit.raise(kernel, context, config.shared_bytes));
-  const NodeIndex index = SAFECU_TRY(with_kernel_params(spec.content.call, spec.params.kernel, [&] {
+  const NodeIndex index = SAFECU_TRY(with_kernel_params(launch, spec.params.kernel, [&] {
     return target.state->add(target.body, dependencies, spec);
   }));
   limit.keep();
@@ -163,7 +162,8 @@ Result<GraphNode> Graph::add_free_bytes(Dependencies dependencies, const Bytes& 
     NativeGraph::Lifetime& lifetime = *SAFECU_TRY(unfreed_memory(open.graph(), memory));
     NodeSpec spec(CU_GRAPH_NODE_TYPE_MEM_FREE);
     spec.params.free.dptr = memory.allocation->memory().address;
-    spec.content.holds = {hold(*memory.allocation)};  // So that its order is checked too.
+    // So that its order is checked too.
+    spec.operation.accesses.push_back(whole_access(*memory.allocation));
     lifetime.free = SAFECU_TRY(open.state->add(open.body, dependencies, spec));
     return open.graph().handle_of(lifetime.free);
   });

@@ -1,219 +1,8 @@
-#include <safecu/graph/capture.hpp>
-#include <thread>
-#include <unordered_set>
-
-#include "graph/graph_state.hpp"
+// The public face of CaptureState.
+#include "graph/capture_state.hpp"
+#include "graph/memory.hpp"
 
 namespace safecu {
-namespace detail {
-
-/// A resource, so that a capture dropped in a host callback is discarded by the drop path.
-class CaptureState final : public Resource {
- public:
-  CaptureState(Ref<StreamState> origin, Ref<GraphState> target, BodyIndex target_body,
-               CaptureMode mode, bool existing)
-      : Resource(origin->context()),
-        stream(std::move(origin)),
-        graph(std::move(target)),
-        body(target_body),
-        mode_(mode),
-        existing_(existing) {}
-
-  Result<void> begin(Dependencies dependencies);
-  Result<void> end();
-
-  /// Enters the context of `on`, which must be part of this capture.
-  Result<CaptureInfo> info(StreamState& on, Scope& scope) const;
-  Result<std::vector<NodeIndex>> last_nodes(StreamState& on);
-  bool logs() const { return static_cast<bool>(log_); }
-  bool running() const { return running_; }
-
-  Ref<StreamState> stream;
-  Ref<GraphState> graph;
-  const BodyIndex body;
-
- private:
-  CUgraph native() const { return graph->graph().bodies[body].native; }
-  CUresult release() noexcept override;
-  Result<void> finish(bool keep);
-  Result<bool> join_everything(std::vector<CUgraphNode>& added, bool check_joined);
-  void take_log();
-  void remove(const std::vector<CUgraphNode>& added);
-
-  const CaptureMode mode_;
-  const bool existing_;
-  const std::thread::id thread_ = std::this_thread::get_id();
-  bool running_ = false;
-  int priority_ = 0;     // The first stream's.
-  Ref<CaptureLog> log_;  // Null for a borrowed graph, which holds resources like any foreign one.
-  std::unordered_set<CUgraphNode> nodes_before_;
-};
-
-Result<void> CaptureState::begin(Dependencies dependencies) {
-  if (mode_ != CaptureMode::global && mode_ != CaptureMode::this_thread &&
-      mode_ != CaptureMode::relaxed) {
-    return fail(Errc::invalid_argument, static_cast<int>(mode_), " is not a CaptureMode");
-  }
-  if (stream->native() == CU_STREAM_LEGACY) {
-    return fail(Errc::not_supported, "the legacy default stream cannot be captured");
-  }
-  if (graph->graph().context().get() != context().get()) {
-    return fail(Errc::invalid_argument, "the stream is of another context (device ",
-                context()->ordinal(), ") than the graph (device ",
-                graph->graph().context()->ordinal(), ")");
-  }
-  Scope scope;
-  SAFECU_TRY(scope.enter(context()->native()));
-  if (SAFECU_TRY(is_capturing(stream->native()))) {
-    return fail(Errc::invalid_state, "the stream is capturing already");
-  }
-  const auto after = SAFECU_TRY(graph->resolve(body, dependencies));
-  if (existing_) {
-    const auto nodes = SAFECU_TRY(native_nodes(native()));
-    nodes_before_.insert(nodes.begin(), nodes.end());
-    SAFECU_TRY(graph->graph().settle_executables());
-  }
-  SAFECU_TRY(check(api().StreamGetPriority(stream->native(), &priority_), "reading a priority"));
-  // What is dropped during the capture can then still be released after the work before it.
-  SAFECU_TRY(stream->timeline().mark());
-  stream->timeline().set_in_our_capture(true);
-  const CUresult result =
-      api().StreamBeginCaptureToGraph(stream->native(), native(), after.data(), nullptr,
-                                      after.size(), static_cast<CUstreamCaptureMode>(mode_));
-  if (result != CUDA_SUCCESS) stream->timeline().set_in_our_capture(false);
-  SAFECU_TRY(check(result));
-  if (graph->graph().owned()) log_ = CaptureLog::open(native(), graph->graph().id, body != 0);
-  graph->graph().set_state(NativeGraph::State::capturing);
-  running_ = true;
-  return {};
-}
-
-Result<CaptureInfo> CaptureState::info(StreamState& on, Scope& scope) const {
-  SAFECU_TRY(scope.enter(on.context()->native()));
-  const CaptureInfo found = SAFECU_TRY(capture_info(on.native()));
-  if (found.graph == native()) return found;
-  return fail(Errc::invalid_argument, "the stream is not part of this capture");
-}
-
-Result<std::vector<NodeIndex>> CaptureState::last_nodes(StreamState& on) {
-  Scope scope;
-  std::vector<NodeIndex> indices;
-  for (const CUgraphNode node : SAFECU_TRY(info(on, scope)).last_nodes) {
-    indices.push_back(SAFECU_TRY(graph->graph().find_or_add(node, body)));
-  }
-  return indices;
-}
-
-/// The driver destroys the graph of a capture that ends with a stream not joined. A user's graph
-/// must survive that, so the first stream is made to follow all new nodes. The result says whether
-/// it did so already.
-Result<bool> CaptureState::join_everything(std::vector<CUgraphNode>& added, bool check_joined) {
-  const auto now = capture_info(stream->native());
-  if (!now && now.error().code() == Errc::capture_invalidated) return true;  // Too late.
-  const std::span<const CUgraphNode> last = SAFECU_TRY(now).last_nodes;
-  const std::vector<CUgraphNode> ends(last.begin(), last.end());
-  added = SAFECU_TRY(native_nodes(native()));
-  std::erase_if(added, [&](CUgraphNode node) { return nodes_before_.contains(node); });
-  if (added.empty()) return true;
-  if (check_joined) {
-    const Reach before(SAFECU_TRY(native_edges(native())), Reach::Direction::backward);
-    if (before.first_missed(ends, added) == nullptr) return true;
-  }
-  SAFECU_TRY(check(api().StreamUpdateCaptureDependencies(
-      stream->native(), added.data(), nullptr, added.size(), CU_STREAM_SET_CAPTURE_DEPENDENCIES)));
-  return false;
-}
-
-void CaptureState::take_log() {
-  graph->has_unlisted = graph->has_added_edges = true;
-  if (priority_ != 0) graph->captured_priorities.push_back(priority_);
-  NativeGraph& nodes = graph->graph();
-  for (CaptureLog::Entry& entry : log_ ? log_->take() : std::vector<CaptureLog::Entry>()) {
-    auto* call = std::any_cast<KernelCall>(&entry.detail);
-    NodeIndex index = entry.node != nullptr ? nodes.find(entry.node) : no_node;
-    if (index == no_node && entry.node != nullptr) {
-      index = call != nullptr
-                  ? nodes.add(entry.node, NodeKind::kernel, CU_GRAPH_NODE_TYPE_KERNEL, body)
-                  : nodes.find_or_add(entry.node, body).value_or(no_node);
-    }
-    graph->contents.resize(nodes.nodes.size());
-    if (index != no_node) {
-      graph->contents[index].holds = std::move(entry.holds);
-      if (call != nullptr) graph->contents[index].call = std::move(*call);
-      continue;
-    }
-    graph->kept.insert(graph->kept.end(), entry.holds.begin(), entry.holds.end());
-    if (call != nullptr) graph->kept.push_back({call->owner->code()});
-  }
-  graph->contents.resize(nodes.nodes.size());
-}
-
-void CaptureState::remove(const std::vector<CUgraphNode>& added) {
-  for (const CUgraphNode node : added) {
-    if (!undo([&] { return api().GraphDestroyNode(node); }, "discarding a captured node")) {
-      return graph->graph().set_state(NativeGraph::State::damaged);
-    }
-    if (const NodeIndex index = graph->graph().find(node); index != no_node) graph->forget(index);
-  }
-}
-
-Result<void> CaptureState::finish(bool keep) {
-  std::vector<CUgraphNode> added;
-  const bool joined = !existing_ || SAFECU_TRY(join_everything(added, keep));
-  CUgraph ended = nullptr;
-  const CUresult result = api().StreamEndCapture(stream->native(), &ended);
-  if (result != CUDA_SUCCESS && is_capturing(stream->native()).value_or(false)) {
-    return check(result);  // Nothing has happened, and it can be tried again.
-  }
-  running_ = false;
-  stream->timeline().set_in_our_capture(false);
-  if (log_) log_->close();
-  if (result != CUDA_SUCCESS) {
-    graph->graph().set_state(NativeGraph::State::destroyed);
-    if (body != 0) {
-      report_drop_error(Status(Errc::capture_invalidated,
-                               "leaking a graph: the driver has destroyed one of its conditional "
-                               "bodies, and would crash destroying the rest"));
-    }
-    log_ = {};
-    return keep ? check(result) : Result<void>();
-  }
-  if (keep && joined) take_log();
-  graph->contents.resize(graph->graph().nodes.size());
-  graph->graph().set_state(NativeGraph::State::usable);
-  if (keep && joined) {
-    graph->lend_new_contents();
-  } else {
-    remove(added);
-  }
-  log_ = {};
-  if (joined || !keep) return {};
-  return check(CUDA_ERROR_STREAM_CAPTURE_UNJOINED);
-}
-
-Result<void> CaptureState::end() {
-  if ((mode_ != CaptureMode::relaxed || stream->native() == CU_STREAM_PER_THREAD) &&
-      thread_ != std::this_thread::get_id()) {
-    return fail(Errc::invalid_state, "only the thread that began it can end it");
-  }
-  Scope scope;
-  SAFECU_TRY(scope.enter_relaxed(context()->native()));
-  return finish(true);
-}
-
-CUresult CaptureState::release() noexcept {
-  if (!running_) return CUDA_SUCCESS;
-  // On any other thread that handle means another stream.
-  if (stream->native() == CU_STREAM_PER_THREAD && thread_ != std::this_thread::get_id()) {
-    return CUDA_ERROR_NOT_READY;
-  }
-  const Result<void> finished = finish(false);
-  if (finished) return CUDA_SUCCESS;
-  if (finished.error().code() == Errc::context_lost && log_) log_->close();
-  return finished.error().driver_code();
-}
-
-}  // namespace detail
 
 using namespace detail;
 
@@ -267,21 +56,21 @@ Result<NodeIndex> capture_memory_node(CaptureState& capture, const Stream& strea
   StreamState& on = *SAFECU_TRY(state_of(stream));
   Scope scope;
   SAFECU_TRY(capture.info(on, scope));
-  if (!capture.logs() || capture.body != 0 || on.context().get() != capture.context().get()) {
+  if (!capture.records() || capture.body != 0 || on.context().get() != capture.context().get()) {
     return fail(Errc::not_supported,
                 "graph memory cannot be captured in a conditional body, in a borrowed graph or on "
                 "another device than the graph's");
   }
   Work work(on);
   SAFECU_TRY(work.begin());
-  if (memory != nullptr) SAFECU_TRY(work.retain(*memory));
+  Operation operation;
+  if (memory != nullptr) operation.accesses.push_back(whole_access(*memory));
   SAFECU_TRY(check(queue(on.native())));
-  work.queued();
+  work.queued(std::move(operation));
   // The node is there now, so its loss to the bookkeeping must not come from one failed query.
-  auto node = only_last_node(capture, on);
-  if (!node) node = only_last_node(capture, on);
-  const GraphNode added = SAFECU_TRY(std::move(node));
-  return Access::state(added).index;
+  auto nodes = capture.last_nodes_during(work);
+  if (!nodes) nodes = capture.last_nodes_during(work);
+  return SAFECU_TRY(std::move(nodes)).at(0);
 }
 
 }  // namespace

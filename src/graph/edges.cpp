@@ -1,6 +1,7 @@
 #include "graph/edges.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "resource/drop.hpp"
 
@@ -14,10 +15,35 @@ bool is_programmatic(const CUgraphEdgeData& edge) {
 
 bool is_full(const CUgraphEdgeData& edge) { return edge.type == 0 && edge.from_port == 0; }
 
+/// Calls `visit(from, data)` for each of the driver's edges into `node`.
+template <class Visit>
+Result<void> read_edges(CUgraphNode node, Visit visit) {
+  constexpr const char* action = "listing a node's edges";
+  const auto read = [&](std::span<CUgraphNode> from, std::span<CUgraphEdgeData> data) {
+    std::size_t count = from.size();
+    const CUresult result = api().GraphNodeGetDependencies(node, from.data(), data.data(), &count);
+    return check(result, action).map([&] { return std::min(count, from.size()); });
+  };
+  const auto visit_all = [&](const auto& from, const auto& data,
+                             std::size_t count) -> Result<void> {
+    for (std::size_t i = 0; i < count; ++i) SAFECU_TRY(visit(from[i], data[i]));
+    return {};
+  };
+  std::array<CUgraphNode, 4> few{};
+  std::array<CUgraphEdgeData, few.size()> few_data{};
+  std::size_t count = SAFECU_TRY(read(few, few_data));
+  if (count < few.size()) return visit_all(few, few_data, count);
+  SAFECU_TRY(check(api().GraphNodeGetDependencies(node, nullptr, nullptr, &count), action));
+  std::vector<CUgraphNode> many(count);
+  std::vector<CUgraphEdgeData> many_data(count);
+  return visit_all(many, many_data, SAFECU_TRY(read(many, many_data)));
+}
+
 /// All of a node's edges go and come together, as an update pairs nodes by their order.
 template <class Change>
 CUresult change_edges(Change change, NativeGraph& graph, NodeIndex node, const InEdges& edges) {
-  const NativeGraph::Node& entry = graph.nodes[node];
+  NativeGraph::Node& entry = graph.nodes[node];
+  entry.edges.reset();
   const std::vector<CUgraphNode> to(edges.from.size(), entry.native);
   return change(graph.bodies[entry.body].native, edges.from.data(), to.data(), edges.data.data(),
                 to.size());
@@ -33,16 +59,63 @@ void add_back(NativeGraph& graph, NodeIndex node, const InEdges& edges) {
 }  // namespace
 
 Result<InEdges> InEdges::of(CUgraphNode node) {
-  constexpr const char* action = "listing a node's edges";
-  std::size_t count = 0;
-  SAFECU_TRY(check(api().GraphNodeGetDependencies(node, nullptr, nullptr, &count), action));
   InEdges edges;
-  if (count == 0) return edges;
-  edges.from.resize(count);
-  edges.data.resize(count);
-  SAFECU_TRY(check(
-      api().GraphNodeGetDependencies(node, edges.from.data(), edges.data.data(), &count), action));
+  SAFECU_TRY(read_edges(node, [&](CUgraphNode from, const CUgraphEdgeData& data) -> Result<void> {
+    edges.from.push_back(from);
+    edges.data.push_back(data);
+    return {};
+  }));
   return edges;
+}
+
+Result<std::span<const NativeGraph::Edge>> edges_into(NativeGraph& graph, NodeIndex node) {
+  if (graph.exposed || !graph.nodes[node].edges) {
+    InlineVector<NativeGraph::Edge, 1> read;
+    const auto add = [&](CUgraphNode native, const CUgraphEdgeData& data) -> Result<void> {
+      // Most captured nodes follow the one before, which spares building the index.
+      const bool previous = node > 0 && graph.nodes[node - 1].native == native;
+      const NodeIndex from =
+          previous ? node - 1 : SAFECU_TRY(graph.find_or_add(native, graph.nodes[node].body));
+      read.push_back({from, graph.nodes[from].generation, data});
+      return {};
+    };
+    SAFECU_TRY(read_edges(graph.nodes[node].native, add));
+    graph.nodes[node].edges = std::move(read);
+  }
+  auto& edges = *graph.nodes[node].edges;  // NOLINT(bugprone-unchecked-optional-access)
+  const auto is_gone = [&](const NativeGraph::Edge& edge) {
+    return graph.nodes[edge.from].generation != edge.generation;
+  };
+  edges.erase(std::remove_if(edges.begin(), edges.end(), is_gone), edges.end());
+  return std::span<const NativeGraph::Edge>(edges);
+}
+
+CUresult add_edge(NativeGraph& graph, NodeIndex from, NodeIndex to, const CUgraphEdgeData& data) {
+  NativeGraph::Node& later = graph.nodes[to];
+  const CUresult result = api().GraphAddDependencies(
+      graph.bodies[later.body].native, &graph.nodes[from].native, &later.native, &data, 1);
+  if (result != CUDA_SUCCESS) return result;
+  if (later.edges) later.edges->push_back({from, graph.nodes[from].generation, data});
+  ++graph.structure;
+  return result;
+}
+
+Result<CUresult> remove_edge(NativeGraph& graph, NodeIndex from, NodeIndex to) {
+  const auto edges = SAFECU_TRY(edges_into(graph, to));
+  const auto found = std::ranges::find(edges, from, &NativeGraph::Edge::from);
+  if (found == edges.end()) {
+    return fail(Errc::not_found, "there is none from the one node to the other");
+  }
+  NativeGraph::Node& later = graph.nodes[to];
+  const CUresult result = api().GraphRemoveDependencies(
+      graph.bodies[later.body].native, &graph.nodes[from].native, &later.native, &found->data, 1);
+  if (result != CUDA_SUCCESS) return result;
+  if (later.edges) {
+    NativeGraph::Edge* const gone = later.edges->begin() + (found - edges.begin());
+    later.edges->erase(gone, gone + 1);
+  }
+  ++graph.structure;
+  return result;
 }
 
 bool InEdges::has_programmatic() const { return std::ranges::any_of(data, is_programmatic); }
@@ -91,37 +164,6 @@ void restore_edges(NativeGraph& graph, NodeIndex node, const InEdges& before) {
   };
   if (undo(remove, "restoring a node's edges")) return add_back(graph, node, before);
   graph.set_state(NativeGraph::State::damaged);
-}
-
-Result<EdgeHazards> EdgeHazards::of(CUgraph graph) {
-  struct Node {
-    std::vector<CUgraphNode> from;
-    std::size_t followers = 0;
-  };
-  EdgeHazards hazards;
-  std::unordered_map<CUgraphNode, Node> nodes;
-  for (const CUgraphNode node : SAFECU_TRY(native_nodes(graph))) {
-    InEdges edges = SAFECU_TRY(InEdges::of(node));
-    for (std::size_t i = 0; i < edges.from.size(); ++i) {
-      ++nodes[edges.from[i]].followers;
-      if (edges.data[i].from_port == CU_GRAPH_KERNEL_NODE_PORT_LAUNCH_ORDER) {
-        hazards.launch_completion = true;
-      }
-    }
-    nodes[node].from = std::move(edges.from);
-  }
-  // Taking away the nodes that nothing follows, again and again, leaves only cycles.
-  std::vector<const Node*> removed;
-  for (const auto& [handle, node] : nodes) {
-    if (node.followers == 0) removed.push_back(&node);
-  }
-  for (std::size_t i = 0; i < removed.size(); ++i) {
-    for (const CUgraphNode from : removed[i]->from) {
-      if (Node& earlier = nodes.at(from); --earlier.followers == 0) removed.push_back(&earlier);
-    }
-  }
-  hazards.cycle = removed.size() != nodes.size();
-  return hazards;
 }
 
 }  // namespace safecu::detail

@@ -1,11 +1,11 @@
-// A native graph's edges, read node by node: listing them all takes the driver quadratic time.
+// Reading and changing a graph's edges. All here needs a scope.
 #pragma once
 
 #include "graph/native_graph.hpp"
 
 namespace safecu::detail {
 
-/// The edges that lead to one node. All here needs a scope.
+/// The driver's edges into one node. Listing all of a graph's at once takes it quadratic time.
 struct InEdges {
   [[nodiscard]] static Result<InEdges> of(CUgraphNode node);
 
@@ -16,6 +16,21 @@ struct InEdges {
   std::vector<CUgraphEdgeData> data;
 };
 
+/// The edges into a node, until the graph next changes. It asks the driver only about a node that
+/// came from a capture, once, or if other code can reach the graph.
+[[nodiscard]] Result<std::span<const NativeGraph::Edge>> edges_into(NativeGraph& graph,
+                                                                    NodeIndex node);
+
+[[nodiscard]] CUresult add_edge(NativeGraph& graph, NodeIndex from, NodeIndex to,
+                                const CUgraphEdgeData& data);
+/// Fails with `not_found` if there is none. The value is the driver's answer.
+[[nodiscard]] Result<CUresult> remove_edge(NativeGraph& graph, NodeIndex from, NodeIndex to);
+
+/// Whether the later node only waits for the earlier one's blocks to begin.
+inline bool is_launch_completion(const CUgraphEdgeData& edge) {
+  return edge.from_port == CU_GRAPH_KERNEL_NODE_PORT_LAUNCH_ORDER;
+}
+
 /// The edge that `programmatic_stream_serialization` gives a node from a kernel node.
 CUgraphEdgeData programmatic_edge();
 
@@ -25,19 +40,5 @@ CUgraphEdgeData programmatic_edge();
                                                               bool programmatic);
 /// Takes that back. If it cannot, the graph is damaged.
 void restore_edges(NativeGraph& graph, NodeIndex node, const InEdges& before);
-
-/// The edges that the driver mishandles.
-struct EdgeHazards {
-  [[nodiscard]] static Result<EdgeHazards> of(CUgraph graph);
-  void add(const EdgeHazards& other) {
-    cycle = cycle || other.cycle;
-    launch_completion = launch_completion || other.launch_completion;
-  }
-
-  /// Driver 580 instantiates some graphs with one, and then crashes in an update.
-  bool cycle = false;
-  /// With such an edge, it can crash in an upload that comes before the executable's first launch.
-  bool launch_completion = false;
-};
 
 }  // namespace safecu::detail

@@ -4,7 +4,8 @@
 
 #include <array>
 
-#include "graph/graph_state.hpp"
+#include "graph/edges.hpp"
+#include "graph/survey.hpp"
 #include "symbol/mangled_name.hpp"
 
 namespace safecu {
@@ -14,7 +15,7 @@ using namespace detail;
 namespace {
 
 EdgeKind edge_kind(const CUgraphEdgeData& data) {
-  if (data.from_port == CU_GRAPH_KERNEL_NODE_PORT_LAUNCH_ORDER) return EdgeKind::launch_completion;
+  if (is_launch_completion(data)) return EdgeKind::launch_completion;
   return data.type == CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC ? EdgeKind::programmatic
                                                             : EdgeKind::full;
 }
@@ -36,19 +37,18 @@ Result<NativeGraph::Node*> node_of(OpenGraph open, GraphNode node) {
 }
 
 struct Ends {
-  const NativeGraph::Node* from;
-  const NativeGraph::Node* to;
-  CUgraph graph;
+  NodeIndex from;
+  NodeIndex to;
 };
 
-Result<Ends> ends_of(OpenGraph open, GraphNode from, GraphNode to) {
-  const NativeGraph::Node* first = SAFECU_TRY(node_of(open, from));
-  const NativeGraph::Node* second = SAFECU_TRY(node_of(open, to));
+Result<Ends> ends_of(const NativeGraph& graph, GraphNode from, GraphNode to) {
+  const NodeIndex first = SAFECU_TRY(graph.index_of(Access::state(from)));
+  const NodeIndex second = SAFECU_TRY(graph.index_of(Access::state(to)));
   if (first == second) return fail(Errc::invalid_argument, "both ends are the same node");
-  if (first->body != second->body) {
+  if (graph.nodes[first].body != graph.nodes[second].body) {
     return fail(Errc::invalid_argument, "an edge cannot cross the boundary of a conditional body");
   }
-  return Ends{first, second, open.graph().bodies[first->body].native};
+  return Ends{first, second};
 }
 
 /// Explains the refusal that the driver gives as "not supported" or "invalid value".
@@ -90,22 +90,8 @@ Result<Graph> clone_of(const Graph& handle) {
   Scope scope;
   GraphState& source = *SAFECU_TRY(open_outermost(handle, scope));
   SAFECU_TRY(source.read_all());
-  SAFECU_TRY(source.check_clonable());
-  CUgraph native = nullptr;
-  const Loans::Pause pause = source.pause_loans();
-  SAFECU_TRY(check(api().GraphClone(&native, source.graph().handle())));
-  const auto copy =
-      make_ref<GraphState>(make_ref<NativeGraph>(source.graph().context(), native, true));
-  copy->graph().nodes = source.graph().nodes;
-  for (NativeGraph::Node& node : copy->graph().nodes) {
-    if (node.generation == 0) continue;
-    SAFECU_TRY(check(api().GraphNodeFindInClone(&node.native, node.native, native)));
-  }
-  copy->contents = source.contents;
-  copy->kept = source.kept;
-  copy->has_added_edges = source.has_added_edges || source.exposed();
-  copy->cloned_from = source.graph().id;
-  return graph_handle(*copy);
+  SAFECU_TRY(check_clonable(source.graph()));
+  return graph_handle(*SAFECU_TRY(source.clone()));
 }
 
 }  // namespace
@@ -136,14 +122,12 @@ Result<std::vector<GraphNode>> Graph::nodes() const {
 
 Result<std::vector<GraphEdge>> Graph::edges() const {
   return on_graph(*this, "listing edges", [](OpenGraph open) -> Result<std::vector<GraphEdge>> {
-    SAFECU_TRY(open.state->list(open.body));
-    const NativeEdges native = SAFECU_TRY(native_edges(open.native()));
     NativeGraph& graph = open.graph();
     std::vector<GraphEdge> found;
-    found.reserve(native.from.size());
-    for (std::size_t i = 0; i < native.from.size(); ++i) {
-      found.push_back({graph.handle_of(graph.find(native.from[i])),
-                       graph.handle_of(graph.find(native.to[i])), edge_kind(native.data[i])});
+    for (const NodeIndex to : SAFECU_TRY(open.state->list(open.body))) {
+      for (const NativeGraph::Edge& edge : SAFECU_TRY(edges_into(graph, to))) {
+        found.push_back({graph.handle_of(edge.from), graph.handle_of(to), edge_kind(edge.data)});
+      }
     }
     return found;
   });
@@ -159,9 +143,8 @@ Result<KernelNodeInfo> Graph::kernel_node(GraphNode node) const {
   return on_graph(*this, "reading a kernel node", [&](OpenGraph open) -> Result<KernelNodeInfo> {
     const NodeIndex index =
         SAFECU_TRY(open.state->index_of_kind(Access::state(node), NodeKind::kernel));
-    SAFECU_TRY(open.state->read_kernel(index));
-    const KernelCall& call = open.state->contents[index].call;
-    KernelNodeInfo info{call.kernel->symbol(), call.config, {}};
+    const auto& call = std::get<KernelLaunch>(SAFECU_TRY(open.state->read(index))->action);
+    KernelNodeInfo info{call.kernel->symbol(), call.config(), {}};
     for (const ParamSpec& param : call.layout().specs) {
       const std::byte* first = call.bytes.data() + param.offset;
       info.arguments.emplace_back(first, first + param.size);
@@ -177,8 +160,7 @@ Result<std::vector<GraphNode>> Graph::find_kernel_nodes(std::string_view text) c
     std::unordered_map<const KernelState*, bool> matches;
     for (const NodeIndex index : SAFECU_TRY(open.state->list(open.body))) {
       if (open.graph().nodes[index].kind != NodeKind::kernel) continue;
-      SAFECU_TRY(open.state->read_kernel(index));
-      const KernelState* kernel = open.state->contents[index].call.kernel;
+      const KernelState* kernel = SAFECU_TRY(open.state->read(index))->known_launch()->kernel;
       const auto [match, is_new] = matches.try_emplace(kernel);
       if (is_new) {
         match->second = kernel->symbol().find(text) != std::string::npos ||
@@ -198,34 +180,24 @@ Result<std::string> Graph::to_dot(const DotOptions& options) const {
 
 Result<void> Graph::add_edge(GraphNode from, GraphNode to, EdgeKind kind) {
   return on_graph(*this, "adding an edge", [&](OpenGraph open) -> Result<void> {
-    const Ends ends = SAFECU_TRY(ends_of(open, from, to));
+    const Ends ends = SAFECU_TRY(ends_of(open.graph(), from, to));
     const CUgraphEdgeData data = SAFECU_TRY(edge_data(kind));
-    if (kind != EdgeKind::full &&
-        (ends.from->kind != NodeKind::kernel || ends.to->kind != NodeKind::kernel)) {
+    if (kind != EdgeKind::full && (open.graph().nodes[ends.from].kind != NodeKind::kernel ||
+                                   open.graph().nodes[ends.to].kind != NodeKind::kernel)) {
       return fail(Errc::invalid_argument, "only two kernel nodes can have an edge of that kind");
     }
-    const CUresult result =
-        api().GraphAddDependencies(ends.graph, &ends.from->native, &ends.to->native, &data, 1);
+    const CUresult result = detail::add_edge(open.graph(), ends.from, ends.to, data);
     SAFECU_TRY(check(result, result == CUDA_ERROR_INVALID_VALUE ? "is it there already?" : ""));
     open.state->has_added_edges = true;
-    ++open.graph().structure;
     return {};
   });
 }
 
 Result<void> Graph::remove_edge(GraphNode from, GraphNode to) {
   return on_graph(*this, "removing an edge", [&](OpenGraph open) -> Result<void> {
-    const Ends ends = SAFECU_TRY(ends_of(open, from, to));
-    const NativeEdges edges = SAFECU_TRY(native_edges(ends.graph));
-    for (std::size_t i = 0; i < edges.from.size(); ++i) {
-      if (edges.from[i] != ends.from->native || edges.to[i] != ends.to->native) continue;
-      SAFECU_TRY(check_removal(api().GraphRemoveDependencies(ends.graph, &edges.from[i],
-                                                             &edges.to[i], &edges.data[i], 1),
-                               open.graph()));
-      ++open.graph().structure;
-      return {};
-    }
-    return fail(Errc::not_found, "there is none from the one node to the other");
+    const Ends ends = SAFECU_TRY(ends_of(open.graph(), from, to));
+    return check_removal(SAFECU_TRY(detail::remove_edge(open.graph(), ends.from, ends.to)),
+                         open.graph());
   });
 }
 
@@ -235,7 +207,7 @@ Result<void> Graph::remove_node(GraphNode node) {
     if (entry.device_node != nullptr) {
       return fail(Errc::not_supported, "the driver cannot remove a device-updatable node");
     }
-    SAFECU_TRY(open.graph().settle_executables());
+    SAFECU_TRY(open.graph().warn_followers());
     SAFECU_TRY(check_removal(api().GraphDestroyNode(entry.native), open.graph()));
     open.state->forget(Access::state(node).index);
     return {};
@@ -263,7 +235,7 @@ Result<DeviceNode> Graph::make_device_updatable(GraphNode node) {
             SAFECU_TRY(open.state->index_of_kind(Access::state(node), NodeKind::kernel));
         NativeGraph::Node& entry = open.graph().nodes[index];
         if (entry.device_node == nullptr)
-          entry.device_node = SAFECU_TRY(mark_updatable(entry.native));
+          entry.device_node = SAFECU_TRY(set_device_updatable(entry.native));
         return DeviceNode{entry.device_node};
       });
 }

@@ -1,68 +1,18 @@
-// Changing a GraphState's nodes.
 #include "graph/graph_state.hpp"
 
-#include "resource/drop.hpp"
+#include <unordered_set>
+
+#include "graph/edges.hpp"
+#include "graph/kernel_node.hpp"
+#include "operation/nested.hpp"
 
 namespace safecu::detail {
 namespace {
 
-/// The launch attributes as a kernel node has them in the driver.
-struct NodeAttributes {
-  Dim3 cluster = no_cluster;
-  bool cooperative = false;
-  int priority = 0;
-
-  static NodeAttributes of(const KernelCall& call) {
-    return {call.config.cluster, call.config.cooperative, call.node_priority()};
-  }
-  friend bool operator==(const NodeAttributes&, const NodeAttributes&) = default;
-};
-
-CUresult change_attributes(CUgraphNode node, const NodeAttributes& from, const NodeAttributes& to) {
-  CUresult result = CUDA_SUCCESS;
-  CUlaunchAttributeValue value{};
-  const auto set = [&](CUlaunchAttributeID id) {
-    if (result == CUDA_SUCCESS) result = api().GraphKernelNodeSetAttribute(node, id, &value);
-    value = {};
-  };
-  if (from.cluster != to.cluster) {
-    value.clusterDim = {static_cast<unsigned>(to.cluster.x), static_cast<unsigned>(to.cluster.y),
-                        static_cast<unsigned>(to.cluster.z)};
-    set(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION);
-  }
-  if (from.cooperative != to.cooperative) {
-    value.cooperative = to.cooperative ? 1 : 0;
-    set(CU_LAUNCH_ATTRIBUTE_COOPERATIVE);
-  }
-  if (from.priority != to.priority) {
-    value.priority = to.priority;
-    set(CU_LAUNCH_ATTRIBUTE_PRIORITY);
-  }
-  return result;
-}
-
-CUresult set_kernel_params(CUgraphNode node, const KernelCall& call) {
-  CUDA_KERNEL_NODE_PARAMS params{};
-  return with_kernel_params(call, params,
-                            [&] { return api().GraphKernelNodeSetParams(node, &params); });
-}
-
-/// The driver checks parameters and attributes against each other, so the old attributes go first.
-CUresult write_kernel(CUgraphNode node, const NodeAttributes& from, const KernelCall& to) {
-  CUresult result = change_attributes(node, from, {});
-  if (result == CUDA_SUCCESS) result = set_kernel_params(node, to);
-  return result == CUDA_SUCCESS ? change_attributes(node, {}, NodeAttributes::of(to)) : result;
-}
-
-std::vector<Hold> resources_of(const Content& content) {
-  std::vector<Hold> holds;
-  content.for_each_resource([&](Resource& resource) { holds.push_back(hold(resource)); });
-  return holds;
-}
-
 Result<void> check_depth(const NativeGraph::Body& body, const NodeSpec& spec) {
   const bool nests = spec.kind == NodeKind::conditional;
-  const int depth = body.depth + (spec.content.nested ? spec.content.nested->depth : nests ? 1 : 0);
+  const Nested* nested = spec.operation.nested();
+  const int depth = body.depth + (nested != nullptr ? nested->depth : nests ? 1 : 0);
   if (depth <= max_nesting_depth) return {};
   return fail(Errc::out_of_range, "child graphs and conditional bodies would nest ", depth,
               " deep, and the limit is ", max_nesting_depth);
@@ -101,27 +51,49 @@ Result<Ref<GraphState>> GraphState::create(const Ref<Context>& context) {
   return make_ref<GraphState>(make_ref<NativeGraph>(context, graph, true));
 }
 
-GraphState::~GraphState() { add_code(contents, graph().code); }
+Result<Ref<GraphState>> GraphState::clone() {
+  CUgraph native = nullptr;
+  const Loans::Pause pause = pause_loans();
+  SAFECU_TRY(check(api().GraphClone(&native, graph().handle())));
+  auto copy = make_ref<GraphState>(make_ref<NativeGraph>(graph().context(), native, true));
+  copy->graph().nodes = graph().nodes;
+  copy->graph().bodies.front().node_count = graph().bodies.front().node_count;
+  for (NativeGraph::Node& node : copy->graph().nodes) {
+    if (node.generation == 0) continue;
+    SAFECU_TRY(check(api().GraphNodeFindInClone(&node.native, node.native, native)));
+    if (graph().exposed) node.edges.reset();
+  }
+  copy->operations_.copy_from(operations_);
+  copy->kept = kept;
+  copy->has_added_edges = has_added_edges || graph().exposed;
+  copy->cloned_from = graph().id;
+  return copy;
+}
+
+GraphState::~GraphState() {
+  operations_.holdings().for_each_code([&](Resource& code) { graph().code.push_back(hold(code)); });
+}
 
 void GraphState::expose() {
+  graph().exposed = true;
   if (!loans_) loans_ = make_ref<Loans>(Ref<NativeGraph>::share(&graph()));
-  if (!all_lent_) lend_new_contents();
+  if (!all_lent_) lend_new_resources();
 }
 
 Result<void> GraphState::lend_what_is_not() {
-  if (kept.size() == kept_lent_ && contents.empty()) return {};
+  if (kept.size() == kept_lent_ && operations_.size() == 0) return {};
   Scope scope;
   SAFECU_TRY(scope.enter_relaxed(graph().context()->native()));
   SAFECU_TRY(loans_->lend({kept.begin() + static_cast<std::ptrdiff_t>(kept_lent_), kept.end()}));
   kept_lent_ = kept.size();
-  for (NodeIndex index = 0; index < contents.size(); ++index) {
+  for (NodeIndex index = 0; index < operations_.size(); ++index) {
     if (loans_->has(index)) continue;
-    loans_->assign(index, SAFECU_TRY(loans_->lend(resources_of(contents[index]))));
+    loans_->assign(index, SAFECU_TRY(loans_->lend(resources_of(operations_[index]))));
   }
   return {};
 }
 
-void GraphState::lend_new_contents() noexcept {
+void GraphState::lend_new_resources() noexcept {
   if (!loans_ || !graph().owned() || !may_call_driver()) return;
   Result<void> lent = lend_what_is_not();
   if (!lent) lent = lend_what_is_not();
@@ -131,11 +103,11 @@ void GraphState::lend_new_contents() noexcept {
       fail_in(lent.error(), "a raw copy of this graph will not keep its resources alive").value());
 }
 
-/// Runs `change()`, which gives some node `content` and returns its index.
+/// Runs `change()`, which gives some node `operation` and returns its index.
 template <class Change>
-Result<NodeIndex> GraphState::holding(const Content& content, Change change) {
+Result<NodeIndex> GraphState::with_loan(const Operation& operation, Change change) {
   if (!loans_) return change();
-  const CUuserObject loan = SAFECU_TRY(loans_->lend(resources_of(content)));
+  const CUuserObject loan = SAFECU_TRY(loans_->lend(resources_of(operation)));
   Result<NodeIndex> index = change();
   index ? loans_->assign(*index, loan) : loans_->take_back(loan);
   return index;
@@ -165,143 +137,154 @@ Result<std::span<const CUgraphNode>> GraphState::resolve(BodyIndex body,
 }
 
 Result<NodeIndex> GraphState::add(BodyIndex body, Dependencies dependencies, NodeSpec& spec) {
-  const NodeKind kind = spec.kind;
-  Content& content = spec.content;
   SAFECU_TRY(check_depth(graph().bodies[body], spec));
-  if (body != 0 && !fits_in_body(kind)) {
+  if (body != 0 && !fits_in_body(spec.kind)) {
     return fail(Errc::not_supported, "a conditional body cannot hold a node of kind ",
-                to_string(kind));
+                to_string(spec.kind));
   }
   const auto after = SAFECU_TRY(resolve(body, dependencies));
-  std::vector<CUgraphEdgeData> edges;
-  if (content.call.config.programmatic_stream_serialization) {
-    for (const GraphNode& dependency : Access::state(dependencies)) {
-      const bool kernel = graph().nodes[Access::state(dependency).index].kind == NodeKind::kernel;
-      edges.push_back(kernel ? programmatic_edge() : CUgraphEdgeData{});
-    }
+  const KernelLaunch* launch = spec.operation.known_launch();
+  const bool programmatic = launch != nullptr && launch->config().programmatic_stream_serialization;
+  InlineVector<NativeGraph::Edge, 1> edges;
+  std::vector<CUgraphEdgeData> data;
+  for (const GraphNode& dependency : Access::state(dependencies)) {
+    const NodeId& from = Access::state(dependency);
+    const bool early = programmatic && graph().nodes[from.index].kind == NodeKind::kernel;
+    edges.push_back({from.index, from.generation, early ? programmatic_edge() : CUgraphEdgeData{}});
+    if (programmatic) data.push_back(edges.end()[-1].data);
   }
-  const NodeIndex index = SAFECU_TRY(holding(content, [&]() -> Result<NodeIndex> {
+  const NodeIndex index = SAFECU_TRY(with_loan(spec.operation, [&]() -> Result<NodeIndex> {
     CUgraphNode node = nullptr;
     SAFECU_TRY(check(api().GraphAddNode(&node, graph().bodies[body].native, after.data(),
-                                        edges.empty() ? nullptr : edges.data(), after.size(),
+                                        data.empty() ? nullptr : data.data(), after.size(),
                                         &spec.params)));
-    const CUresult result = change_attributes(node, {}, NodeAttributes::of(content.call));
+    const CUresult result = launch != nullptr ? set_node_attributes(node, *launch) : CUDA_SUCCESS;
     if (result != CUDA_SUCCESS &&
         !undo([&] { return api().GraphDestroyNode(node); }, "removing a half-made node")) {
       graph().set_state(NativeGraph::State::damaged);
     }
     SAFECU_TRY(check(result, "setting its launch attributes"));
     // A raw call may have destroyed a node whose address this one now has.
-    if (const NodeIndex stale = exposed() ? graph().find(node) : no_node; stale != no_node) {
+    if (const NodeIndex stale = graph().exposed ? graph().find(node) : no_node; stale != no_node) {
       forget(stale);
     }
-    return graph().add(node, kind, spec.params.type, body);
+    return graph().add(node, spec.kind, spec.params.type, body);
   }));
-  contents.resize(graph().nodes.size());
-  contents[index] = std::move(content);
+  graph().nodes[index].edges = std::move(edges);
   spec.accepted();
+  operations_.add(index, std::move(spec.operation));
   return index;
 }
 
-void GraphState::forget(NodeIndex index) {
-  contents.resize(graph().nodes.size());
-  std::vector<NodeIndex> erased;
-  graph().erase(index, erased);
-  for (const NodeIndex gone : erased) {
-    contents[gone] = {};
-    if (loans_) loans_->assign(gone, nullptr);
-  }
+void GraphState::add_captured(CUgraphNode node, CUgraphNodeType type, BodyIndex body,
+                              Operation&& operation) {
+  operations_.add(graph().add(node, kind_of(type), type, body), std::move(operation));
 }
 
-Result<void> GraphState::keep(std::vector<Hold> holds) {
+void GraphState::forget(NodeIndex index) {
+  const std::vector<NodeIndex> erased = graph().erase(index);
+  if (loans_) {
+    for (const NodeIndex gone : erased) loans_->assign(gone, nullptr);
+  }
+  const Holdings::Removed removed = operations_.erase(erased);
+}
+
+Result<std::vector<NodeIndex>> GraphState::list(BodyIndex body) {
+  const auto natives = SAFECU_TRY(native_nodes(graph().bodies[body].native));
+  if (graph().exposed) {
+    // Raw calls may have destroyed nodes, and given their addresses to others.
+    const std::unordered_set<CUgraphNode> present(natives.begin(), natives.end());
+    for (NodeIndex index = 0; index < graph().nodes.size(); ++index) {
+      const NativeGraph::Node& node = graph().nodes[index];
+      if (node.generation == 0 || node.body != body) continue;
+      CUgraphNodeType type = CU_GRAPH_NODE_TYPE_EMPTY;
+      const bool is_there = present.contains(node.native);
+      if (is_there) SAFECU_TRY(check(api().GraphNodeGetType(node.native, &type)));
+      if (!is_there || type != node.type) forget(index);
+    }
+  }
+  std::vector<NodeIndex> indices;
+  indices.reserve(natives.size());
+  for (const CUgraphNode native : natives) {
+    // Most nodes have their position as their index, which spares a search.
+    const auto guess = static_cast<NodeIndex>(indices.size());
+    const bool right = guess < graph().nodes.size() && graph().nodes[guess].native == native;
+    indices.push_back(right ? guess : SAFECU_TRY(graph().find_or_add(native, body)));
+  }
+  return indices;
+}
+
+Result<const Operation*> GraphState::read(NodeIndex index) {
+  const CUgraphNodeType type = graph().nodes[index].type;
+  const bool known = !graph().exposed && !operations_[index].as<std::monostate>();
+  if (known || (type != CU_GRAPH_NODE_TYPE_KERNEL && type != CU_GRAPH_NODE_TYPE_MEMSET)) {
+    return &operations_[index];
+  }
+  Scope scope;
+  SAFECU_TRY(scope.enter_relaxed(graph().context()->native()));
+  Operation operation = operations_[index];
+  SAFECU_TRY(reader.read(graph(), index, operation));
+  const Holdings::Removed removed = operations_.set(index, operation);
+  return &operations_[index];
+}
+
+Result<void> GraphState::list_all() {
+  for (BodyIndex body = 0; body < graph().bodies.size(); ++body) {
+    if (graph().bodies[body].native == nullptr || !(graph().exposed || has_unlisted)) continue;
+    SAFECU_TRY(list(body));
+  }
+  has_unlisted = false;
+  return {};
+}
+
+Result<void> GraphState::read_all() {
+  SAFECU_TRY(list_all());
+  for (NodeIndex index = 0; index < graph().nodes.size(); ++index) SAFECU_TRY(read(index));
+  return {};
+}
+
+Result<void> GraphState::keep(std::span<const Ref<Resource>> resources) {
   SAFECU_TRY(graph().check_usable());
   if (loans_) {
     Scope scope;
     SAFECU_TRY(scope.enter_relaxed(graph().context()->native()));
-    SAFECU_TRY(loans_->lend(holds));
-    if (kept_lent_ == kept.size()) kept_lent_ += holds.size();
+    SAFECU_TRY(loans_->lend({resources.begin(), resources.end()}));
+    if (kept_lent_ == kept.size()) kept_lent_ += resources.size();
   }
-  kept.insert(kept.end(), holds.begin(), holds.end());
+  kept.insert(kept.end(), resources.begin(), resources.end());
   return {};
 }
 
 // Edges can still change, so the order is checked by `instantiate`.
-Result<void> GraphState::check_graph_memory(NodeIndex /*index*/,
-                                            const Resource& /*resource*/) const {
+Result<void> GraphState::check_graph_memory(NodeIndex /*index*/, const Resource& /*memory*/) const {
   return {};
 }
 
-Result<void> GraphState::write_arg(NodeIndex index, const ArgWrite& write) {
-  return replace_arg(index, write);
-}
-
-Result<void> GraphState::write_grid(NodeIndex index, const Dim3& grid) {
-  return replace_grid(index, grid);
-}
-
-Result<void> GraphState::write_call(NodeIndex index, const Call& call, Ref<CodeOwner> owner) {
-  return replace_call(index, call, std::move(owner));
-}
-
-/// Gives the driver's node the values of `next_`.
-Result<void> GraphState::rewrite_kernel(NodeIndex index) {
-  const CUgraphNode node = graph().nodes[index].native;
-  const KernelCall& old = contents[index].call;
-  const KernelCall& next = next_.call;
-  NodeAttributes from = NodeAttributes::of(old);
-  // A capture writes the kernel's own cluster size into its node, where it would outlast the
-  // kernel.
-  if (old.function() != next.function() && from.cluster == no_cluster) {
-    from.cluster = old.required_cluster;
-  }
-  if (from == NodeAttributes::of(next) && from.cluster == old.config.cluster) {
-    return check(set_kernel_params(node, next));
-  }
-  const CUresult result = write_kernel(node, from, next);
-  // Whatever step failed, the node has some of the old attributes or some of the new.
-  const auto restore = [&] {
-    const CUresult cleared = change_attributes(node, from, {});
-    return cleared == CUDA_SUCCESS ? write_kernel(node, NodeAttributes::of(next), old) : cleared;
-  };
-  if (result != CUDA_SUCCESS && !undo(restore, "restoring a node")) {
-    graph().set_state(NativeGraph::State::damaged);
-  }
-  return check(result);
-}
-
-Result<void> GraphState::replace_kernel(NodeIndex index) {
-  const KernelCall& old = contents[index].call;
-  const KernelCall& next = next_.call;
-  const bool same =
-      old.function() == next.function() && old.config == next.config && old.bytes == next.bytes;
+Result<void> GraphState::replace_launch(NodeIndex index, Operation& next) {
+  const auto& old = std::get<KernelLaunch>(operations_[index].action);
+  const auto& launch = std::get<KernelLaunch>(next.action);
+  const bool same = old == launch;
   Scope scope;
-  if (!same || loans_) SAFECU_TRY(scope.enter_relaxed(next.context->native()));
-  SAFECU_TRY(holding(next_, [&]() -> Result<NodeIndex> {
-    if (same) return index;
-    const bool programmatic = next.config.programmatic_stream_serialization;
-    std::optional<InEdges> edges_before;
-    if (programmatic != old.config.programmatic_stream_serialization) {
-      edges_before = SAFECU_TRY(set_programmatic(graph(), index, programmatic));
-    }
-    Result<void> written = rewrite_kernel(index);
-    if (edges_before && !written) restore_edges(graph(), index, *edges_before);
-    if (edges_before && written) ++graph().structure;
-    SAFECU_TRY(std::move(written));
+  if (!same || loans_) SAFECU_TRY(scope.enter_relaxed(launch.context->native()));
+  SAFECU_TRY(with_loan(next, [&]() -> Result<NodeIndex> {
+    SAFECU_TRY(with_shared_limit(launch, [&] {
+      return same ? Result<void>() : rewrite_kernel_node(graph(), index, old, launch);
+    }));
     return index;
   }));
-  std::swap(contents[index], next_);
+  const Holdings::Removed removed = operations_.set(index, next);
   return {};
 }
 
-Result<void> GraphState::write_node(NodeIndex index, NodeSpec& spec) {
+Result<void> GraphState::replace_node(NodeIndex index, NodeSpec& spec) {
   SAFECU_TRY(check_depth(graph().bodies[graph().nodes[index].body], spec));
   Scope scope;
   SAFECU_TRY(scope.enter_relaxed(graph().context()->native()));
-  SAFECU_TRY(holding(spec.content, [&]() -> Result<NodeIndex> {
+  SAFECU_TRY(with_loan(spec.operation, [&]() -> Result<NodeIndex> {
     SAFECU_TRY(check(api().GraphNodeSetParams(graph().nodes[index].native, &spec.params)));
     return index;
   }));
-  std::swap(contents[index], spec.content);
+  const Holdings::Removed removed = operations_.set(index, spec.operation);
   return {};
 }
 

@@ -1,7 +1,9 @@
 // The state behind a Graph and the Graphs of its bodies.
 #pragma once
 
+#include "graph/read_back.hpp"
 #include "graph/updatable.hpp"
+#include "operation/operation_table.hpp"
 
 namespace safecu::detail {
 
@@ -11,9 +13,16 @@ class GraphState final : public Updatable {
   explicit GraphState(Ref<NativeGraph> graph) : Updatable(std::move(graph)) {}
 
   [[nodiscard]] static Result<Ref<GraphState>> create(const Ref<Context>& context);
+  /// It needs `read_all` first.
+  [[nodiscard]] Result<Ref<GraphState>> clone();
 
-  /// Adds a node of any kind, and takes its content. The driver's outputs are left in its `params`.
+  /// For each node, by index.
+  const OperationTable& operations() const { return operations_; }
+
+  /// Adds a node of any kind, and takes its operation. The driver's outputs are left in `params`.
   [[nodiscard]] Result<NodeIndex> add(BodyIndex body, Dependencies dependencies, NodeSpec& spec);
+  /// Takes note of a node that a capture has made.
+  void add_captured(CUgraphNode node, CUgraphNodeType type, BodyIndex body, Operation&& operation);
   /// The native nodes of `dependencies`, which must be in `body`, until the next call.
   [[nodiscard]] Result<std::span<const CUgraphNode>> resolve(BodyIndex body,
                                                              Dependencies dependencies);
@@ -22,33 +31,25 @@ class GraphState final : public Updatable {
 
   /// A body's nodes in the driver's order, those that others added included.
   [[nodiscard]] Result<std::vector<NodeIndex>> list(BodyIndex body);
-  [[nodiscard]] Result<void> read_kernel(NodeIndex index) override;
-  /// Makes `contents` complete and current.
+  [[nodiscard]] Result<const Operation*> read(NodeIndex index) override;
+  /// Gives every node an index.
+  [[nodiscard]] Result<void> list_all();
+  /// Does that, and makes `operations` current.
   [[nodiscard]] Result<void> read_all();
 
-  // These three need `read_all` first.
-  [[nodiscard]] Result<void> check_clonable() const;
-  [[nodiscard]] Result<void> check_memory() const;
-  [[nodiscard]] Result<Survey> survey();
-
-  /// "node 3 (kernel axpy)", for messages.
-  std::string describe(CUgraphNode node);
-
-  [[nodiscard]] Result<void> keep(std::vector<Hold> holds) override;
+  [[nodiscard]] Result<void> keep(std::span<const Ref<Resource>> resources) override;
 
   /// Raw calls may change, clone or instantiate it from now on.
   void expose();
-  bool exposed() const { return static_cast<bool>(loans_); }
   /// The nodes that a capture has added to an exposed graph, and `kept`, need their loans.
-  void lend_new_contents() noexcept;
+  void lend_new_resources() noexcept;
   /// For while safecu has the driver copy the graph.
   Loans::Pause pause_loans() const { return Loans::Pause(loans_); }
 
-  std::vector<Hold> kept;  ///< What the whole graph holds.
-  /// It may have edges that did not come with their nodes: from `add_edge`, or from a capture.
+  NodeReader reader;
+  std::vector<Ref<Resource>> kept;  ///< What the whole graph holds.
+  /// `add_edge`, or other code in a capture, may have made edges that the driver mishandles.
   bool has_added_edges = false;
-  /// The priorities of the streams that were captured, which each of their kernel nodes gets.
-  std::vector<int> captured_priorities;
   /// A capture may have added nodes that have no index yet.
   bool has_unlisted = false;
   std::uint64_t cloned_from = 0;
@@ -58,22 +59,16 @@ class GraphState final : public Updatable {
  private:
   ~GraphState() override;
 
-  Result<void> check_graph_memory(NodeIndex index, const Resource& resource) const override;
-  Result<void> write_arg(NodeIndex index, const ArgWrite& write) override;
-  Result<void> write_grid(NodeIndex index, const Dim3& grid) override;
-  Result<void> write_call(NodeIndex index, const Call& call, Ref<CodeOwner> owner) override;
-  Result<void> write_node(NodeIndex index, NodeSpec& spec) override;
-  Result<void> replace_kernel(NodeIndex index) override;
+  Result<void> check_graph_memory(NodeIndex index, const Resource& memory) const override;
+  Result<void> replace_launch(NodeIndex index, Operation& next) override;
+  Result<void> replace_node(NodeIndex index, NodeSpec& spec) override;
 
   template <class Change>
-  Result<NodeIndex> holding(const Content& content, Change change);
+  Result<NodeIndex> with_loan(const Operation& operation, Change change);
   Result<void> lend_what_is_not();
-  Result<void> rewrite_kernel(NodeIndex index);
-  Result<Ref<CodeOwner>> foreign_kernel(CUfunction function, CUcontext context);
-  Result<FixedAttributes> fixed_attributes();
 
+  OperationTable operations_;
   std::vector<CUgraphNode> dependencies_;
-  std::unordered_map<CUfunction, Ref<CodeOwner>> foreign_kernels_;
   Ref<Loans> loans_;           // Null until it is exposed.
   std::size_t kept_lent_ = 0;  // How many of `kept`.
   bool all_lent_ = false;

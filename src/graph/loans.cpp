@@ -5,7 +5,7 @@
 
 namespace safecu::detail {
 
-Result<CUuserObject> Loans::lend(std::vector<Hold> resources) {
+Result<CUuserObject> Loans::lend(std::vector<Ref<Resource>> resources) {
   if (resources.empty()) return nullptr;
   if (!graph_->owned()) return give_to_graph(graph_->handle(), std::move(resources));
   const CUuserObject loan = SAFECU_TRY(make_user_object(std::move(resources)));

@@ -14,7 +14,7 @@ class Loans final : public Resource {
 
   /// Null if there are no `resources`. Unless it is taken back, it lasts as long as the `Graph`, or
   /// as long as the native graph if that is borrowed.
-  [[nodiscard]] Result<CUuserObject> lend(std::vector<Hold> resources);
+  [[nodiscard]] Result<CUuserObject> lend(std::vector<Ref<Resource>> resources);
   void take_back(CUuserObject loan);
 
   bool has(NodeIndex node) const { return by_node_.contains(node); }

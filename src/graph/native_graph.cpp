@@ -3,31 +3,30 @@
 #include <algorithm>
 #include <array>
 
-#include "graph/executable_state.hpp"
+#include "graph/updatable.hpp"
 
 namespace safecu {
 namespace {
 
 struct KindSpec {
+  NodeKind kind;
   std::string_view name;
   CUgraphNodeType type;
 };
 
-/// In the order of NodeKind, after `other`.
 constexpr auto kinds = std::to_array<KindSpec>({
-    {"kernel", CU_GRAPH_NODE_TYPE_KERNEL},
-    {"copy", CU_GRAPH_NODE_TYPE_MEMCPY},
-    {"fill", CU_GRAPH_NODE_TYPE_MEMSET},
-    {"host_callback", CU_GRAPH_NODE_TYPE_HOST},
-    {"child_graph", CU_GRAPH_NODE_TYPE_GRAPH},
-    {"empty", CU_GRAPH_NODE_TYPE_EMPTY},
-    {"event_wait", CU_GRAPH_NODE_TYPE_WAIT_EVENT},
-    {"event_record", CU_GRAPH_NODE_TYPE_EVENT_RECORD},
-    {"allocate", CU_GRAPH_NODE_TYPE_MEM_ALLOC},
-    {"free", CU_GRAPH_NODE_TYPE_MEM_FREE},
-    {"conditional", CU_GRAPH_NODE_TYPE_CONDITIONAL},
+    {NodeKind::kernel, "kernel", CU_GRAPH_NODE_TYPE_KERNEL},
+    {NodeKind::copy, "copy", CU_GRAPH_NODE_TYPE_MEMCPY},
+    {NodeKind::fill, "fill", CU_GRAPH_NODE_TYPE_MEMSET},
+    {NodeKind::host_callback, "host_callback", CU_GRAPH_NODE_TYPE_HOST},
+    {NodeKind::child_graph, "child_graph", CU_GRAPH_NODE_TYPE_GRAPH},
+    {NodeKind::empty, "empty", CU_GRAPH_NODE_TYPE_EMPTY},
+    {NodeKind::event_wait, "event_wait", CU_GRAPH_NODE_TYPE_WAIT_EVENT},
+    {NodeKind::event_record, "event_record", CU_GRAPH_NODE_TYPE_EVENT_RECORD},
+    {NodeKind::allocate, "allocate", CU_GRAPH_NODE_TYPE_MEM_ALLOC},
+    {NodeKind::free, "free", CU_GRAPH_NODE_TYPE_MEM_FREE},
+    {NodeKind::conditional, "conditional", CU_GRAPH_NODE_TYPE_CONDITIONAL},
 });
-static_assert(kinds.size() == static_cast<std::size_t>(NodeKind::conditional));
 
 constinit std::atomic<std::uint64_t> last_graph_id{0};
 // One count for all graphs, so that a clone can tell the nodes that it got from those added later.
@@ -36,18 +35,18 @@ constinit std::atomic<std::uint32_t> last_generation{0};
 }  // namespace
 
 std::string_view to_string(NodeKind kind) noexcept {
-  const auto index = static_cast<std::size_t>(kind) - 1;
-  return index < kinds.size() ? kinds[index].name : "other";
+  const auto* found = std::ranges::find(kinds, kind, &KindSpec::kind);
+  return found != kinds.end() ? found->name : "other";
 }
 
 namespace detail {
 
 NodeKind kind_of(CUgraphNodeType type) {
   const auto* found = std::ranges::find(kinds, type, &KindSpec::type);
-  return found == kinds.end() ? NodeKind::other : static_cast<NodeKind>(found - kinds.begin() + 1);
+  return found != kinds.end() ? found->kind : NodeKind::other;
 }
 
-Result<CUgraphDeviceNode> mark_updatable(CUgraphNode node) {
+Result<CUgraphDeviceNode> set_device_updatable(CUgraphNode node) {
   constexpr auto attribute = CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE;
   CUlaunchAttributeValue value{};
   value.deviceUpdatableKernelNode.deviceUpdatable = 1;
@@ -58,28 +57,18 @@ Result<CUgraphDeviceNode> mark_updatable(CUgraphNode node) {
   return value.deviceUpdatableKernelNode.devNode;
 }
 
-Result<std::vector<CUgraphNode>> native_nodes(CUgraph graph) {
-  constexpr const char* action = "listing a graph's nodes";
+Result<std::size_t> native_node_count(CUgraph graph) {
   std::size_t count = 0;
-  SAFECU_TRY(check(api().GraphGetNodes(graph, nullptr, &count), action));
-  std::vector<CUgraphNode> nodes(count);
-  if (count != 0) SAFECU_TRY(check(api().GraphGetNodes(graph, nodes.data(), &count), action));
-  return nodes;
+  SAFECU_TRY(check(api().GraphGetNodes(graph, nullptr, &count), "listing a graph's nodes"));
+  return count;
 }
 
-Result<NativeEdges> native_edges(CUgraph graph) {
-  constexpr const char* action = "listing a graph's edges";
-  std::size_t count = 0;
-  SAFECU_TRY(check(api().GraphGetEdges(graph, nullptr, nullptr, nullptr, &count), action));
-  NativeEdges edges;
-  if (count == 0) return edges;
-  edges.from.resize(count);
-  edges.to.resize(count);
-  edges.data.resize(count);
-  SAFECU_TRY(check(
-      api().GraphGetEdges(graph, edges.from.data(), edges.to.data(), edges.data.data(), &count),
-      action));
-  return edges;
+Result<std::vector<CUgraphNode>> native_nodes(CUgraph graph) {
+  std::size_t count = SAFECU_TRY(native_node_count(graph));
+  std::vector<CUgraphNode> nodes(count);
+  if (count == 0) return nodes;
+  SAFECU_TRY(check(api().GraphGetNodes(graph, nodes.data(), &count), "listing a graph's nodes"));
+  return nodes;
 }
 
 NativeGraph::NativeGraph(Ref<Context> context, CUgraph graph, bool owned, KeepAlive keep)
@@ -94,11 +83,12 @@ CUresult NativeGraph::release() noexcept {
 }
 
 void NativeGraph::set_state(State state) {
-  for (const auto& executable : executables()) {
-    executable->allow_updates(state == State::usable);
+  for (const auto& follower : followers_.all()) {
+    follower->allow_updates(state == State::usable);
     if (state != State::destroyed) continue;
-    for (NodeIndex index = 0; index < nodes.size(); ++index) executable->node_removed(index);
+    for (NodeIndex index = 0; index < nodes.size(); ++index) follower->node_removed(index);
   }
+  if (state == State::capturing) captured.clear();
   state_ = state;
 }
 
@@ -146,6 +136,8 @@ NodeIndex NativeGraph::add(CUgraphNode native, NodeKind kind, CUgraphNodeType ty
   std::uint32_t generation = 0;
   while (generation == 0) generation = ++last_generation;
   nodes[index] = {native, generation, body, kind, type};
+  ++bodies[body].node_count;
+  if (state() == State::capturing) captured.push_back(index);
   if (indexed_) by_native_[native] = index;
   ++structure;
   return index;
@@ -168,11 +160,11 @@ Result<NodeIndex> NativeGraph::find_or_add(CUgraphNode native, BodyIndex body) {
   return add(native, kind_of(type), type, body);
 }
 
-void NativeGraph::erase(NodeIndex index, std::vector<NodeIndex>& erased) {
-  std::size_t next = erased.size();
-  erased.push_back(index);
-  const auto dependents = executables();
-  for (; next < erased.size(); ++next) {
+std::vector<NodeIndex> NativeGraph::erase(NodeIndex index) {
+  std::vector<NodeIndex> erased{index};
+  const auto followers = followers_.all();
+  --bodies[nodes[index].body].node_count;  // The other bodies go whole.
+  for (std::size_t next = 0; next < erased.size(); ++next) {
     const NodeIndex gone = erased[next];
     for (BodyIndex body = 1; nodes[gone].kind == NodeKind::conditional && body < bodies.size();
          ++body) {
@@ -185,9 +177,10 @@ void NativeGraph::erase(NodeIndex index, std::vector<NodeIndex>& erased) {
     if (find(nodes[gone].native) == gone) by_native_.erase(nodes[gone].native);
     nodes[gone] = {};
     free_indices_.push_back(gone);
-    for (const auto& executable : dependents) executable->node_removed(gone);
+    for (const auto& follower : followers) follower->node_removed(gone);
   }
   ++structure;
+  return erased;
 }
 
 bool NativeGraph::has(NodeKind kind) const {
@@ -199,14 +192,14 @@ bool NativeGraph::has_device_updatable() const {
   return std::ranges::any_of(nodes, [](const Node& node) { return node.device_node != nullptr; });
 }
 
-void NativeGraph::attach(ExecutableState& executable) { executables_.add(executable); }
+void NativeGraph::attach(GraphFollower& follower) { followers_.add(follower); }
 
-void NativeGraph::detach(ExecutableState& executable) { executables_.remove(executable); }
+void NativeGraph::detach(GraphFollower& follower) { followers_.remove(follower); }
 
-std::vector<Ref<ExecutableState>> NativeGraph::executables() { return executables_.all(); }
+bool NativeGraph::has_followers() { return !followers_.all().empty(); }
 
-Result<void> NativeGraph::settle_executables() {
-  for (const auto& executable : executables()) SAFECU_TRY(executable->settle());
+Result<void> NativeGraph::warn_followers() {
+  for (const auto& follower : followers_.all()) SAFECU_TRY(follower->before_edit());
   return {};
 }
 

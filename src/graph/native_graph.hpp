@@ -1,38 +1,40 @@
-// A CUgraph and the names of its nodes, shared by a Graph and its executables.
+// A CUgraph with its nodes and edges, shared by a Graph and its executables.
 #pragma once
 
+#include <optional>
 #include <safecu/graph/node.hpp>
 #include <unordered_map>
 
+#include "core/inline_vector.hpp"
 #include "resource/context.hpp"
 #include "resource/registry.hpp"
 
 namespace safecu::detail {
 
-class ExecutableState;
+class GraphFollower;
 
 using NodeIndex = std::uint32_t;
 using BodyIndex = std::uint32_t;
 inline constexpr NodeIndex no_node = UINT32_MAX;
 
-struct NativeEdges {
-  std::vector<CUgraphNode> from;
-  std::vector<CUgraphNode> to;
-  std::vector<CUgraphEdgeData> data;
-};
-
 NodeKind kind_of(CUgraphNodeType type);
 
-// These three need a scope.
+// These need a scope.
 /// Makes a kernel node device-updatable, for good.
-[[nodiscard]] Result<CUgraphDeviceNode> mark_updatable(CUgraphNode node);
+[[nodiscard]] Result<CUgraphDeviceNode> set_device_updatable(CUgraphNode node);
 [[nodiscard]] Result<std::vector<CUgraphNode>> native_nodes(CUgraph graph);
-[[nodiscard]] Result<NativeEdges> native_edges(CUgraph graph);
+[[nodiscard]] Result<std::size_t> native_node_count(CUgraph graph);
 
 /// The driver updates an executable's node through the graph's node, so the native graph lives as
 /// long as any executable made from it. What the nodes name is held elsewhere.
 class NativeGraph final : public Resource {
  public:
+  struct Edge {
+    NodeIndex from;
+    std::uint32_t generation;  ///< That node's. The edge is gone if it has another by now.
+    CUgraphEdgeData data;
+  };
+
   struct Node {
     CUgraphNode native = nullptr;
     std::uint32_t generation = 0;  ///< 0 while the index is free.
@@ -40,6 +42,8 @@ class NativeGraph final : public Resource {
     NodeKind kind = NodeKind::other;
     CUgraphNodeType type = CU_GRAPH_NODE_TYPE_EMPTY;  ///< A fill can be a child graph.
     CUgraphDeviceNode device_node = nullptr;          ///< Set if the user made it device-updatable.
+    /// The edges that lead here, unless the driver has yet to be asked. See `edges_into`.
+    std::optional<InlineVector<Edge, 1>> edges{};
   };
 
   /// The outermost graph, which is body 0, or the body of a conditional node.
@@ -47,6 +51,7 @@ class NativeGraph final : public Resource {
     CUgraph native = nullptr;  ///< Null once its node has been removed.
     NodeIndex parent = no_node;
     int depth = 0;
+    std::size_t node_count = 0;  ///< Those that have an index.
   };
 
   /// The nodes that bound the life of some graph memory.
@@ -81,20 +86,23 @@ class NativeGraph final : public Resource {
   [[nodiscard]] Result<NodeIndex> find_or_add(CUgraphNode native, BodyIndex body);
   /// `no_node` if there is none.
   NodeIndex find(CUgraphNode native);
-  /// Forgets a node and all in its bodies, and appends their indices to `erased`.
-  void erase(NodeIndex index, std::vector<NodeIndex>& erased);
+  /// Forgets a node and all in its bodies, and returns their indices.
+  std::vector<NodeIndex> erase(NodeIndex index);
   bool has(NodeKind kind) const;
   bool has_device_updatable() const;
 
-  void attach(ExecutableState& executable);
-  void detach(ExecutableState& executable);
-  std::vector<Ref<ExecutableState>> executables();
-  /// Sends the executables' staged changes, while their nodes are still there.
-  [[nodiscard]] Result<void> settle_executables();
+  void attach(GraphFollower& follower);
+  void detach(GraphFollower& follower);
+  bool has_followers();
+  /// Comes before an edit that may remove nodes.
+  [[nodiscard]] Result<void> warn_followers();
 
   const std::uint64_t id;
+  /// Other code has a handle, so the driver must be asked for what safecu would know otherwise.
+  bool exposed = false;
   std::vector<Node> nodes;
   std::vector<Body> bodies;
+  std::vector<NodeIndex> captured;  ///< The nodes that have got an index during the last capture.
   /// By allocation: the driver gives an address out again after its free node.
   std::unordered_map<const Resource*, Lifetime> memory;
   std::uint64_t structure = 0;  ///< Counts changes to the nodes and edges.
@@ -112,7 +120,7 @@ class NativeGraph final : public Resource {
   std::vector<NodeIndex> free_indices_;
   bool indexed_ = false;  // by_native_ is built on first need, which plain building never has.
   std::unordered_map<CUgraphNode, NodeIndex> by_native_;
-  Registry<ExecutableState> executables_;
+  Registry<GraphFollower> followers_;
 };
 
 }  // namespace safecu::detail

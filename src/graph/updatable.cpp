@@ -4,11 +4,41 @@ namespace safecu {
 namespace detail {
 namespace {
 
-Result<const ParamSpec*> param_of(const KernelCall& call, std::size_t index) {
-  const std::vector<ParamSpec>& specs = call.layout().specs;
-  if (index < specs.size()) return &specs[index];
-  return fail(Errc::out_of_range, "there is no argument ", index, ", the kernel takes ",
-              specs.size());
+Result<void> check_field(const Layout& layout, std::size_t index, const ArgField& field,
+                         const Arg& arg) {
+  const std::size_t size = layout.specs[index].size;
+  if (arg.type == 0) return mismatch(layout, index, arg);
+  if (field.struct_size != 0 && field.struct_size != size) {
+    return fail(Errc::argument_mismatch, "the struct is ", field.struct_size,
+                " bytes, and argument ", index, " is ", size);
+  }
+  if (field.offset > size || arg.size > size - field.offset) {
+    return fail(Errc::out_of_range, arg.size, " bytes at offset ", field.offset,
+                " do not fit in argument ", index, ", which is ", size);
+  }
+  if (layout.types[index] != ArgType{} && !layout.specs[index].takes(arg)) {
+    return mismatch(layout, index, arg);  // It is no struct, so it has no fields.
+  }
+  return {};
+}
+
+Result<ArgWrite> check_write(const KernelLaunch& launch, std::uint64_t graph, std::size_t index,
+                             const std::optional<ArgField>& field, const Arg& arg) {
+  const Layout& layout = launch.layout();
+  if (index >= layout.specs.size()) {
+    return fail(Errc::out_of_range, "there is no argument ", index, ", the kernel takes ",
+                layout.specs.size());
+  }
+  const ParamSpec& param = layout.specs[index];
+  if (field) SAFECU_TRY(check_field(layout, index, *field, arg));
+  if (!field && !param.takes(arg)) return mismatch(layout, index, arg);
+  SAFECU_TRY(check_reach(arg, index, *launch.context, graph));
+  const auto offset = static_cast<std::uint32_t>(param.offset + (field ? field->offset : 0));
+  ArgWrite write{static_cast<std::uint32_t>(index), offset, arg.size, arg.data, std::nullopt};
+  if (arg.resource != nullptr) {
+    write.access.emplace(ResourceAccess::of(arg, param, offset)).in_field = field.has_value();
+  }
+  return write;
 }
 
 }  // namespace
@@ -25,144 +55,92 @@ Result<NodeIndex> Updatable::index_of_kind(const NodeId& node, NodeKind kind) co
               ", not ", to_string(kind));
 }
 
-Result<NodeIndex> Updatable::known_kernel(const NodeId& node) {
-  const NodeIndex index = SAFECU_TRY(index_of_kind(node, NodeKind::kernel));
-  SAFECU_TRY(read_kernel(index));
-  if (contents[index].call.kernel != nullptr) return index;
+Result<const Operation*> Updatable::read_known_launch(const NodeId& node) {
+  const Operation* operation = SAFECU_TRY(read(SAFECU_TRY(index_of_kind(node, NodeKind::kernel))));
+  if (operation->known_launch() != nullptr) return operation;
   return fail(Errc::update_refused,
               "the node's other values are unknown since an update from another graph, or from its "
               "own after that was edited; set them all with set_graph_node_params");
 }
 
-Result<void> Updatable::checked_write(NodeIndex index, std::size_t param,
-                                      std::optional<std::size_t> field, const Arg& arg) {
-  const KernelCall& call = contents[index].call;
-  SAFECU_TRY(check_reach(arg, param, *call.context, graph().id));
-  Resource* resource = resource_of(arg);
-  if (resource != nullptr && resource->graph() != 0) {
-    SAFECU_TRY(check_graph_memory(index, *resource));
+Result<void> Updatable::check_graph_memory_of(NodeIndex index, const Operation& operation) const {
+  for (const ResourceAccess& access : operation.accesses) {
+    if (resource_of(access).graph() != 0)
+      SAFECU_TRY(check_graph_memory(index, resource_of(access)));
   }
-  const auto first =
-      static_cast<std::uint32_t>(call.layout().specs[param].offset + field.value_or(0));
-  return write_arg(index, {first, arg.size, arg.data, resource, field.has_value()});
+  return {};
 }
 
-Result<void> Updatable::set_arg(const NodeId& node, std::size_t index, const Arg& arg) {
-  const NodeIndex at = SAFECU_TRY(during(known_kernel(node), "set_arg"));
-  const KernelCall& call = contents[at].call;
+Result<void> Updatable::set_arg(const NodeId& node, std::size_t index,
+                                const std::optional<ArgField>& field, const Arg& arg) {
+  const Operation& old = *SAFECU_TRY(during(read_known_launch(node), "set_arg"));
+  const auto& launch = std::get<KernelLaunch>(old.action);
   const auto set = [&]() -> Result<void> {
-    if (!SAFECU_TRY(param_of(call, index))->takes(arg)) {
-      return mismatch(call.layout(), index, arg);
+    const ArgWrite write = SAFECU_TRY(check_write(launch, graph().id, index, field, arg));
+    if (write.access && resource_of(arg)->graph() != 0) {
+      SAFECU_TRY(check_graph_memory(node.index, *resource_of(arg)));
     }
-    return checked_write(at, index, std::nullopt, arg);
+    return write_arg(node.index, old, write);
   };
-  return during(set(), "set_arg on a node of ", call.kernel->label());
-}
-
-Result<void> Updatable::set_field(const NodeId& node, const ArgPlace& place, const Arg& arg) {
-  const NodeIndex at = SAFECU_TRY(during(known_kernel(node), "set_arg"));
-  const KernelCall& call = contents[at].call;
-  const auto set = [&]() -> Result<void> {
-    const std::size_t size = SAFECU_TRY(param_of(call, place.index))->size;
-    const Layout& layout = call.layout();
-    if (arg.type == 0) return mismatch(layout, place.index, arg);
-    if (place.struct_size != 0 && place.struct_size != size) {
-      return fail(Errc::argument_mismatch, "the struct is ", place.struct_size,
-                  " bytes, and argument ", place.index, " is ", size);
-    }
-    if (place.offset > size || arg.size > size - place.offset) {
-      return fail(Errc::out_of_range, arg.size, " bytes at offset ", place.offset,
-                  " do not fit in argument ", place.index, ", which is ", size);
-    }
-    if (layout.types[place.index] != ArgType{} && !layout.specs[place.index].takes(arg)) {
-      return mismatch(layout, place.index, arg);  // It is no struct, so it has no fields.
-    }
-    return checked_write(at, place.index, place.offset, arg);
-  };
-  return during(set(), "set_arg on a node of ", call.kernel->label());
+  return during(set(), "set_arg on a node of ", launch.kernel->label());
 }
 
 Result<void> Updatable::set_grid(const NodeId& node, const Dim3& grid) {
-  const NodeIndex index = SAFECU_TRY(during(known_kernel(node), "set_grid"));
-  const KernelCall& call = contents[index].call;
+  const Operation& old = *SAFECU_TRY(during(read_known_launch(node), "set_grid"));
+  const auto& launch = std::get<KernelLaunch>(old.action);
   const auto set = [&]() -> Result<void> {
-    LaunchConfig config = call.config;
-    config.grid = grid;
-    if (grid != call.config.grid)
-      SAFECU_TRY(check_grid(*call.kernel, *call.binding, *call.context, config));
-    return write_grid(index, grid);
+    LaunchConfig config = launch.config();
+    if (std::exchange(config.grid, grid) != grid) {
+      SAFECU_TRY(check_grid(*launch.kernel, *launch.binding, *launch.context, config));
+    }
+    return write_grid(node.index, old, grid);
   };
-  return during(set(), "set_grid on a node of ", call.kernel->label());
+  return during(set(), "set_grid on a node of ", launch.kernel->label());
 }
 
 Result<void> Updatable::set_kernel(const NodeId& node, KernelState& kernel,
                                    const LaunchConfig& config, std::span<const Arg> args) {
   const NodeIndex index = SAFECU_TRY(index_of_kind(node, NodeKind::kernel));
-  SAFECU_TRY(read_kernel(index));
-  const KernelCall& old = contents[index].call;
-  Ref<CodeOwner> owner;
-  if (old.kernel != &kernel) {
-    owner = SAFECU_TRY(kernel.own());
-    SAFECU_TRY(kernel.load(*old.context));
+  const Operation& old = *SAFECU_TRY(read(index));
+  const auto& before = std::get<KernelLaunch>(old.action);
+  Ref<CodeOwner> other;
+  if (before.kernel != &kernel) {
+    other = SAFECU_TRY(kernel.own());
+    SAFECU_TRY(kernel.load(*before.context));
   }
-  const Call call = SAFECU_TRY(check_call(kernel, *old.context, graph().id, config, args));
-  for (const Arg& arg : args) {
-    if (arg.resource == nullptr || resource_of(arg)->graph() == 0) continue;
-    SAFECU_TRY(check_graph_memory(index, *resource_of(arg)));
-  }
-  return write_call(index, call, std::move(owner));
+  const Call call = SAFECU_TRY(check_call(kernel, *before.context, graph().id, config, args));
+  assign_launch(next_, call, other ? *other : *before.owner).inherited_priority =
+      before.inherited_priority;
+  SAFECU_TRY(check_graph_memory_of(index, next_));
+  editor_.reset();
+  editor_.note_all(old.accesses);
+  editor_.pass_on(next_);
+  return replace_launch(index, next_);
 }
 
 Result<void> Updatable::set_node(const NodeId& node, NodeSpec& spec) {
   const NodeIndex index = SAFECU_TRY(index_of_kind(node, spec.kind));
-  for (const Hold& each : spec.content.holds) {
-    if (each.resource->graph() != 0) SAFECU_TRY(check_graph_memory(index, *each.resource));
-  }
-  replaced_.add_fields(contents[index]);
-  replaced_.pass_on(spec.content);
-  replaced_.clear();
-  SAFECU_TRY(write_node(index, spec));
+  SAFECU_TRY(check_graph_memory_of(index, spec.operation));
+  editor_.reset();
+  editor_.note_fields(SAFECU_TRY(read(index))->accesses);
+  editor_.pass_on(spec.operation);
+  SAFECU_TRY(replace_node(index, spec));
   spec.accepted();
   return {};
 }
 
-Result<void> Updatable::finish_replacing(NodeIndex index) {
-  replaced_.pass_on(next_);
-  replaced_.clear();  // The old content still holds them.
-  const auto replace = [&]() -> Result<void> {
-    const KernelCall& call = next_.call;
-    RaisedLimit limit;
-    SAFECU_TRY(limit.raise(*call.kernel, *call.context, call.config.shared_bytes));
-    SAFECU_TRY(replace_kernel(index));
-    limit.keep();
-    return {};
-  };
-  Result<void> replaced = replace();
-  next_.holds.clear();
-  next_.call.owner = {};
-  return replaced;
+Result<void> Updatable::write_arg(NodeIndex index, const Operation& old, const ArgWrite& write) {
+  next_ = old;
+  editor_.reset();
+  editor_.write(next_, write);
+  editor_.pass_on(next_);
+  return replace_launch(index, next_);
 }
 
-Result<void> Updatable::replace_arg(NodeIndex index, const ArgWrite& write) {
-  next_ = contents[index];
-  replaced_.write(next_, write);
-  return finish_replacing(index);
-}
-
-Result<void> Updatable::replace_grid(NodeIndex index, const Dim3& grid) {
-  next_ = contents[index];
-  next_.call.config.grid = grid;
-  return finish_replacing(index);
-}
-
-Result<void> Updatable::replace_call(NodeIndex index, const Call& call, Ref<CodeOwner> owner) {
-  const KernelCall& old = contents[index].call;
-  if (!owner) owner = old.owner;
-  next_.call.assign(call, std::move(owner));
-  next_.call.inherited_priority = old.inherited_priority;
-  add_holds(call, next_.holds);
-  replaced_.add_all(contents[index]);
-  return finish_replacing(index);
+Result<void> Updatable::write_grid(NodeIndex index, const Operation& old, const Dim3& grid) {
+  next_ = old;
+  std::get<KernelLaunch>(next_.action).packed_config.set_grid(grid);
+  return replace_launch(index, next_);
 }
 
 }  // namespace detail
@@ -185,20 +163,15 @@ Result<void> set_from(const UpdatableGraph& handle, GraphNode node, const char* 
   return during(set(), action);
 }
 
-[[gnu::cold, gnu::noinline]] Result<void> moved_from(const UpdatableGraph& handle) {
-  return Failure(state_of(handle).error());
-}
-
 }  // namespace
 
 Result<void> UpdatableGraph::set_whole(const GraphNode& node, std::size_t index, const Arg& arg) {
-  if (!state_) [[unlikely]]
-    return moved_from(*this);
-  return state_->set_arg(Access::state(node), index, arg);
+  return SAFECU_TRY(state_of(*this))->set_arg(Access::state(node), index, std::nullopt, arg);
 }
 
-Result<void> UpdatableGraph::set_part(GraphNode node, const ArgPlace& place, const Arg& arg) {
-  return SAFECU_TRY(state_of(*this))->set_field(Access::state(node), place, arg);
+Result<void> UpdatableGraph::set_part(GraphNode node, std::size_t index, const ArgField& field,
+                                      const Arg& arg) {
+  return SAFECU_TRY(state_of(*this))->set_arg(Access::state(node), index, field, arg);
 }
 
 Result<void> UpdatableGraph::set_grid(GraphNode node, const Dim3& grid) {
@@ -242,9 +215,7 @@ Result<void> UpdatableGraph::keep_all(std::initializer_list<Ref<Resource>> resou
   Updatable& state = *SAFECU_TRY(state_of(*this));
   SAFECU_TRY(may_call_driver());
   SAFECU_TRY(check_kept(resources));
-  std::vector<Hold> holds;
-  for (const Ref<Resource>& resource : resources) holds.push_back({resource});
-  return during(state.keep(std::move(holds)), "keep_alive");
+  return during(state.keep(resources), "keep_alive");
 }
 
 }  // namespace safecu

@@ -75,6 +75,7 @@ void describe_parameters(std::string_view symbol, Layout& layout) {
     for (unsigned bit = 0; bit < type_count; ++bit) {
       if (may_stand_for(type_at(bit), type)) spec.accepts |= type_bit(type_at(bit));
     }
+    if (type.form == Form::const_pointer) spec.accepts |= ParamSpec::read_only;
     layout.specs.push_back(spec);
   }
 }

@@ -6,7 +6,6 @@
 #include <span>
 
 #include "launch/arguments.hpp"
-#include "resource/work.hpp"
 
 namespace safecu::detail {
 
@@ -100,40 +99,6 @@ auto with_pointers(std::size_t count, Address address, Use use) {
   }
   return use(pointers);
 }
-
-/// A call that owns its values and its library, as a kernel node has it.
-struct KernelCall {
-  KernelCall() = default;
-  KernelCall(const Call& call, Ref<CodeOwner> library);
-
-  KernelState* kernel = nullptr;  ///< Null for a node of another kind, or one not read yet.
-  Ref<CodeOwner> owner;
-  Ref<Context> context;
-  const Binding* binding = nullptr;
-  LaunchConfig config;
-  Dim3 required_cluster = no_cluster;  ///< The kernel's own, which the config need not repeat.
-  int inherited_priority = 0;          ///< That of the stream that it was captured on.
-  std::vector<std::byte> bytes;        ///< The argument block.
-
-  /// The driver keeps more than the grid for such a launch, and a patch would leave that stale.
-  bool grid_is_special() const {
-    return config.cooperative || config.cluster != no_cluster || required_cluster != no_cluster;
-  }
-  CUfunction function() const { return binding != nullptr ? binding->function : nullptr; }
-  const Layout& layout() const { return binding->layout; }
-  /// The priority that the driver's node has.
-  int node_priority() const { return config.priority.value_or(inherited_priority); }
-
-  /// Becomes `call`, in the memory that it has.
-  void assign(const Call& call, Ref<CodeOwner> library);
-};
-
-/// Appends a hold for each of the call's buffers.
-void add_holds(const Call& call, std::vector<Hold>& holds);
-
-/// Checks a launch and queues it.
-[[nodiscard]] Result<void> launch(KernelState& kernel, StreamState& stream,
-                                  const LaunchConfig& config, std::span<const Arg> args);
 
 /// "(4, 6, 1)".
 std::string to_text(const Dim3& dim);

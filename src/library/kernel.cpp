@@ -3,9 +3,9 @@
 #include "core/table.hpp"
 #include "device/states.hpp"
 #include "graph/updatable.hpp"
-#include "launch/call.hpp"
 #include "launch/local_memory.hpp"
 #include "library/library_state.hpp"
+#include "operation/launch.hpp"
 #include "resource/room.hpp"
 #include "symbol/mangled_name.hpp"
 

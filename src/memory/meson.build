@@ -1,10 +1,10 @@
 safecu_sources += files(
   'allocate.cpp',
   'allocation.cpp',
-  'fill.cpp',
+  'host_access.cpp',
   'pool.cpp',
   'pool_reuse.cpp',
   'query.cpp',
-  'transfer.cpp',
+  'slice.cpp',
   'usage.cpp',
 )

@@ -26,7 +26,7 @@ struct ForeignGraphs {
 
 void let_go(void* resources) noexcept {
   const OnDriverThread guard;
-  delete static_cast<std::vector<Hold>*>(resources);
+  delete static_cast<std::vector<Ref<Resource>>*>(resources);
 }
 
 }  // namespace
@@ -47,9 +47,9 @@ void HostCallback::run(void* self) noexcept {
                                       result.error().driver_code()));
 }
 
-Result<CUuserObject> make_user_object(std::vector<Hold> resources) {
+Result<CUuserObject> make_user_object(std::vector<Ref<Resource>> resources) {
   stay_loaded();  // The driver calls `let_go` whenever other code is done with the graph.
-  auto held = std::make_unique<std::vector<Hold>>(std::move(resources));
+  auto held = std::make_unique<std::vector<Ref<Resource>>>(std::move(resources));
   CUuserObject object = nullptr;
   SAFECU_TRY(check(
       api().UserObjectCreate(&object, held.get(), let_go, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC),
@@ -58,10 +58,10 @@ Result<CUuserObject> make_user_object(std::vector<Hold> resources) {
   return object;
 }
 
-Result<CUuserObject> give_to_graph(CUgraph graph, std::vector<Hold> resources) {
+Result<CUuserObject> give_to_graph(CUgraph graph, std::vector<Ref<Resource>> resources) {
   // Nothing of ours comes before that graph's launches, to make them wait for an allocation.
-  for (const Hold& each : resources) {
-    const Fence* birth = each.resource->pending_allocation();
+  for (const Ref<Resource>& each : resources) {
+    const Fence* birth = each->pending_allocation();
     if (birth != nullptr) SAFECU_TRY(birth->timeline->wait(birth->position));
   }
   const CUuserObject object = SAFECU_TRY(make_user_object(std::move(resources)));

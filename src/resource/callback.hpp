@@ -34,10 +34,11 @@ template <class Body>
 }
 
 /// A user object with one reference, which keeps `resources` until its last is gone.
-[[nodiscard]] Result<CUuserObject> make_user_object(std::vector<Hold> resources);
+[[nodiscard]] Result<CUuserObject> make_user_object(std::vector<Ref<Resource>> resources);
 
 /// Has a graph that others own keep `resources` for its life and that of its executables. The
 /// result names that reference to `cuGraphReleaseUserObject`. It needs a scope.
-[[nodiscard]] Result<CUuserObject> give_to_graph(CUgraph graph, std::vector<Hold> resources);
+[[nodiscard]] Result<CUuserObject> give_to_graph(CUgraph graph,
+                                                 std::vector<Ref<Resource>> resources);
 
 }  // namespace safecu::detail

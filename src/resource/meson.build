@@ -12,5 +12,4 @@ safecu_sources += files(
   'stream_state.cpp',
   'timeline.cpp',
   'unload.cpp',
-  'work.cpp',
 )

@@ -170,7 +170,7 @@ class UserObject {
   KeepAlive object_;
 };
 
-inline Hold hold(Resource& resource) { return {Ref<Resource>::share(&resource)}; }
+inline Ref<Resource> hold(Resource& resource) { return Ref<Resource>::share(&resource); }
 
 /// Fails with `expired` if one of the arguments of `keep_alive` was a dead handle.
 [[nodiscard]] Result<void> check_kept(std::initializer_list<Ref<Resource>> resources);

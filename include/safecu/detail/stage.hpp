@@ -1,37 +1,26 @@
 /// \file
-/// The inline way for `set_arg` on an executable. Nothing here is public.
+/// The fast path of `set_arg` on an executable. Nothing here is public.
 #pragma once
 
 #include <cstring>
+#include <memory>
+#include <safecu/detail/resource_access.hpp>
 #include <safecu/graph/node.hpp>
 #include <vector>
 
 namespace safecu::detail {
 
 /// The changes to an executable's kernel nodes since its last launch. `set_arg` is the hot loop of
-/// graph applications, so what is plainly right is done here, and all else is left to the library,
-/// which also words the failures. A `Graph` has no slots.
-class SAFECU_API Stage : public Shared {
+/// graph applications, so the common cases are handled here, inline. The rest, and every failure,
+/// takes the checked path in the library. Every `Stage` is a `NodeTable`.
+class SAFECU_API Stage {
  public:
-  /// Whether the argument has been dealt with.
-  template <std::size_t Size>
-  [[gnu::always_inline]] bool try_set(const NodeId& node, std::size_t index, const Arg& arg) {
-    if (!is_plainly_right(node, index, arg)) [[unlikely]]
-      return false;
-    Slot& slot = slots_[node.index];
-    const ParamSpec spec = slot.specs[index];
-    std::byte* place = slot.bytes + spec.offset;
-    const bool same = std::memcmp(place, arg.data, Size) == 0;
-    if (arg.resource != nullptr) return same && slot.holds_at(spec.offset, arg.resource);
-    if (same) return true;
-    if ((slot.held_params & param_bit(index)) != 0) [[unlikely]]
-      return false;
-    std::memcpy(place, arg.data, Size);
-    stage_range(slot, node.index, {spec.offset, Size});
-    return true;
-  }
+  struct Unowned {
+    void operator()(Stage* /*stage*/) const noexcept {}
+  };
+  /// It owns nothing, and is null once moved from.
+  using Pointer = std::unique_ptr<Stage, Unowned>;
 
- protected:
   /// A run of staged argument bytes; a node's runs form a list through `ranges_`.
   struct Range {
     static constexpr std::uint32_t none = UINT32_MAX;
@@ -50,41 +39,59 @@ class SAFECU_API Stage : public Shared {
 
   /// All that setting an argument and building its patch touch, in one cache line.
   struct alignas(64) Slot {
-    std::uint32_t generation = 0;    // 0 if the node cannot be updated.
-    std::uint16_t quick_params = 0;  // The parameter count, or 0 to rule out the inline way.
+    std::uint32_t generation = 0;   // 0 if the node cannot be updated.
+    std::uint16_t fast_params = 0;  // The parameter count, or 0 to rule out the fast path.
     std::uint8_t staged = 0;
     bool enabled = true;
     const ParamSpec* specs = nullptr;
     std::byte* bytes = nullptr;
-    std::uint64_t held_params = 0;  // The `param_bit` of each argument with a hold in it.
+    std::uint64_t held_params = 0;  // The `param_bit` of each argument with an access in it.
     Range range;
     CUgraphDeviceNode device_node = nullptr;
-    Hold* holds = nullptr;
-    std::uint32_t hold_count = 0;
+    ResourceAccess* accesses = nullptr;
+    std::uint32_t access_count = 0;
     bool users_patch = false;  // The user's kernels may have changed anything.
-
-    bool holds_at(std::uint32_t offset, const Shared* resource) const {
-      for (std::uint32_t i = 0; i < hold_count; ++i) {
-        if (holds[i].offset == offset) return holds[i].resource.shared() == resource;
-      }
-      return false;
-    }
+    bool in_graphs_context = true;
   };
   static_assert(sizeof(Slot) == 64);
 
-  static constexpr std::uint64_t param_bit(std::size_t index) {
-    return std::uint64_t{1} << (index < 63 ? index : 63);
+  /// Returns false if the caller must take the checked path.
+  template <std::size_t Size>
+  [[gnu::always_inline]] bool try_set(const NodeId& node, std::size_t index, const Arg& arg) {
+    if (node.graph != fast_graph_ || node.index >= slot_count_) [[unlikely]]
+      return false;
+    Slot& slot = slots_[node.index];
+    if (slot.generation != node.generation || index >= slot.fast_params) [[unlikely]]
+      return false;
+    const ParamSpec spec = slot.specs[index];
+    if (!spec.takes(arg)) [[unlikely]]
+      return false;
+    std::byte* place = slot.bytes + spec.offset;
+    const bool same = std::memcmp(place, arg.data, Size) == 0;
+    if (arg.resource != nullptr) {
+      ResourceAccess* old = access_at(slot, spec.offset);
+      if (old == nullptr) [[unlikely]]
+        return false;
+      const bool writes = spec.may_write(arg);
+      if (same && old->resource == arg.resource && old->size == arg.extent &&
+          old->writes == writes) {
+        return true;
+      }
+      if (old->writes != writes || old->in_field) [[unlikely]]
+        return false;
+      return try_set_buffer(node.index, *old, arg.resource, arg.data, arg.extent);
+    }
+    if (same) return true;
+    if ((slot.held_params & param_bit(index)) != 0) [[unlikely]]
+      return false;
+    std::memcpy(place, arg.data, Size);
+    stage_range(slot, node.index, {spec.offset, Size});
+    return true;
   }
 
-  /// Whether the node is ours and alive, and its parameter `index` takes `arg`.
-  [[gnu::always_inline]] bool is_plainly_right(const NodeId& node, std::size_t index,
-                                               const Arg& arg) const {
-    if (node.graph != quick_graph_ || node.index >= slot_count_) [[unlikely]]
-      return false;
-    const Slot& slot = slots_[node.index];
-    if (slot.generation != node.generation || index >= slot.quick_params) [[unlikely]]
-      return false;
-    return slot.specs[index].takes(arg);
+ protected:
+  static constexpr std::uint64_t param_bit(std::size_t index) {
+    return std::uint64_t{1} << (index < 63 ? index : 63);
   }
 
   void stage(Slot& slot, std::uint32_t node, std::uint8_t what) {
@@ -102,14 +109,25 @@ class SAFECU_API Stage : public Shared {
     }
   }
 
-  void add_range(Slot& slot, Range range);
-
-  std::uint64_t quick_graph_ = 0;  // The graph's id while changes may be staged.
-  std::size_t slot_count_ = 0;     // The size of slots_, without a subtraction and a shift.
+  std::uint64_t fast_graph_ = UINT64_MAX;  // The graph's id while the fast path is allowed.
+  std::size_t slot_count_ = 0;             // The size of slots_, without a subtraction and a shift.
   std::vector<Slot> slots_;
   std::vector<std::uint32_t> changed_;  // The first changed_count_; it has room for every node.
   std::size_t changed_count_ = 0;
   std::vector<Range> ranges_;
+
+ private:
+  static ResourceAccess* access_at(const Slot& slot, std::uint32_t offset) {
+    for (ResourceAccess& access : std::span(slot.accesses, slot.access_count)) {
+      if (access.offset >= offset) return access.offset == offset ? &access : nullptr;
+    }
+    return nullptr;
+  }
+
+  void add_range(Slot& slot, Range range);
+  /// Puts a buffer in the place of another. It returns false as `try_set` does.
+  bool try_set_buffer(std::uint32_t node, ResourceAccess& old, Shared* resource,
+                      const void* address, std::size_t size);
 };
 
 }  // namespace safecu::detail

@@ -13,9 +13,8 @@ namespace detail {
 
 class Updatable;
 
-/// Which bytes of a kernel node's arguments to set.
-struct ArgPlace {
-  std::size_t index = 0;
+/// Which bytes of an argument to set.
+struct ArgField {
   std::size_t offset = 0;       ///< Within the argument.
   std::size_t struct_size = 0;  ///< What the whole argument must measure, or 0 for anything.
 };
@@ -23,7 +22,7 @@ struct ArgPlace {
 }  // namespace detail
 
 /// Changes to the nodes of a `Graph` or an `ExecutableGraph`. Changing one never changes the
-/// other. Each call copies its values, and lets go of what they replace once the launches that
+/// other. Each call copies its values, and releases what they replace once the launches that
 /// used it have ended; on an executable it affects later launches only. A call that fails changes
 /// nothing. To replace a kernel node's kernel or whole launch, see
 /// `LibraryKernel::set_graph_node_params`.
@@ -34,9 +33,8 @@ class SAFECU_API UpdatableGraph {
   [[nodiscard]] Result<void> set_arg(const GraphNode& node, std::size_t index, const T& value) {
     constexpr std::size_t size = detail::Address<T> ? sizeof(CUdeviceptr) : sizeof(T);
     if constexpr (size <= 16) {
-      auto* stage = static_cast<detail::Stage*>(state_.shared());
-      if (stage != nullptr && stage->try_set<size>(detail::Access::state(node), index,
-                                                   detail::make_arg(value))) [[likely]]
+      if (stage_ && stage_->try_set<size>(detail::Access::state(node), index,
+                                          detail::make_arg(value))) [[likely]]
         return {};
     }
     // With a Result of its own, so that the one returned can stay in registers.
@@ -51,7 +49,7 @@ class SAFECU_API UpdatableGraph {
   [[nodiscard]] Result<void> set_arg(GraphNode node, std::size_t index, Field Struct::* field,
                                      const T& value) {
     // In the Itanium C++ ABI, a pointer to a data member is that member's offset.
-    return set_part(node, {index, std::bit_cast<std::size_t>(field), sizeof(Struct)},
+    return set_part(node, index, {std::bit_cast<std::size_t>(field), sizeof(Struct)},
                     detail::make_arg(detail::convert<Field>(value)));
   }
 
@@ -59,7 +57,7 @@ class SAFECU_API UpdatableGraph {
   template <KernelArgument T>
   [[nodiscard]] Result<void> set_arg_at(GraphNode node, std::size_t index, std::size_t offset,
                                         const T& value) {
-    return set_part(node, {index, offset, 0}, detail::make_arg(value));
+    return set_part(node, index, {offset, 0}, detail::make_arg(value));
   }
 
   /// Sets a kernel node's grid, counted as in its `LaunchConfig`.
@@ -103,8 +101,9 @@ class SAFECU_API UpdatableGraph {
 
  protected:
   /// For the two kinds.
-  explicit UpdatableGraph(detail::Ref<detail::Updatable> state) noexcept
-      : state_(std::move(state)) {}
+  explicit UpdatableGraph(detail::Ref<detail::Updatable> state,
+                          detail::Stage* stage = nullptr) noexcept
+      : stage_(stage), state_(std::move(state)) {}
   /// Only the two kinds can be moved.
   UpdatableGraph(UpdatableGraph&&) noexcept = default;
   /// Only the two kinds can be moved.
@@ -114,7 +113,8 @@ class SAFECU_API UpdatableGraph {
  private:
   friend detail::Access;
   Result<void> set_whole(const GraphNode& node, std::size_t index, const detail::Arg& arg);
-  Result<void> set_part(GraphNode node, const detail::ArgPlace& place, const detail::Arg& arg);
+  Result<void> set_part(GraphNode node, std::size_t index, const detail::ArgField& field,
+                        const detail::Arg& arg);
   Result<void> set_copy_bytes(GraphNode node, const detail::Bytes& target,
                               const detail::Bytes& source, std::size_t element);
   Result<void> set_fill_bytes(GraphNode node, const detail::Bytes& target, const void* value,
@@ -122,6 +122,7 @@ class SAFECU_API UpdatableGraph {
   Result<void> set_callback(GraphNode node, detail::Callback callback);
   Result<void> keep_all(std::initializer_list<detail::Ref<detail::Resource>> resources);
 
+  detail::Stage::Pointer stage_;  // Null for a `Graph`.
   detail::Owner<detail::Updatable> state_;
 };
 

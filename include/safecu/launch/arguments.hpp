@@ -35,15 +35,22 @@ struct Arg {
   Shared* resource;  ///< What must outlive the work, or null.
   std::uint32_t size;
   std::uint32_t type;  ///< Its `type_bit`, or 0, which nothing accepts, for a moved-from buffer.
+  std::size_t extent = 0;  ///< A slice's length in bytes.
 };
 
 /// A parameter as the validator needs it.
 struct ParamSpec {
+  static constexpr std::uint32_t read_only = 1U << 31;  ///< It is a pointer to const.
+  static constexpr std::uint32_t writable_pointers = 0xff * type_bit({Form::pointer});
+
   std::uint16_t offset = 0;
   std::uint16_t size = 0;
-  std::uint32_t accepts = 0;  ///< The `type_bit`s that it takes.
+  std::uint32_t accepts = 0;  ///< The `type_bit`s that it takes, and `read_only`.
 
   bool takes(const Arg& arg) const { return arg.size == size && (arg.type & accepts) != 0; }
+  bool may_write(const Arg& arg) const {
+    return (arg.type & writable_pointers) != 0 && (accepts & read_only) == 0;
+  }
 };
 
 inline constexpr CUdeviceptr null_address = 0;
@@ -52,7 +59,7 @@ template <class T>
 Arg address_arg(const BufferSlice<T>& slice) noexcept {
   const Bytes& bytes = Access::state(slice);
   return {&bytes.address, bytes.allocation.shared(), sizeof(CUdeviceptr),
-          bytes.allocation ? type_bit(type_of<T*>()) : 0};
+          bytes.allocation ? type_bit(type_of<T*>()) : 0, bytes.size};
 }
 
 template <class T>

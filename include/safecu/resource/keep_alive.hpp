@@ -3,7 +3,6 @@
 #pragma once
 
 #include <concepts>
-#include <cstdint>
 #include <memory>
 #include <safecu/core/result.hpp>
 #include <safecu/detail/ref.hpp>
@@ -25,15 +24,6 @@ concept HostCallable = std::constructible_from<std::decay_t<F>, F> &&
 namespace detail {
 
 class Resource;
-
-/// A resource and, if a kernel gets its address, where in the argument block that lies.
-struct Hold {
-  static constexpr std::uint32_t no_offset = UINT32_MAX;
-
-  Ref<Resource> resource;
-  std::uint32_t offset = no_offset;
-  bool in_field = false;  ///< The address is part of a struct, which updates can copy as it is.
-};
 
 SAFECU_API Ref<Resource> hold_object(KeepAlive object);
 

@@ -1,0 +1,102 @@
+// A vector that needs no allocation while it is short.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+#include <memory>
+#include <span>
+#include <type_traits>
+#include <utility>
+
+namespace safecu::detail {
+
+/// Up to `Count` items lie in the object itself, so moving it moves them.
+template <class T, std::uint32_t Count>
+  requires std::is_trivially_copyable_v<T>
+class InlineVector {
+ public:
+  InlineVector() = default;
+  InlineVector(const InlineVector& other) { assign(other); }
+  InlineVector(InlineVector&& other) noexcept
+      : size_(std::exchange(other.size_, 0)),
+        capacity_(std::exchange(other.capacity_, Count)),
+        storage_(other.storage_) {}
+  /// It keeps the memory that it has, if that is enough.
+  InlineVector& operator=(const InlineVector& other) {
+    if (this != &other) assign(other);
+    return *this;
+  }
+  InlineVector& operator=(InlineVector&& other) noexcept {
+    std::swap(size_, other.size_);
+    std::swap(capacity_, other.capacity_);
+    std::swap(storage_, other.storage_);
+    return *this;
+  }
+  ~InlineVector() { free(); }
+
+  T* data() { return capacity_ > Count ? storage_.outside : storage_.inside; }
+  const T* data() const { return capacity_ > Count ? storage_.outside : storage_.inside; }
+  std::size_t size() const { return size_; }
+  bool empty() const { return size_ == 0; }
+  T* begin() { return data(); }
+  T* end() { return data() + size_; }
+  const T* begin() const { return data(); }
+  const T* end() const { return data() + size_; }
+
+  void clear() { size_ = 0; }
+  /// Becomes `count` items of all zero bytes.
+  void assign_zeros(std::size_t count) {
+    clear();
+    reserve(count);
+    size_ = static_cast<std::uint32_t>(count);
+    std::memset(data(), 0, count * sizeof(T));
+  }
+  void push_back(T item) {
+    reserve(size() + 1);
+    data()[size_++] = item;
+  }
+  void insert(const T* place, T item) {
+    const auto index = place - begin();
+    push_back(item);
+    std::rotate(begin() + index, end() - 1, end());
+  }
+  void erase(T* first, T* last) {
+    if (first != last) size_ = static_cast<std::uint32_t>(std::copy(last, end(), first) - begin());
+  }
+
+  friend bool operator==(const InlineVector& left, const InlineVector& right) {
+    return std::ranges::equal(left, right);
+  }
+
+ private:
+  void assign(const InlineVector& other) {
+    clear();
+    reserve(other.size());
+    size_ = other.size_;
+    std::memcpy(data(), other.data(), size() * sizeof(T));
+  }
+  void reserve(std::size_t count) {
+    if (count > capacity_) [[unlikely]]
+      grow(std::max<std::size_t>(count, 2 * size()));
+  }
+  [[gnu::noinline]] void grow(std::size_t capacity) {
+    T* const larger = std::allocator<T>().allocate(capacity);
+    std::memcpy(larger, data(), size() * sizeof(T));
+    free();
+    storage_.outside = larger;
+    capacity_ = static_cast<std::uint32_t>(capacity);
+  }
+  void free() {
+    if (capacity_ > Count) std::allocator<T>().deallocate(storage_.outside, capacity_);
+  }
+
+  std::uint32_t size_ = 0;
+  std::uint32_t capacity_ = Count;
+  union {
+    T* outside = nullptr;
+    T inside[Count];  // NOLINT(*-avoid-c-arrays)
+  } storage_;
+};
+
+}  // namespace safecu::detail

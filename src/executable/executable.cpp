@@ -1,0 +1,104 @@
+// The public face of ExecutableState.
+#include "executable/executable_state.hpp"
+
+namespace safecu {
+
+using namespace detail;
+
+namespace {
+
+Result<ExecutableState*> executable_of(const ExecutableGraph& handle) {
+  return static_cast<ExecutableState*>(SAFECU_TRY(live(Access::state(handle), "ExecutableGraph")));
+}
+
+ExecutableGraph executable_handle(Ref<ExecutableState> state) {
+  Stage& stage = state->stage();
+  return Access::make<ExecutableGraph>(std::move(state).as<Updatable>(), &stage);
+}
+
+Result<void> submit(const ExecutableGraph& handle, const Stream& stream, bool launch) {
+  ExecutableState& self = *SAFECU_TRY(executable_of(handle));
+  StreamState& on = *SAFECU_TRY(state_of(stream));
+  return launch ? self.launch(on) : self.submit(on, false);
+}
+
+/// Runs `body(GraphState&)` on a whole graph, and names `action` in its failures.
+template <class Body>
+auto from_graph(const Graph& graph, const char* action, Body body) {
+  const auto run = [&]() -> decltype(body(std::declval<GraphState&>())) {
+    serve_drops();
+    Scope scope;
+    return body(*SAFECU_TRY(open_outermost(graph, scope)));
+  };
+  return during(run(), action);
+}
+
+template <class Make>
+Result<Ref<ExecutableState>> instantiating(const GraphState& source, Make make) {
+  serve_drops({.blocking = WaitPolicy::when_idle, .only = Blocking::executable});
+  return with_room(*source.graph().context(), make);
+}
+
+}  // namespace
+
+Result<ExecutableGraph> Graph::instantiate(const InstantiateOptions& options) const {
+  auto state = SAFECU_TRY(from_graph(*this, "instantiating a graph", [&](GraphState& source) {
+    return instantiating(source, [&] { return ExecutableState::instantiate(source, options); });
+  }));
+  return executable_handle(std::move(state));
+}
+
+Result<void> ExecutableGraph::launch(const Stream& stream) {
+  return during(submit(*this, stream, true), "launch of a graph");
+}
+
+Result<void> ExecutableGraph::upload(const Stream& stream) {
+  return during(submit(*this, stream, false), "upload of a graph");
+}
+
+Result<void> ExecutableGraph::set_enabled(GraphNode node, bool enabled) {
+  return during(SAFECU_TRY(executable_of(*this))->set_enabled(Access::state(node), enabled),
+                "set_enabled");
+}
+
+Result<bool> ExecutableGraph::is_enabled(GraphNode node) const {
+  return during(SAFECU_TRY(executable_of(*this))->is_enabled(Access::state(node)), "is_enabled");
+}
+
+Result<void> ExecutableGraph::update(const Graph& graph) {
+  ExecutableState* self = SAFECU_TRY(executable_of(*this));
+  return from_graph(graph, "updating an executable",
+                    [&](GraphState& other) { return self->update(other); });
+}
+
+Result<UpdateOutcome> ExecutableGraph::update_or_reinstantiate(const Graph& graph) {
+  Result<void> updated = update(graph);
+  if (updated) return UpdateOutcome::updated;
+  if (updated.error().code() != Errc::update_refused) return Failure(std::move(updated.error()));
+  const ExecutableState* self = SAFECU_TRY(executable_of(*this));
+  auto fresh = SAFECU_TRY(from_graph(graph, "instantiating a graph anew", [&](GraphState& other) {
+    return instantiating(other, [&] { return self->reinstantiate(other); });
+  }));
+  *this = executable_handle(std::move(fresh));
+  return UpdateOutcome::reinstantiated;
+}
+
+Result<BatchingInfo> ExecutableGraph::batching() const {
+  return SAFECU_TRY(executable_of(*this))->batching();
+}
+
+CUgraphExec ExecutableGraph::native_handle() const noexcept {
+  auto* self = static_cast<ExecutableState*>(Access::state(*this).get());
+  if (self == nullptr) return nullptr;
+  self->expose();
+  return self->native().handle;
+}
+
+Ref<Resource> ExecutableGraph::kept() const {
+  const auto* self = static_cast<ExecutableState*>(Access::state(*this).get());
+  if (self == nullptr) return {};
+  self->native().has_been_kept = true;
+  return hold(self->native());
+}
+
+}  // namespace safecu

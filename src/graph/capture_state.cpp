@@ -1,0 +1,195 @@
+#include "graph/capture_state.hpp"
+
+#include <unordered_set>
+
+#include "graph/edges.hpp"
+
+namespace safecu::detail {
+
+Result<void> CaptureState::begin(Dependencies dependencies) {
+  if (mode_ != CaptureMode::global && mode_ != CaptureMode::this_thread &&
+      mode_ != CaptureMode::relaxed) {
+    return fail(Errc::invalid_argument, static_cast<int>(mode_), " is not a CaptureMode");
+  }
+  if (stream->native() == CU_STREAM_LEGACY) {
+    return fail(Errc::not_supported, "the legacy default stream cannot be captured");
+  }
+  if (graph->graph().context().get() != context().get()) {
+    return fail(Errc::invalid_argument, "the stream is of another context (device ",
+                context()->ordinal(), ") than the graph (device ",
+                graph->graph().context()->ordinal(), ")");
+  }
+  Scope scope;
+  SAFECU_TRY(scope.enter(context()->native()));
+  if (SAFECU_TRY(is_capturing(stream->native()))) {
+    return fail(Errc::invalid_state, "the stream is capturing already");
+  }
+  if (existing_) {
+    SAFECU_TRY(graph->list_all());  // So that the new nodes can be told from the old.
+    SAFECU_TRY(graph->graph().warn_followers());
+  }
+  const auto after = SAFECU_TRY(graph->resolve(body, dependencies));
+  SAFECU_TRY(check(api().StreamGetPriority(stream->native(), &priority_), "reading a priority"));
+  // What is dropped during the capture can then still be released after the work before it.
+  SAFECU_TRY(stream->timeline().mark());
+  stream->timeline().set_in_our_capture(true);
+  const CUresult result =
+      api().StreamBeginCaptureToGraph(stream->native(), native(), after.data(), nullptr,
+                                      after.size(), static_cast<CUstreamCaptureMode>(mode_));
+  if (result != CUDA_SUCCESS) stream->timeline().set_in_our_capture(false);
+  SAFECU_TRY(check(result));
+  graph->graph().set_state(NativeGraph::State::capturing);
+  if (graph->graph().owned()) {
+    recorder_ = make_ref<GraphRecorder>(
+        Recorder::Target{native(), graph->graph().id, body != 0, &stream->timeline(), priority_},
+        *graph, body);
+    recorder_->open();
+  }
+  running_ = true;
+  return {};
+}
+
+Result<CaptureInfo> CaptureState::info(StreamState& on, Scope& scope) const {
+  SAFECU_TRY(scope.enter(on.context()->native()));
+  const CaptureInfo found = SAFECU_TRY(capture_info(on.native()));
+  if (found.graph == native()) return found;
+  return fail(Errc::invalid_argument, "the stream is not part of this capture");
+}
+
+std::unique_lock<std::mutex> CaptureState::lock_recorder() const {
+  return recorder_ ? std::unique_lock(recorder_->mutex) : std::unique_lock<std::mutex>();
+}
+
+Result<std::vector<NodeIndex>> CaptureState::indices_of(std::span<const CUgraphNode> nodes) {
+  NativeGraph& known = graph->graph();
+  std::vector<NodeIndex> indices;
+  for (const CUgraphNode node : nodes) {
+    const bool is_last =
+        !known.captured.empty() && known.nodes[known.captured.back()].native == node;
+    indices.push_back(is_last ? known.captured.back() : SAFECU_TRY(known.find_or_add(node, body)));
+  }
+  return indices;
+}
+
+Result<std::vector<NodeIndex>> CaptureState::last_nodes(StreamState& on) {
+  Scope scope;
+  const auto lock = lock_recorder();
+  return indices_of(SAFECU_TRY(info(on, scope)).last_nodes);
+}
+
+Result<std::vector<NodeIndex>> CaptureState::last_nodes_during(const Work& work) {
+  return indices_of(SAFECU_TRY(capture_info(work.native())).last_nodes);
+}
+
+/// Whether each captured node is one of `ends`, or comes before one.
+Result<bool> CaptureState::all_lead_to(std::span<const NodeIndex> ends) {
+  NativeGraph& known = graph->graph();
+  std::unordered_set<NodeIndex> missing(known.captured.begin(), known.captured.end());
+  std::erase_if(missing, [&](NodeIndex node) { return known.nodes[node].generation == 0; });
+  std::vector<NodeIndex> open(ends.begin(), ends.end());
+  while (!open.empty()) {
+    const NodeIndex node = open.back();
+    open.pop_back();
+    if (missing.erase(node) == 0) continue;
+    for (const NativeGraph::Edge& edge : SAFECU_TRY(edges_into(known, node))) {
+      open.push_back(edge.from);
+    }
+  }
+  return missing.empty();
+}
+
+/// The driver destroys the graph of a capture that ends with a stream not joined. A user's graph
+/// must survive that, so the first stream is made to follow all new nodes. The result says whether
+/// it did so already. Afterwards, every new node has an index.
+Result<bool> CaptureState::join_everything(bool check_joined) {
+  if (recorder_ && recorder_->has_seen_a_whole_line()) return true;
+  const auto now = capture_info(stream->native());
+  if (!now && now.error().code() == Errc::capture_invalidated) return true;  // Too late.
+  const std::vector<NodeIndex> ends = SAFECU_TRY(indices_of(SAFECU_TRY(now).last_nodes));
+  NativeGraph& known = graph->graph();
+  if (known.exposed || SAFECU_TRY(native_node_count(native())) != known.bodies[body].node_count) {
+    SAFECU_TRY(graph->list(body));
+  }
+  if (known.captured.empty() || (check_joined && SAFECU_TRY(all_lead_to(ends)))) return true;
+  std::vector<CUgraphNode> added;
+  for (const NodeIndex index : known.captured) added.push_back(known.nodes[index].native);
+  keep_distinct(added, std::identity());
+  std::erase(added, nullptr);
+  SAFECU_TRY(check(api().StreamUpdateCaptureDependencies(
+      stream->native(), added.data(), nullptr, added.size(), CU_STREAM_SET_CAPTURE_DEPENDENCIES)));
+  return false;
+}
+
+void CaptureState::keep_nodes() {
+  if (!existing_ && !recorder_->has_seen_a_whole_line()) graph->has_unlisted = true;
+  if (!recorder_ || recorder_->may_have_been_shared()) graph->has_added_edges = true;
+  graph->reader.note_captured_priority(priority_);
+  if (recorder_) std::ranges::move(recorder_->kept, std::back_inserter(graph->kept));
+  graph->lend_new_resources();
+}
+
+void CaptureState::discard_nodes() {
+  NativeGraph& known = graph->graph();
+  for (const NodeIndex index : std::exchange(known.captured, {})) {
+    const CUgraphNode node = known.nodes[index].native;
+    if (node == nullptr) continue;
+    if (existing_ && known.state() == NativeGraph::State::usable &&
+        !undo([&] { return api().GraphDestroyNode(node); }, "discarding a captured node")) {
+      known.set_state(NativeGraph::State::damaged);
+    }
+    graph->forget(index);
+  }
+}
+
+Result<void> CaptureState::finish(bool keep) {
+  auto lock = lock_recorder();
+  const bool joined = !existing_ || SAFECU_TRY(join_everything(keep));
+  CUgraph ended = nullptr;
+  const CUresult result = api().StreamEndCapture(stream->native(), &ended);
+  if (result != CUDA_SUCCESS && is_capturing(stream->native()).value_or(false)) {
+    return check(result);  // Nothing has happened, and it can be tried again.
+  }
+  running_ = false;
+  stream->timeline().set_in_our_capture(false);
+  if (recorder_) recorder_->close();
+  lock = {};
+
+  const bool survives = result == CUDA_SUCCESS;
+  graph->graph().set_state(survives ? NativeGraph::State::usable : NativeGraph::State::destroyed);
+  survives&& keep&& joined ? keep_nodes() : discard_nodes();
+  recorder_ = {};
+  if (!survives && body != 0) {
+    report_drop_error(Status(Errc::capture_invalidated,
+                             "leaking a graph: the driver has destroyed one of its conditional "
+                             "bodies, and would crash destroying the rest"));
+  }
+  if (!keep) return {};
+  return check(survives && !joined ? CUDA_ERROR_STREAM_CAPTURE_UNJOINED : result);
+}
+
+Result<void> CaptureState::end() {
+  if ((mode_ != CaptureMode::relaxed || stream->native() == CU_STREAM_PER_THREAD) &&
+      thread_ != std::this_thread::get_id()) {
+    return fail(Errc::invalid_state, "only the thread that began it can end it");
+  }
+  Scope scope;
+  SAFECU_TRY(scope.enter_relaxed(context()->native()));
+  return finish(true);
+}
+
+CUresult CaptureState::release() noexcept {
+  if (!running_) return CUDA_SUCCESS;
+  // On any other thread that handle means another stream.
+  if (stream->native() == CU_STREAM_PER_THREAD && thread_ != std::this_thread::get_id()) {
+    return CUDA_ERROR_NOT_READY;
+  }
+  const Result<void> finished = finish(false);
+  if (finished) return CUDA_SUCCESS;
+  if (finished.error().code() == Errc::context_lost && recorder_) {
+    const auto lock = lock_recorder();
+    recorder_->close();
+  }
+  return finished.error().driver_code();
+}
+
+}  // namespace safecu::detail

@@ -1,0 +1,59 @@
+// The state behind a GraphCapture.
+#pragma once
+
+#include <safecu/graph/capture.hpp>
+#include <thread>
+
+#include "graph/graph_recorder.hpp"
+#include "operation/work.hpp"
+
+namespace safecu::detail {
+
+/// A resource, so that a capture dropped in a host callback is discarded by the drop path.
+class CaptureState final : public Resource {
+ public:
+  CaptureState(Ref<StreamState> origin, Ref<GraphState> target, BodyIndex target_body,
+               CaptureMode mode, bool existing)
+      : Resource(origin->context()),
+        stream(std::move(origin)),
+        graph(std::move(target)),
+        body(target_body),
+        mode_(mode),
+        existing_(existing) {}
+
+  Result<void> begin(Dependencies dependencies);
+  Result<void> end();
+
+  /// Enters the context of `on`, which must be part of this capture.
+  Result<CaptureInfo> info(StreamState& on, Scope& scope) const;
+  Result<std::vector<NodeIndex>> last_nodes(StreamState& on);
+  /// The same for a caller who has begun `work` in this capture, and so holds its lock.
+  Result<std::vector<NodeIndex>> last_nodes_during(const Work& work);
+  bool records() const { return static_cast<bool>(recorder_); }
+  bool running() const { return running_; }
+
+  Ref<StreamState> stream;
+  Ref<GraphState> graph;
+  const BodyIndex body;
+
+ private:
+  CUgraph native() const { return graph->graph().bodies[body].native; }
+  CUresult release() noexcept override;
+  Result<void> finish(bool keep);
+  std::unique_lock<std::mutex> lock_recorder() const;
+  Result<std::vector<NodeIndex>> indices_of(std::span<const CUgraphNode> nodes);
+  Result<bool> all_lead_to(std::span<const NodeIndex> ends);
+  Result<bool> join_everything(bool check_joined);
+  void keep_nodes();
+  void discard_nodes();
+
+  const CaptureMode mode_;
+  const bool existing_;
+  const std::thread::id thread_ = std::this_thread::get_id();
+  bool running_ = false;
+  int priority_ = 0;  // The first stream's.
+  // Null for a borrowed graph, which holds resources like any foreign one.
+  Ref<GraphRecorder> recorder_;
+};
+
+}  // namespace safecu::detail

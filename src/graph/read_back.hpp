@@ -1,0 +1,26 @@
+// Reading nodes from the driver, because other code has made them or may have changed them.
+#pragma once
+
+#include "graph/native_graph.hpp"
+#include "operation/operation.hpp"
+
+namespace safecu::detail {
+
+class NodeReader {
+ public:
+  /// A captured kernel node gets its stream's priority, which is then no part of its config.
+  void note_captured_priority(int priority);
+
+  /// Brings the operation of a kernel or memset node up to date. It needs a relaxed scope.
+  [[nodiscard]] Result<void> read(NativeGraph& graph, NodeIndex index, Operation& operation);
+
+ private:
+  Result<void> read_launch(NativeGraph& graph, NodeIndex index, Operation& operation);
+  Result<CodeOwner*> foreign_kernel(const NativeGraph& graph,
+                                    const CUDA_KERNEL_NODE_PARAMS& params);
+
+  std::vector<int> captured_priorities_;
+  std::unordered_map<CUfunction, Ref<CodeOwner>> foreign_kernels_;
+};
+
+}  // namespace safecu::detail

@@ -1,0 +1,15 @@
+// Memory that the host shares with devices.
+#pragma once
+
+#include "memory/allocation.hpp"
+
+namespace safecu::detail {
+
+/// The device of `context`, or the host if that is null.
+CUmemLocation location_of(const Context* context);
+
+/// Fails unless the device shares managed memory with the host while its kernels run, which
+/// `feature` needs.
+[[nodiscard]] Result<void> require_concurrent_access(const Context& context, const char* feature);
+
+}  // namespace safecu::detail

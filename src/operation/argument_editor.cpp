@@ -1,0 +1,179 @@
+#include "operation/argument_editor.hpp"
+
+#include <tuple>
+
+#include "operation/nested.hpp"
+
+namespace safecu::detail {
+namespace {
+
+constexpr std::size_t word_size = sizeof(CUdeviceptr);
+/// The inline `set_arg` writes parameters up to this size, and cannot keep `unnamed` true.
+constexpr std::size_t largest_small_param = 16;
+
+std::uint64_t word_at(const KernelLaunch& launch, std::size_t offset) {
+  std::uint64_t word = 0;
+  std::memcpy(&word, launch.bytes.data() + offset, word_size);
+  return word;
+}
+
+bool has_access_at(const Operation& operation, std::size_t offset) {
+  const ResourceAccess* found = first_access_from(operation.accesses, offset);
+  return found != operation.accesses.end() && found->offset == offset;
+}
+
+bool overwrites(const ArgWrite& write, const ResourceAccess& access, const KernelLaunch& launch) {
+  if (access.offset == write.offset && write.access) return true;
+  const std::size_t first = std::max<std::size_t>(access.offset, write.offset);
+  const std::size_t last =
+      std::min<std::size_t>(access.offset + word_size, write.offset + write.size);
+  return std::memcmp(launch.bytes.data() + first,
+                     static_cast<const std::byte*>(write.data) + (first - write.offset),
+                     last - first) != 0;
+}
+
+ResourceAccess field_access(Resource& resource, std::size_t offset, AddressRange range) {
+  ResourceAccess access = whole_access(resource);
+  access.address = range.first;
+  access.offset = offset & ResourceAccess::no_offset;
+  access.in_field = true;
+  return access;
+}
+
+/// Takes `word` out of `range`, and with it the side that is away from `kept`.
+void exclude(AddressRange& range, std::uint64_t word, std::uint64_t kept) {
+  if (!range.contains(word)) return;
+  range = word < kept ? AddressRange{word + 1, range.size - (word + 1 - range.first)}
+                      : AddressRange{range.first, word - range.first};
+}
+
+}  // namespace
+
+void ArgumentEditor::note(const ResourceAccess& access) {
+  Resource& resource = resource_of(access);
+  AddressRange range = resource.addresses();
+  // The keep-alive of an `unsafe::pointer` stands for that one address.
+  if (range.size == 0 && access.offset != ResourceAccess::no_offset) {
+    range = {access.address, access.address != 0 ? 1U : 0U};
+  }
+  // Graph memory belongs to its graph, which checks each node that is given it.
+  if (resource.graph() != 0) range = {};
+  replaced_.push_back({range, static_cast<std::uint32_t>(access.offset), &resource});
+  sorted_ = replaced_.size() == 1;
+}
+
+void ArgumentEditor::note_all(std::span<const ResourceAccess> accesses) {
+  for (const ResourceAccess& access : accesses) note(access);
+}
+
+void ArgumentEditor::note_fields(std::span<const ResourceAccess> accesses) {
+  for (const ResourceAccess& access : accesses) {
+    if (access.in_field) note(access);
+  }
+}
+
+void ArgumentEditor::write(Operation& operation, const ArgWrite& write) {
+  auto& launch = std::get<KernelLaunch>(operation.action);
+  auto& accesses = operation.accesses;
+  const std::size_t end = write.offset + write.size;
+  const std::size_t start = write.offset - std::min<std::size_t>(write.offset, word_size - 1);
+  ResourceAccess* const first = first_access_from(accesses, start);
+  ResourceAccess* const last = first_access_from(accesses, end);
+  if (write.access && last - first == 1 && first->offset == write.offset) {
+    note(std::exchange(*first, *write.access));  // In place, which moves no other.
+  } else {
+    ResourceAccess* kept = first;
+    for (const ResourceAccess& access : std::span(first, last)) {
+      overwrites(write, access, launch) ? note(access) : static_cast<void>(*kept++ = access);
+    }
+    accesses.erase(kept, last);
+    if (write.access) accesses.insert(first_access_from(accesses, write.offset), *write.access);
+  }
+  if (write.access) added_.push_back(&resource_of(*write.access));
+  std::memcpy(launch.bytes.data() + write.offset, write.data, write.size);
+
+  for (std::size_t offset = write.offset / word_size * word_size;
+       offset < end && offset + word_size <= launch.bytes.size(); offset += word_size) {
+    if (launch.unnamed.contains(word_at(launch, offset)) && !has_access_at(operation, offset)) {
+      launch.unnamed = {};
+    }
+  }
+}
+
+const ArgumentEditor::Replaced* ArgumentEditor::find(std::uint64_t address) const {
+  const auto first_of = [](const Replaced& each) { return each.range.first; };
+  const auto after = std::ranges::upper_bound(replaced_, address, {}, first_of);
+  return after != replaced_.begin() && after[-1].range.contains(address) ? &after[-1] : nullptr;
+}
+
+/// Gives the word an access if it needs one. If it stays without, it is taken out of `unnamed`.
+void ArgumentEditor::check_word(Operation& operation, std::size_t offset, AddressRange& unnamed) {
+  const std::uint64_t word = word_at(std::get<KernelLaunch>(operation.action), offset);
+  const Replaced* named = find(word);
+  if ((named == nullptr && !unnamed.contains(word)) || has_access_at(operation, offset)) return;
+  if (named == nullptr) return exclude(unnamed, word, replaced_.back().range.first);
+  operation.accesses.insert(first_access_from(operation.accesses, offset),
+                            field_access(*named->resource, offset, named->range));
+  added_.push_back(named->resource);
+}
+
+// Setting each field of a table of pointers must not read the whole table each time. So a search
+// leaves behind the widest range that no plain word points into, and later ones begin with that.
+void ArgumentEditor::pass_on_to_launch(Operation& operation, KernelLaunch& launch) {
+  const bool skips_large = std::ranges::all_of(replaced_, [&](const Replaced& each) {
+    return each.range.size == 0 ||
+           (launch.unnamed.contains(each.range.first) &&
+            launch.unnamed.contains(each.range.first + each.range.size - 1));
+  });
+  AddressRange unnamed{0, skips_large ? 0 : UINT64_MAX};
+  std::size_t offset = 0;
+  const auto check_words_before = [&](std::size_t end) {
+    for (; offset < end && offset + word_size <= launch.bytes.size(); offset += word_size) {
+      check_word(operation, offset, unnamed);
+    }
+  };
+  for (const ParamSpec& param : launch.layout().specs) {
+    if (!skips_large || param.size <= largest_small_param) continue;
+    check_words_before(param.offset);
+    offset = std::max(offset, (param.offset + param.size) / word_size * word_size);
+  }
+  check_words_before(launch.bytes.size());
+  if (!skips_large) launch.unnamed = unnamed;
+
+  AddressRange ignored;
+  for (const Replaced& each : replaced_) {  // A packed struct's field is found in its old place.
+    if (each.offset % word_size != 0 && each.offset + word_size <= launch.bytes.size()) {
+      check_word(operation, each.offset, ignored);
+    }
+  }
+}
+
+void ArgumentEditor::pass_on(Operation& operation) {
+  if (replaced_.empty()) return;
+  if (!std::exchange(sorted_, true)) {
+    std::ranges::sort(replaced_, {}, [](const Replaced& each) {
+      return std::pair(each.range.first, each.range.size);
+    });
+  }
+  if (auto* launch = operation.as<KernelLaunch>()) return pass_on_to_launch(operation, *launch);
+  if (operation.nested() == nullptr) return;
+  for (const std::uint64_t word : operation.nested()->words) {
+    const Replaced* named = find(word);
+    if (named == nullptr) continue;
+    operation.accesses.push_back(
+        field_access(*named->resource, ResourceAccess::no_offset, named->range));
+  }
+  keep_distinct_accesses(operation);
+}
+
+void keep_distinct_accesses(Operation& operation) {
+  const auto key = [](const ResourceAccess& each) {
+    return std::tuple<Shared*, std::uint64_t, std::uint64_t, bool, bool>(
+        each.resource, each.address, each.size, each.writes, each.in_field);
+  };
+  auto& accesses = operation.accesses;
+  std::ranges::sort(accesses, {}, key);
+  accesses.erase(std::ranges::unique(accesses).begin(), accesses.end());
+}
+
+}  // namespace safecu::detail

@@ -1,0 +1,156 @@
+#include "operation/launch.hpp"
+
+#include "launch/local_memory.hpp"
+#include "operation/work.hpp"
+
+namespace safecu::detail {
+namespace {
+
+[[gnu::always_inline]] inline CUresult submit_plain(CUfunction function, const LaunchConfig& config,
+                                                    CUstream stream, void** pointers) {
+  const auto narrow = [](auto value) { return static_cast<unsigned>(value); };
+  return api().LaunchKernel(function, narrow(config.grid.x), narrow(config.grid.y),
+                            narrow(config.grid.z), narrow(config.block.x), narrow(config.block.y),
+                            narrow(config.block.z), narrow(config.shared_bytes), stream, pointers,
+                            nullptr);
+}
+
+CUresult submit(const Call& call, CUstream stream, void** pointers) {
+  const LaunchConfig& config = *call.config;
+  const Binding& binding = *call.binding;
+  if (!has_attributes(config) && binding.grid_unit == Dim3{}) {
+    return submit_plain(binding.function, config, stream, pointers);
+  }
+  LaunchAttributes attributes(config);
+  const CUlaunchConfig native = attributes.native(config, binding, stream);
+  return api().LaunchKernelEx(&native, binding.function, pointers, nullptr);
+}
+
+[[gnu::cold]] Failure refused(const Call& call, CUresult result) {
+  if (is_fatal(result)) return driver_failure(result, {});
+  if (result == CUDA_ERROR_INVALID_VALUE) {
+    // The fast path leaves a fixed block size to the driver.
+    const auto checked = check_config(*call.kernel, *call.binding, *call.context, *call.config);
+    if (!checked) return Failure(checked.error());
+  }
+  // The driver says "out of memory" or "invalid value" when a kernel's frames do not fit.
+  if (result == CUDA_ERROR_OUT_OF_MEMORY || result == CUDA_ERROR_INVALID_VALUE) {
+    const std::string note =
+        local_memory_note(frame_bytes(*call.kernel, *call.context).value_or(0), *call.context);
+    if (!note.empty()) return driver_failure(result, {note});
+  }
+  return driver_failure(
+      result, {"grid ", to_text(call.config->grid), ", block ", to_text(call.config->block)});
+}
+
+Result<void> submit_call(const Call& call, CUstream stream) {
+  RaisedLimit limit;
+  SAFECU_TRY(limit.raise(*call.kernel, *call.context, call.config->shared_bytes));
+  const CUresult result = with_pointers(
+      call.args.size(), [&](std::size_t i) { return call.args[i].data; },
+      [&](void** pointers) { return submit(call, stream, pointers); });
+  if (result != CUDA_SUCCESS) [[unlikely]]
+    return refused(call, result);
+  limit.keep();
+  return {};
+}
+
+/// Our own graph becomes an owner of the library, and knows which argument names what.
+Result<void> record_launch(KernelState& kernel, CodeOwner& owner, Work& work,
+                           const LaunchConfig& config, std::span<const Arg> args) {
+  const Call call = SAFECU_TRY(check_call(kernel, work.context(), work.graph_id(), config, args));
+  Operation operation;
+  KernelLaunch& launch = assign_launch(operation, call, owner);
+  if (!config.priority) launch.inherited_priority = SAFECU_TRY(work.priority());
+  SAFECU_TRY(submit_call(call, work.native()));
+  work.queued(std::move(operation));
+  return {};
+}
+
+/// A stream, or a graph that others own, needs no copy of the arguments.
+Result<void> queue_launch(KernelState& kernel, Resource& code, Work& work,
+                          const LaunchConfig& config, std::span<const Arg> args) {
+  const Call call = SAFECU_TRY(check_call(kernel, work.context(), 0, config, args));
+  SAFECU_TRY(work.retain(code));
+  for (const Arg& arg : args) {
+    if (arg.resource != nullptr) SAFECU_TRY(work.retain(*resource_of(arg)));
+  }
+  SAFECU_TRY(submit_call(call, work.native()));
+  work.queued();
+  return {};
+}
+
+[[gnu::noinline]] Result<void> check_and_launch(KernelState& kernel, StreamState& stream,
+                                                const LaunchConfig& config,
+                                                std::span<const Arg> args) {
+  // Either may be the code's last reference, which must not go while the work holds the stream.
+  Ref<CodeOwner> owner;
+  KernelState::Pin code;
+  Work work(stream);
+  SAFECU_TRY(work.begin_kernel());
+  if (work.graph_id() == 0) {
+    code = SAFECU_TRY(kernel.pin());
+    return queue_launch(kernel, *code, work, config, args);
+  }
+  owner = SAFECU_TRY(kernel.own());
+  Result<void> recorded = record_launch(kernel, *owner, work, config, args);
+  if (!recorded) SAFECU_TRY(work.check_capture());
+  return recorded;
+}
+
+constexpr std::size_t most_routine_args = 32;
+
+/// Whether, outside a capture, `check_and_launch` would find nothing to refuse, to note or to wait
+/// for. If so, this has filled `pointers`.
+[[gnu::always_inline]] inline bool is_routine(const KernelState& kernel, const Binding& binding,
+                                              const Timeline& timeline, const LaunchConfig& config,
+                                              std::span<const Arg> args, void** pointers) {
+  const Context& context = *timeline.context();
+  if (has_attributes(config) || !within(config.grid, context.limits().max_grid) ||
+      !within(config.block, context.limits().max_block) ||
+      volume(config.block) > binding.max_threads || !kernel.known_to_need_no_cluster(context) ||
+      !kernel.known_to_allow_shared(config.shared_bytes, context) ||
+      args.size() != binding.layout.specs.size() || args.size() > most_routine_args) [[unlikely]]
+    return false;
+  const ParamSpec* spec = binding.layout.specs.data();
+  for (const Arg& arg : args) {
+    const Resource* resource = resource_of(arg);
+    if (!spec++->takes(arg)) [[unlikely]]
+      return false;
+    if (resource != nullptr && (!resource->ready_on(timeline) || resource->graph() != 0 ||
+                                resource->context().get() != &context)) [[unlikely]]
+      return false;
+    *pointers++ = const_cast<void*>(arg.data);
+  }
+  return true;
+}
+
+}  // namespace
+
+// The driver's own code evicts ours from the processor's caches, so each instruction here costs
+// several times the usual. Most launches therefore take a fast path, which refuses nothing itself.
+Result<void> launch(KernelState& kernel, StreamState& stream, const LaunchConfig& config,
+                    std::span<const Arg> args) {
+  SAFECU_TRY(may_call_driver());
+  Timeline& timeline = stream.timeline();
+  if (timeline.may_capture()) return check_and_launch(kernel, stream, config, args);
+  const auto code = SAFECU_TRY(kernel.pin());
+  Context& context = *stream.context();
+  const Binding* binding = kernel.known_binding(context);
+  std::array<void*, most_routine_args> pointers;  // NOLINT(*-member-init): as far as it is used.
+  if (binding == nullptr || !code->ready_on(timeline) ||
+      !is_routine(kernel, *binding, timeline, config, args, pointers.data())) [[unlikely]]
+    return check_and_launch(kernel, stream, config, args);
+
+  Scope scope;
+  SAFECU_TRY(scope.enter_for(stream.native(), context.native()));
+  SAFECU_TRY(timeline.before_work());
+  const StreamGate::Queuing at_gate(timeline.gate());
+  const CUresult result = submit_plain(binding->function, config, stream.native(), pointers.data());
+  if (result != CUDA_SUCCESS) [[unlikely]]
+    return refused({&kernel, &context, binding, &config, args}, result);
+  timeline.after_work();
+  return {};
+}
+
+}  // namespace safecu::detail

@@ -1,0 +1,13 @@
+// Launching a kernel on a stream.
+#pragma once
+
+#include "launch/call.hpp"
+#include "resource/stream_state.hpp"
+
+namespace safecu::detail {
+
+/// Checks a launch and queues it. Outside a capture it allocates nothing.
+[[nodiscard]] Result<void> launch(KernelState& kernel, StreamState& stream,
+                                  const LaunchConfig& config, std::span<const Arg> args);
+
+}  // namespace safecu::detail

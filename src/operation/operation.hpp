@@ -1,0 +1,101 @@
+// One checked piece of work, for a stream, a capture, a new node or an update.
+#pragma once
+
+#include <safecu/detail/resource_access.hpp>
+#include <variant>
+
+#include "memory/allocation.hpp"
+#include "operation/kernel_launch.hpp"
+#include "resource/callback.hpp"
+
+namespace safecu::detail {
+
+struct Nested;
+
+struct Memcpy {
+  CUdeviceptr target = 0;
+  CUdeviceptr source = 0;
+  std::size_t size = 0;
+};
+
+struct Memset {
+  CUdeviceptr target = 0;  ///< 0 if only its shape is known.
+  std::size_t width = 0;   ///< In units.
+  std::size_t unit_size = 1;
+  unsigned value = 0;
+  std::size_t rows = 1;
+  std::size_t pitch = 0;
+};
+
+struct HostCall {
+  HostCallback* callback;
+};
+
+struct EventRecord {
+  EventState* event;
+};
+
+struct EventWait {
+  EventState* event;
+};
+
+struct ChildGraph {
+  std::shared_ptr<const Nested> nested;
+};
+
+/// What is done, and to which resources. It keeps none of them alive: a `Work` does that on a
+/// stream, and `Holdings` in a graph or an executable.
+struct Operation {
+  /// It is `std::monostate` where only the accesses matter, or are all that is known.
+  std::variant<std::monostate, KernelLaunch, Memcpy, Memset, HostCall, EventRecord, EventWait,
+               ChildGraph>
+      action;
+  InlineVector<ResourceAccess, 4> accesses;  ///< By ascending `offset`.
+
+  /// Null if the action is of another kind.
+  template <class Action>
+  Action* as() {
+    return std::get_if<Action>(&action);
+  }
+  template <class Action>
+  const Action* as() const {
+    return std::get_if<Action>(&action);
+  }
+  /// Null unless it is a launch whose values are known.
+  const KernelLaunch* known_launch() const {
+    const auto* launch = as<KernelLaunch>();
+    return launch != nullptr && launch->kernel != nullptr ? launch : nullptr;
+  }
+  /// Null unless it is a child graph.
+  const Nested* nested() const {
+    const auto* child = as<ChildGraph>();
+    return child != nullptr ? child->nested.get() : nullptr;
+  }
+};
+
+inline Resource& resource_of(const ResourceAccess& access) {
+  return *static_cast<Resource*>(access.resource);
+}
+
+/// A write to all of `resource`, which is what an access of unknown reach counts as.
+ResourceAccess whole_access(Resource& resource);
+/// `bytes` must have an allocation.
+ResourceAccess access_to(const Bytes& bytes, bool writes);
+
+/// Makes `operation` a copy of `call`, in the memory that it has, and returns its action.
+KernelLaunch& assign_launch(Operation& operation, const Call& call, CodeOwner& owner);
+/// Checks a copy by work in `graph`, which is 0 on a stream.
+[[nodiscard]] Result<Operation> copy_operation(const Bytes& target, const Bytes& source,
+                                               std::size_t element, std::uint64_t graph);
+Operation callback_operation(HostCallback& callback);
+
+/// Fails unless the two sides of a copy, given in bytes, are equally long.
+[[nodiscard]] Result<void> check_copy_sizes(std::size_t target, std::size_t source,
+                                            std::size_t element);
+
+/// Queues a copy, a memset or a host call. Launches have `launch`, which needs no `Operation`.
+[[nodiscard]] CUresult queue_operation(const Operation& operation, CUstream stream);
+/// The node for a copy, a memset, a host call or an event. Launches have `with_kernel_params`.
+CUgraphNodeParams node_params(const Operation& operation, const Context& context);
+
+}  // namespace safecu::detail

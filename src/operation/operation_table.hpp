@@ -1,0 +1,50 @@
+// The operations of a graph's or an executable's nodes.
+#pragma once
+
+#include "operation/argument_editor.hpp"
+#include "operation/holdings.hpp"
+
+namespace safecu::detail {
+
+/// Operations by index, and the holdings that keep what they name alive. An operation stays at its
+/// address.
+class OperationTable {
+ public:
+  explicit OperationTable(Holdings::Watcher* watcher = nullptr) : holdings_(watcher) {}
+
+  std::size_t size() const { return operations_.size(); }
+  /// An empty operation where none has been set.
+  const Operation& operator[](std::size_t index) const {
+    return index < size() && operations_[index] ? *operations_[index] : none();
+  }
+  const Holdings& holdings() const { return holdings_; }
+
+  /// Sets an index that has no operation.
+  void add(std::size_t index, Operation&& operation);
+  /// Sets any index, in the memory that it has.
+  Holdings::Removed set(std::size_t index, const Operation& operation);
+  Holdings::Removed erase(std::span<const std::uint32_t> indices);
+  /// Becomes a copy of `other`. It must be empty.
+  void copy_from(const OperationTable& other);
+  /// Both must have the same watcher.
+  void swap(OperationTable& other) noexcept;
+
+  /// Changes part of a launch's arguments in place.
+  Holdings::Removed write(std::size_t index, const ArgWrite& write, ArgumentEditor& editor);
+  /// Gives `access`, which is of one of these operations, another resource.
+  [[gnu::always_inline]] Holdings::Removed exchange(ResourceAccess& access, Resource& next) {
+    holdings_.add(next);
+    holdings_.remove(*static_cast<Resource*>(std::exchange(access.resource, &next)));
+    return Holdings::Removed(holdings_);
+  }
+  /// An operation that has been set, for changes to values that name nothing.
+  Operation& values(std::size_t index) { return *operations_[index]; }
+
+ private:
+  static const Operation& none() { return immortal<Operation>(); }
+
+  std::vector<std::unique_ptr<Operation>> operations_;
+  Holdings holdings_;
+};
+
+}  // namespace safecu::detail

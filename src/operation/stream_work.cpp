@@ -1,0 +1,102 @@
+// Events, host callbacks and keep-alives on a stream.
+#include "operation/work.hpp"
+
+namespace safecu {
+
+using namespace detail;
+
+namespace {
+
+Result<void> record_event(const Stream& stream, const Event& handle) {
+  EventState& event = *SAFECU_TRY(state_of(handle));
+  Work work(*SAFECU_TRY(state_of(stream)));
+  if (event.context().get() != &work.context()) {
+    return fail(Errc::invalid_argument, "the event is of another context (device ",
+                event.context()->ordinal(), ") than the stream (device ", work.context().ordinal(),
+                ")");
+  }
+  SAFECU_TRY(work.begin());
+  work.allow_forks();
+  SAFECU_TRY(check(api().EventRecord(event.native, work.native())));
+  event.capture = work.capture().id;
+  event.recorded = true;
+  return {};
+}
+
+Result<void> wait_for_event(const Stream& stream, const Event& handle) {
+  const EventState& event = *SAFECU_TRY(state_of(handle));
+  Work work(*SAFECU_TRY(state_of(stream)));
+  SAFECU_TRY(work.begin());
+  if (event.recorded && event.capture != work.capture().id && !event.open_to_others) {
+    SAFECU_TRY(work.refuse_capture("waiting for work outside its capture would invalidate it"));
+  }
+  // The stream may be about to join a capture, in which its earlier work could not be marked.
+  if (event.capture != 0 && !work.capturing()) SAFECU_TRY(work.timeline().mark());
+  if (event.capture != 0 || event.open_to_others) work.timeline().open_to_others();
+  return check(api().StreamWaitEvent(work.native(), event.native, 0));
+}
+
+Result<void> queue_callback(const Stream& stream, Callback callback) {
+  StreamState& state = *SAFECU_TRY(state_of(stream));
+  SAFECU_TRY(may_call_driver());
+  serve_drops({.callers = &state.timeline()});
+  const auto host = SAFECU_TRY(HostCallback::make(state.context(), std::move(callback)));
+  Work work(state);
+  SAFECU_TRY(work.begin());
+  if (work.in_conditional_body()) {
+    return fail(Errc::not_supported, "a conditional body cannot hold a host callback");
+  }
+  return work.submit(callback_operation(*host));
+}
+
+Result<void> keep_on(StreamState& stream, std::initializer_list<Ref<Resource>> resources) {
+  Work work(stream);
+  Result<void> begun = work.begin();
+  if (begun && work.capturing()) {
+    for (const Ref<Resource>& resource : resources) {
+      if (resource) SAFECU_TRY(work.keep_for_graph(*resource));
+    }
+    return {};
+  }
+  // The work is queued already, so even after a failure, what can be kept is kept.
+  Timeline& timeline = stream.timeline();
+  for (const Ref<Resource>& resource : resources) {
+    if (resource) resource->note_use(timeline);
+  }
+  timeline.after_work();
+  return begun;
+}
+
+}  // namespace
+
+Result<Event> Stream::record(const EventOptions& options) const {
+  auto event = SAFECU_TRY(Event::create(SAFECU_TRY(device()), options));
+  SAFECU_TRY(record(event));
+  return event;
+}
+
+Result<void> Stream::record(const Event& event) const {
+  return during(record_event(*this, event), "recording an event");
+}
+
+Result<void> Stream::wait(const Event& event) const {
+  return during(wait_for_event(*this, event), "making a stream wait");
+}
+
+Result<void> Stream::wait(const Stream& other) const {
+  return wait(SAFECU_TRY(during(other.record(), "making a stream wait")));
+}
+
+Result<void> Stream::launch_callback(Callback callback) const {
+  return during(queue_callback(*this, std::move(callback)), "queuing a host callback");
+}
+
+Result<void> Stream::keep_all(std::initializer_list<Ref<Resource>> resources) const {
+  StreamState& stream = *SAFECU_TRY(state_of(*this));
+  SAFECU_TRY(may_call_driver());
+  serve_drops({.callers = &stream.timeline()});
+  SAFECU_TRY(during(keep_on(stream, resources), "keep_alive"));
+  return check_kept(resources);
+}
+
+}  // namespace safecu

@@ -1,0 +1,129 @@
+// Fills, copies and prefetches on a stream.
+#include <safecu/memory/host_buffer.hpp>
+
+#include "memory/host_access.hpp"
+#include "operation/fill.hpp"
+#include "operation/work.hpp"
+#include "resource/room.hpp"
+
+namespace safecu::detail {
+namespace {
+
+Result<void> queue_fill(StreamState& stream, const Bytes& target, const void* value,
+                        std::size_t element) {
+  const Allocation& allocation = *SAFECU_TRY(state_of(target));
+  FillPlan plan;  // Its helpers are dropped after the work has let go of the stream.
+  Work work(stream);
+  SAFECU_TRY(work.begin());
+  if (target.size == 0) return {};
+  SAFECU_TRY(check_reach(allocation, work.context(), work.graph_id()));
+  SAFECU_TRY(work.scope().relax());
+  if (const std::optional<Memset> set = single_memset(target, value, element)) {
+    return work.submit(fill_operation(target, *set));
+  }
+  const auto use = work.capturing() ? FillPlan::For::graph : FillPlan::For::stream;
+  plan = SAFECU_TRY(FillPlan::make(stream.context(), use, target, value, element));
+  SAFECU_TRY(work.retain(plan.steps.front()));
+  for (Operation& step : plan.steps) SAFECU_TRY(work.queue(std::move(step)));
+  return {};
+}
+
+Result<void> queue_copy(const Stream& stream, const Bytes& target, const Bytes& source,
+                        std::size_t element) {
+  Work work(*SAFECU_TRY(state_of(stream)));
+  SAFECU_TRY(work.begin());
+  Operation copy = SAFECU_TRY(copy_operation(target, source, element, work.graph_id()));
+  if (target.size == 0) return {};
+  SAFECU_TRY(work.scope().relax());
+  return work.submit(std::move(copy));
+}
+
+/// The driver stages pageable memory before the copy call returns. Memory that it knows, which a
+/// span can point into as well, it reads only when the copy executes.
+Result<bool> is_pageable(CUdeviceptr address) {
+  unsigned type = 0;
+  CUpointer_attribute name = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
+  void* value = &type;
+  SAFECU_TRY(check(api().PointerGetAttributes(1, &name, &value, address)));
+  return type == 0;
+}
+
+Result<void> copy_with_host(const Stream& stream, const Bytes& buffer,
+                            std::span<const std::byte> host, bool upload, std::size_t element) {
+  Allocation& allocation = *SAFECU_TRY(state_of(buffer));
+  SAFECU_TRY(upload ? check_copy_sizes(buffer.size, host.size(), element)
+                    : check_copy_sizes(host.size(), buffer.size, element));
+  const auto address = reinterpret_cast<CUdeviceptr>(host.data());
+  {
+    Work work(*SAFECU_TRY(state_of(stream)));
+    SAFECU_TRY(work.begin());
+    SAFECU_TRY(work.refuse_capture(
+        "a graph would use this host memory after the call has returned (use a PinnedBuffer)"));
+    if (buffer.size == 0) return {};
+    SAFECU_TRY(check_graph(allocation, 0));
+    SAFECU_TRY(work.retain(allocation));
+    SAFECU_TRY(work.scope().relax());
+    const bool staged =
+        upload && work.context().limits().reads_host_pages == 0 && SAFECU_TRY(is_pageable(address));
+    SAFECU_TRY(
+        check(api().MemcpyAsync(upload ? buffer.address : address,
+                                upload ? address : buffer.address, buffer.size, work.native())));
+    work.queued();
+    if (staged) return {};
+  }
+  Result<void> synced = stream.sync();
+  // Even after a failure, the caller must be free to let its memory go.
+  if (!synced) static_cast<void>(allocation.wait_idle());
+  return synced;
+}
+
+Result<void> queue_prefetch(const Stream& stream, const Bytes& bytes, bool to_host) {
+  Allocation& allocation = *SAFECU_TRY(state_of(bytes));
+  Work work(*SAFECU_TRY(state_of(stream)));
+  SAFECU_TRY(work.begin());
+  SAFECU_TRY(work.refuse_capture("a prefetch cannot be a node"));
+  if (bytes.size == 0) return {};
+  SAFECU_TRY(require_concurrent_access(work.context(), "a prefetch"));
+  SAFECU_TRY(work.retain(allocation));
+  SAFECU_TRY(work.scope().relax());
+  SAFECU_TRY(check(api().MemPrefetchAsync(bytes.address, bytes.size,
+                                          location_of(to_host ? nullptr : &work.context()), 0,
+                                          work.native())));
+  work.queued();
+  return {};
+}
+
+}  // namespace
+
+Result<void> Bytes::fill(const Stream& stream, const void* value, std::size_t element) const {
+  const auto run = [&]() -> Result<void> {
+    StreamState& on = *SAFECU_TRY(state_of(stream));
+    // The plan for a wide value leaves drops behind, which a loop of fills must not pile up.
+    if (!single_memset(*this, value, element) && may_call_driver()) {
+      serve_drops({.callers = &on.timeline()});
+    }
+    return with_room(*on.context(), [&] { return queue_fill(on, *this, value, element); });
+  };
+  return during(run(), "fill of ", size, " bytes");
+}
+
+Result<void> Bytes::copy_from(const Stream& stream, const Bytes& source,
+                              std::size_t element) const {
+  return during(queue_copy(stream, *this, source, element), "copy between buffers");
+}
+
+Result<void> Bytes::upload(const Stream& stream, std::span<const std::byte> source,
+                           std::size_t element) const {
+  return during(copy_with_host(stream, *this, source, true, element), "copy from the host");
+}
+
+Result<void> Bytes::download(const Stream& stream, std::span<std::byte> target,
+                             std::size_t element) const {
+  return during(copy_with_host(stream, *this, target, false, element), "copy to the host");
+}
+
+Result<void> prefetch(const Stream& stream, const Bytes& bytes, bool to_host) {
+  return during(queue_prefetch(stream, bytes, to_host), "prefetch of ", bytes.size, " bytes");
+}
+
+}  // namespace safecu::detail

@@ -1,0 +1,125 @@
+// Queuing work on a stream so that what it names outlives it, in a capture or not.
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "operation/recorder.hpp"
+
+namespace safecu::detail {
+
+/// Where a capture stands on one of its streams.
+struct CaptureInfo {
+  bool active = false;
+  std::uint64_t id = 0;
+  CUgraph graph = nullptr;
+  std::span<const CUgraphNode> last_nodes;  ///< The driver's, until the next call on the stream.
+};
+
+/// Fails with `capture_invalidated` if the driver has given up on the capture. It needs a scope.
+[[nodiscard]] Result<CaptureInfo> capture_info(CUstream stream);
+
+/// One call's use of a stream:
+///
+///     Work work(stream);
+///     SAFECU_TRY(work.begin());
+///     SAFECU_TRY(work.submit(std::move(operation)));
+///
+/// What can be no node calls `refuse_capture`, `retain`, the driver and `queued` itself.
+class Work {
+ public:
+  explicit Work(StreamState& stream) : stream_(stream) {}
+
+  /// Enters the stream's context and finds out whether it is capturing.
+  [[nodiscard]] Result<void> begin() {
+    SAFECU_TRY(scope_.enter(context().native()));
+    return look();
+  }
+
+  /// The same for the calls that `Scope::enter_for` names.
+  [[nodiscard]] Result<void> begin_launch() {
+    SAFECU_TRY(scope_.enter_for(native(), context().native()));
+    return look();
+  }
+
+  /// The same for a kernel launch. In a capture that only safecu can reach, it does not ask the
+  /// driver, so `capture()` has no details and `check_capture` must follow a failure.
+  [[nodiscard]] Result<void> begin_kernel();
+  /// Fails if the driver has given up on the capture.
+  [[nodiscard]] Result<void> check_capture() const;
+
+  /// Fails with `invalid_state` and `reason` in a capture.
+  [[nodiscard]] Result<void> refuse_capture(const char* reason) const {
+    if (capturing()) [[unlikely]]
+      return fail(Errc::invalid_state, "the stream is capturing, and ", reason);
+    return {};
+  }
+
+  /// Keeps `resource` until the work has ended or, in a capture that other code began, for the life
+  /// of the graph. Our own captures keep what `queued` gives them.
+  [[nodiscard]] Result<void> retain(Resource& resource) {
+    if (capturing()) [[unlikely]]
+      return recorder_ ? Result<void>() : keep_for_graph(resource);
+    return resource.use_on(*timeline_);
+  }
+  [[nodiscard]] Result<void> retain(const Operation& operation);
+  /// Queues a copy, a memset or a host call whose resources have been retained.
+  [[nodiscard]] Result<void> queue(Operation&& operation);
+  /// Both of those.
+  [[nodiscard]] Result<void> submit(Operation&& operation) {
+    SAFECU_TRY(retain(operation));
+    return queue(std::move(operation));
+  }
+
+  /// Comes after each driver call that queued work, outside our own captures.
+  void queued() {
+    if (!capturing()) [[likely]]
+      timeline_->after_work();
+  }
+  /// The same anywhere.
+  void queued(Operation&& operation);
+
+  /// In a capture, has the whole graph keep `resource`.
+  [[nodiscard]] Result<void> keep_for_graph(Resource& resource);
+  /// Comes before recording an event.
+  void allow_forks() {
+    if (recorder_) recorder_->allow_forks();
+  }
+
+  Scope& scope() { return scope_; }
+  CUstream native() const { return stream_.native(); }
+  Context& context() const { return *stream_.context(); }
+  Timeline& timeline() const { return *timeline_; }
+  bool capturing() const { return capture_.active; }
+  const CaptureInfo& capture() const { return capture_; }
+  /// The id of the `Graph` that this is captured into, or 0.
+  std::uint64_t graph_id() const { return recorder_ ? recorder_->target.graph_id : 0; }
+  bool in_conditional_body() const { return recorder_ && recorder_->target.is_body; }
+  /// The stream's.
+  [[nodiscard]] Result<int> priority() const;
+
+ private:
+  Result<void> look() {
+    timeline_ = &stream_.timeline();
+    at_gate_.emplace(timeline_->gate());
+    if (timeline_->may_capture()) {
+      CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+      SAFECU_TRY(check(api().StreamIsCapturing(native(), &status)));
+      if (status != CU_STREAM_CAPTURE_STATUS_NONE) [[unlikely]]
+        return join_capture();
+    }
+    return timeline_->before_work();
+  }
+  Result<void> join_capture();
+  bool take_recorder(Ref<Recorder> recorder);
+
+  StreamState& stream_;
+  Timeline* timeline_ = nullptr;
+  CaptureInfo capture_;
+  Ref<Recorder> recorder_;  // Null in a capture that other code began.
+  std::unique_lock<std::mutex> recording_;
+  std::optional<StreamGate::Queuing> at_gate_;
+  Scope scope_;
+};
+
+}  // namespace safecu::detail
