@@ -8,6 +8,7 @@ safecu_sources += files(
   'launch_order.cpp',
   'native_executable.cpp',
   'node_table.cpp',
+  'patch_kernel.cpp',
   'patcher.cpp',
   'sender.cpp',
   'update_rules.cpp',

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "executable/node_table.hpp"
-#include "graph/patch_kernel.hpp"
+#include "executable/patch_kernel.hpp"
 #include "operation/work.hpp"
 
 namespace safecu::detail {

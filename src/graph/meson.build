@@ -12,7 +12,6 @@ safecu_sources += files(
   'native_graph.cpp',
   'node_spec.cpp',
   'order.cpp',
-  'patch_kernel.cpp',
   'read_back.cpp',
   'survey.cpp',
   'updatable.cpp',

@@ -1,4 +1,4 @@
-#include "graph/patch_kernel.hpp"
+#include "executable/patch_kernel.hpp"
 
 #include "resource/drop.hpp"
 
@@ -6,7 +6,7 @@ namespace safecu::detail {
 namespace {
 
 // PTX, which the driver compiles for whatever GPU it finds. Only sm_70's has the last entry point.
-#include "graph/patch_kernel_ptx.inc"
+#include "executable/patch_kernel_ptx.inc"
 
 constexpr std::size_t max_channels = 1 << 16;
 

@@ -4,7 +4,7 @@
 #include <array>
 #include <span>
 
-#include "graph/patch.hpp"
+#include "executable/patch.hpp"
 #include "resource/context.hpp"
 
 namespace safecu::detail {

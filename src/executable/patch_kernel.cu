@@ -3,7 +3,7 @@
 // The build does not compile this file. The library embeds its PTX, which the driver compiles for
 // whatever GPU it finds; after a change, run tools/generate-patch-kernel. The cudaGraphKernelNode
 // functions are the driver's own, which it links in when it loads the code.
-#include "graph/patch.hpp"
+#include "executable/patch.hpp"
 
 namespace safecu::detail {
 namespace {
