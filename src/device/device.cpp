@@ -207,7 +207,7 @@ Result<void> Device::set_current() const {
   SAFECU_TRY(check(api().CtxSetCurrent(native_handle()), "making device ", ordinal_, " current"));
   static ThreadSlot current([](void* context) { static_cast<Shared*>(context)->drop_ref(); });
   state_->add_ref();
-  Ref<Context>::adopt(static_cast<Shared*>(current.exchange(state_.shared())));  // Drops the last.
+  Ref<Context>::adopt(static_cast<Shared*>(current.exchange(state_.shared())));  // Drops the old.
   return {};
 }
 

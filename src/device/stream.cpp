@@ -9,7 +9,7 @@ using namespace detail;
 
 namespace {
 
-/// Waits for the stream or only asks, and tells its timeline if all is done.
+/// Synchronizes or queries the stream, and advances its timeline if all its work has completed.
 Result<bool> catch_up(StreamState& stream, bool wait) {
   Scope scope;
   SAFECU_TRY(scope.enter_relaxed(stream.context()->native()));

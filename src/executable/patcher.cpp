@@ -86,7 +86,7 @@ Result<void> Patcher::send(Work& work, std::uint64_t& launches) {
           check(kernel_.launch_pinned({slot->patches, count}, channel_, work.native()), action));
       work.queued();
       slot->busy_until = {Ref<Timeline>::share(&work.timeline()), work.timeline().fence()};
-      SAFECU_TRY(work.timeline().mark());
+      SAFECU_TRY(work.timeline().ensure_event());
     }
     rest = rest.subspan(count);
   }

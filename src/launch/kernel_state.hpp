@@ -20,11 +20,11 @@ inline constexpr std::int64_t portable_cluster_size = 8;
 struct Layout {
   std::vector<KernelParamInfo> params;
   std::vector<ParamSpec> specs;
-  std::vector<ArgType> types;  ///< What the name proves, for messages.
+  std::vector<ArgType> types;  ///< The types that the mangled name shows, for messages.
   std::size_t block_size = 0;
 };
 
-/// A kernel in one context.
+/// A kernel as loaded in one context.
 struct Binding {
   std::uint64_t context = 0;
   CUfunction function = nullptr;
@@ -69,9 +69,9 @@ class RaisedLimit {
   std::unique_lock<std::recursive_mutex> lock_;
 };
 
-/// The memory of a kernel's views: it outlives the library, so that they can tell that it is gone.
-/// Whatever calls the driver needs the code pinned or owned. The lock is never held across a driver
-/// call, since expiry takes it and a drop must not wait.
+/// The state that a kernel's views share: it outlives the library, so that they can tell that it is
+/// gone. Whatever calls the driver needs the code pinned or owned. The lock is never held across a
+/// driver call, since expiry takes it and a drop must not wait.
 class KernelState final : public Shared {
  public:
   /// Either handle may be null. With only a function, the kernel runs in the owner's context alone.
@@ -151,7 +151,7 @@ class KernelState final : public Shared {
   [[nodiscard]] Result<std::size_t> most_shared(const Context& context);
   /// Fails with the reason if that is less than `bytes`.
   [[nodiscard]] Result<void> check_shared(std::size_t bytes, const Context& context);
-  /// Raw calls may set attributes from now on.
+  /// Call once the user has a native handle, through which attributes can change behind the cache.
   void stop_caching_settable();
 
  private:
@@ -180,7 +180,7 @@ class KernelState final : public Shared {
   const std::uint64_t home_context_;
 
   Ref<Resource> code_;
-  std::atomic<std::size_t> pins_{1};  // One stands for not having expired.
+  std::atomic<std::size_t> pins_{1};  // Calls in progress, plus one until it expires.
 
   mutable std::mutex mutex_;
   CodeOwner* owner_;  // Null once expired.
@@ -210,7 +210,7 @@ class CodeOwner : public Shared {
   /// For `borrow`'s result.
   KernelState& only_kernel() const { return *kernels_.front(); }
 
-  /// Raw calls may set attributes of any of the kernels from now on.
+  /// Stops caching the settable attributes of all its kernels, as the user has a native handle.
   void expose();
   /// Keeps `context` alive, since a `CUfunction` in it has been handed out.
   void keep_context(const Ref<Context>& context);

@@ -85,7 +85,7 @@ class Loader {
 
   /// Leaves out the parts that cannot be loaded. If none can, it fails with the first one's cause.
   Result<LibraryContents> run(const std::vector<ImagePart>& parts) {
-    // A handle must have its place before the driver makes it.
+    // Reserved first, so that storing a handle cannot throw and leak it.
     code_.natives.reserve(parts.size());
     std::vector<Status> failures;
     for (const ImagePart& part : parts) {

@@ -35,8 +35,9 @@ Allocation::Allocation(Ref<Context> context, const Memory& memory)
   if (memory.kind == MemoryKind::pinned || memory.kind == MemoryKind::managed) set_host_visible();
 }
 
-Allocation::Allocation(Timeline& birth, CUdeviceptr address, std::size_t size, PoolState* pool)
-    : Resource(birth),
+Allocation::Allocation(Timeline& allocated_on, CUdeviceptr address, std::size_t size,
+                       PoolState* pool)
+    : Resource(allocated_on),
       memory_{address, size, MemoryKind::pool},
       owned_(true),
       pool_(Ref<PoolState>::share(pool)) {
@@ -44,12 +45,12 @@ Allocation::Allocation(Timeline& birth, CUdeviceptr address, std::size_t size, P
 }
 
 void* Allocation::operator new(std::size_t size) {
-  void* spare = std::exchange(Sheet::of_this_thread().spare_block, nullptr);
+  void* spare = std::exchange(ThreadCounters::of_this_thread().spare_block, nullptr);
   return spare != nullptr ? spare : ::operator new(size);
 }
 
 void Allocation::operator delete(void* object) noexcept {
-  if (reuse_blocks) object = std::exchange(Sheet::of_this_thread().spare_block, object);
+  if (reuse_blocks) object = std::exchange(ThreadCounters::of_this_thread().spare_block, object);
   if (object != nullptr) ::operator delete(object);
 }
 
@@ -57,7 +58,7 @@ Allocation::~Allocation() { count(-1); }
 
 void Allocation::count(int sign) const {
   if (owned_ && !host_visible())
-    Sheet::of_this_thread().count(context()->ordinal(), memory_.kind, memory_.size, sign);
+    ThreadCounters::of_this_thread().count(context()->ordinal(), memory_.kind, memory_.size, sign);
 }
 
 Ref<Allocation> Allocation::owning(Ref<Context> context, const Memory& memory, Ref<PoolState> pool,
@@ -70,9 +71,9 @@ Ref<Allocation> Allocation::owning(Ref<Context> context, const Memory& memory, R
   return allocation;
 }
 
-Ref<Allocation> Allocation::in_order(Timeline& birth, CUdeviceptr address, std::size_t size,
+Ref<Allocation> Allocation::in_order(Timeline& allocated_on, CUdeviceptr address, std::size_t size,
                                      PoolState* pool) {
-  return Ref<Allocation>::adopt(new Allocation(birth, address, size, pool));
+  return Ref<Allocation>::adopt(new Allocation(allocated_on, address, size, pool));
 }
 
 Ref<Allocation> Allocation::borrowing(Ref<Context> context, const Memory& memory,
@@ -101,8 +102,8 @@ bool Allocation::reachable_from(const Context& other) const {
 CUresult Allocation::release() noexcept {
   if (!owned_) return CUDA_SUCCESS;
   // Freed on the stream that allocated it, pool memory is ready for that stream's next allocation.
-  Timeline* origin = birth_timeline();
-  if (origin != nullptr && may_disturb(*origin) && release_in_order(*origin)) return CUDA_SUCCESS;
+  Timeline* origin = allocation_timeline();
+  if (origin != nullptr && may_record_on(*origin) && release_in_order(*origin)) return CUDA_SUCCESS;
   if (memory_.from_pool) return free_idle_pool_memory(memory_.address, context()->pool_stream());
   if (memory_.kind != MemoryKind::pinned) return api().MemFree(memory_.address);
   return api().MemFreeHost(reinterpret_cast<void*>(memory_.address));

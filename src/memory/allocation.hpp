@@ -14,7 +14,7 @@ class PoolState final : public Resource {
   /// Owns `pool`, which came from obtain_pool.
   PoolState(Ref<Context> context, CUmemoryPool pool, std::size_t max_size);
 
-  /// The pools that safecu made on that device and has not let go.
+  /// The pools that safecu made on that device and has not released.
   static std::vector<Ref<PoolState>> owned_on(int ordinal);
 
   const CUmemoryPool native;
@@ -43,8 +43,8 @@ class Allocation final : public Resource {
   /// is freed.
   static Ref<Allocation> owning(Ref<Context> context, const Memory& memory,
                                 Ref<PoolState> pool = {}, Ref<Resource> keeper = {});
-  /// The same for pool memory whose allocation has just been queued on `birth`.
-  static Ref<Allocation> in_order(Timeline& birth, CUdeviceptr address, std::size_t size,
+  /// The same for pool memory whose allocation has just been queued on `allocated_on`.
+  static Ref<Allocation> in_order(Timeline& allocated_on, CUdeviceptr address, std::size_t size,
                                   PoolState* pool);
   /// Memory that lasts as long as `keeper`, or by the user's word if that is null.
   static Ref<Allocation> borrowing(Ref<Context> context, const Memory& memory,
@@ -65,7 +65,7 @@ class Allocation final : public Resource {
 
  private:
   Allocation(Ref<Context> context, const Memory& memory);
-  Allocation(Timeline& birth, CUdeviceptr address, std::size_t size, PoolState* pool);
+  Allocation(Timeline& allocated_on, CUdeviceptr address, std::size_t size, PoolState* pool);
   ~Allocation() override;
   [[gnu::always_inline]] inline void count(int sign) const;
   CUresult release() noexcept override;

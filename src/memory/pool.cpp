@@ -27,7 +27,7 @@ Result<void> write(CUmemoryPool pool, CUmemPool_attribute attribute, cuuint64_t 
 
 /// In a lost context there is nothing left to confirm.
 CUresult confirm_frees(Timeline& timeline) {
-  const Result<void> seen = timeline.confirm();
+  const Result<void> seen = timeline.confirm_frees();
   return seen || is_fatal(seen.error().driver_code()) ? CUDA_SUCCESS : seen.error().driver_code();
 }
 
@@ -55,7 +55,7 @@ CUresult PoolState::release() noexcept {
   });
   if (result != CUDA_SUCCESS) return result;
 
-  // The threshold lets go of what raw calls have allocated from it and free later.
+  // A threshold of 0 returns to the device whatever raw calls still hold and free later.
   cuuint64_t none = 0;
   result = api().MemPoolSetAttribute(native, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &none);
   if (result == CUDA_SUCCESS) result = api().MemPoolTrimTo(native, 0);

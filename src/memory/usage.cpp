@@ -10,42 +10,42 @@
 namespace safecu::detail {
 namespace {
 
-struct Sheets {
+struct AllCounters {
   std::mutex mutex;
-  std::vector<Sheet*> all;
-  std::vector<Sheet*> unowned;
+  std::vector<ThreadCounters*> all;
+  std::vector<ThreadCounters*> unowned;
 };
 
 }  // namespace
 
-constinit thread_local Sheet* Sheet::own_ = nullptr;
+constinit thread_local ThreadCounters* ThreadCounters::own_ = nullptr;
 
-void Sheet::take() {
-  static ThreadSlot slot([](void* sheet) {
+void ThreadCounters::take() {
+  static ThreadSlot slot([](void* each) {
     if (process() == Process::forked) return;
-    auto& sheets = immortal<Sheets>();
-    const std::lock_guard lock(sheets.mutex);
-    sheets.unowned.push_back(static_cast<Sheet*>(sheet));
+    auto& threads = immortal<AllCounters>();
+    const std::lock_guard lock(threads.mutex);
+    threads.unowned.push_back(static_cast<ThreadCounters*>(each));
     own_ = nullptr;
   });
-  auto& sheets = immortal<Sheets>();
-  const std::lock_guard lock(sheets.mutex);
-  if (sheets.unowned.empty()) {
-    own_ = sheets.all.emplace_back(new Sheet(api().device_count));
+  auto& threads = immortal<AllCounters>();
+  const std::lock_guard lock(threads.mutex);
+  if (threads.unowned.empty()) {
+    own_ = threads.all.emplace_back(new ThreadCounters(api().device_count));
   } else {
-    own_ = sheets.unowned.back();
-    sheets.unowned.pop_back();
+    own_ = threads.unowned.back();
+    threads.unowned.pop_back();
   }
   slot.exchange(own_);
 }
 
 Usage usage_on(int ordinal) {
-  auto& sheets = immortal<Sheets>();
-  const std::lock_guard lock(sheets.mutex);
-  using Counters = Sheet::Counters;
-  const auto total = [&](Sheet::Counter Counters::* which) {
+  auto& threads = immortal<AllCounters>();
+  const std::lock_guard lock(threads.mutex);
+  using Counters = ThreadCounters::Counters;
+  const auto total = [&](ThreadCounters::Counter Counters::* which) {
     std::int64_t sum = 0;
-    for (const Sheet* sheet : sheets.all) sum += sheet->devices_[ordinal].*which;
+    for (const ThreadCounters* each : threads.all) sum += each->devices_[ordinal].*which;
     return static_cast<std::size_t>(std::max<std::int64_t>(sum, 0));
   };
   return {total(&Counters::count), total(&Counters::pool_bytes), total(&Counters::plain_bytes)};

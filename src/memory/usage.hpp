@@ -1,5 +1,5 @@
-// Each thread's books on safecu's own buffers. They spare an allocation and its drop four locked
-// instructions and two calls to the heap.
+// Counts of safecu's own buffers, for `memory_report`. Keeping them by thread spares an allocation
+// and its drop four locked instructions.
 #pragma once
 
 #include <atomic>
@@ -21,16 +21,16 @@ struct Usage {
 /// It may or may not include what other threads are allocating or freeing meanwhile.
 Usage usage_on(int ordinal);
 
-/// One thread writes it. When that ends, it goes to the next thread as it stands.
-class Sheet {
+/// Only one thread writes these. When it exits, a later thread takes them over with their values.
+class ThreadCounters {
  public:
-  static Sheet& of_this_thread() {
+  static ThreadCounters& of_this_thread() {
     if (own_ == nullptr) [[unlikely]]
       take();
     return *own_;
   }
 
-  /// `sign` is 1 for an allocation and -1 for its release, which may be on another sheet.
+  /// `sign` is 1 for an allocation and -1 for its release, which another thread may count.
   void count(int ordinal, MemoryKind kind, std::size_t bytes, int sign) {
     Counters& counters = devices_[ordinal];
     add(counters.count, sign);
@@ -57,13 +57,13 @@ class Sheet {
     std::int64_t followed = 0;  // The value of `pool_bytes` at the last `follow_pool_use`.
   };
 
-  explicit Sheet(int device_count) : devices_(device_count) {}
+  explicit ThreadCounters(int device_count) : devices_(device_count) {}
   [[gnu::cold]] static void take();
   static void add(Counter& counter, std::int64_t amount) {
     counter.store(counter.load(std::memory_order_relaxed) + amount, std::memory_order_relaxed);
   }
 
-  static constinit thread_local Sheet* own_;
+  static constinit thread_local ThreadCounters* own_;
 
   std::vector<Counters> devices_;
 };

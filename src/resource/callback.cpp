@@ -24,7 +24,7 @@ struct ForeignGraphs {
   std::mutex mutex;
 };
 
-void let_go(void* resources) noexcept {
+void drop_holds(void* resources) noexcept {
   const OnDriverThread guard;
   delete static_cast<std::vector<Ref<Resource>>*>(resources);
 }
@@ -48,21 +48,22 @@ void HostCallback::run(void* self) noexcept {
 }
 
 Result<CUuserObject> make_user_object(std::vector<Ref<Resource>> resources) {
-  stay_loaded();  // The driver calls `let_go` whenever other code is done with the graph.
+  stay_loaded();  // The driver calls `drop_holds` whenever other code is done with the graph.
   auto held = std::make_unique<std::vector<Ref<Resource>>>(std::move(resources));
   CUuserObject object = nullptr;
   SAFECU_TRY(check(
-      api().UserObjectCreate(&object, held.get(), let_go, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC),
+      api().UserObjectCreate(&object, held.get(), drop_holds, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC),
       keeping_resources));
   static_cast<void>(held.release());  // NOLINT(bugprone-unused-return-value): the object has it.
   return object;
 }
 
 Result<CUuserObject> give_to_graph(CUgraph graph, std::vector<Ref<Resource>> resources) {
-  // Nothing of ours comes before that graph's launches, to make them wait for an allocation.
+  // Other code launches that graph, so safecu cannot make the launches wait for an allocation.
   for (const Ref<Resource>& each : resources) {
-    const Fence* birth = each->pending_allocation();
-    if (birth != nullptr) SAFECU_TRY(birth->timeline->wait(birth->position));
+    if (const Fence* allocation_fence = each->pending_allocation()) {
+      SAFECU_TRY(allocation_fence->timeline->wait(allocation_fence->position));
+    }
   }
   const CUuserObject object = SAFECU_TRY(make_user_object(std::move(resources)));
   std::unique_lock lock(immortal<ForeignGraphs>().mutex);  // Threads may share a capture.

@@ -51,7 +51,7 @@ class Context final : public Resource {
   [[nodiscard]] static Result<Ref<Context>> primary(int ordinal);
   [[nodiscard]] static Result<Ref<Context>> wrap(CUcontext native, KeepAlive keep, bool adopt);
 
-  /// Null once safecu has let go of the context with that `id`.
+  /// Null once safecu has released the context with that `id`.
   static Ref<Context> find(std::uint64_t id);
   /// Every context that safecu is using.
   static std::vector<Ref<Context>> all();
@@ -83,7 +83,7 @@ class Context final : public Resource {
   [[nodiscard]] Result<Attachment*> attachment(
       Result<std::unique_ptr<Attachment>> (*make)(const Context&));
 
-  /// How many `QuietContext`s there are for it.
+  /// How many `QuietContext`s are holding back its launches.
   std::atomic<int> pauses{0};
 
  private:

@@ -21,7 +21,8 @@ DropQueue& queue() { return immortal<DropQueue>(); }
 
 }  // namespace
 
-/// Takes dropped resources as far toward their release as one `WaitPolicy` allows.
+/// Settles dropped resources: releases each one, or queues it under what it must wait for, as a
+/// `WaitPolicy` allows.
 class Releaser {
  public:
   explicit Releaser(const WaitPolicy& policy) : policy_(policy) {}
@@ -37,7 +38,7 @@ class Releaser {
     --thread.nesting;
   }
 
-  /// Goes through the queue, and gives the first failure.
+  /// Settles what is queued, and returns the first failure.
   std::optional<Status> serve() {
     Releaser* const outer = std::exchange(this_thread.serving, this);
     for (int left = policy_.blocking == WaitPolicy::never ? 1 : max_passes; left > 0; --left) {
@@ -51,7 +52,7 @@ class Releaser {
     return failure_;
   }
 
-  static bool may_disturb(const Timeline& timeline) {
+  static bool may_record_on(const Timeline& timeline) {
     const Releaser* self = this_thread.serving;
     return self == nullptr || !timeline.is_open_to_others() || &timeline == self->policy_.callers ||
            self->waits_for(timeline);
@@ -89,7 +90,8 @@ class Releaser {
     Releaser({}).settle(resource);
   }
 
-  /// Takes the resource's positions, and gives the stream to release it on: the only busy one.
+  /// Notes the present end of each stream that used the resource. Returns the stream to release it
+  /// on, or null if several are busy.
   [[gnu::noinline]] static Timeline* fence(Resource& resource) {
     Timeline* busy = resource.first_use_.timeline.get();
     int busy_count = 0;
@@ -105,7 +107,8 @@ class Releaser {
 
   static bool released_in_order(Resource& resource) {
     const auto release_on = [&](Timeline* timeline) {
-      return timeline != nullptr && may_disturb(*timeline) && resource.release_in_order(*timeline);
+      return timeline != nullptr && may_record_on(*timeline) &&
+             resource.release_in_order(*timeline);
     };
     // The usual buffer, used on one stream alone, needs no position.
     Timeline* only = resource.more_uses_.empty() ? resource.first_use_.timeline.get() : nullptr;
@@ -115,22 +118,23 @@ class Releaser {
   }
 
   void make_pass() {
-    settle_leftovers();
+    settle_deferred();
     // Counted first, as some go back there.
     for (std::size_t left = queue().unchecked_size(); left > 0; --left) {
       settle_next([](auto& claim) { return queue().take_unchecked(claim); });
     }
-    held_up_ = false;
-    while (!held_up_ && settle_next([](auto& claim) { return queue().take_held_up(claim); })) {
+    found_stuck_launch_ = false;
+    while (!found_stuck_launch_ &&
+           settle_next([](auto& claim) { return queue().take_held_up(claim); })) {
     }
-    for (const Fence& lane : queue().awaited()) serve_lane(*lane.timeline, lane.position);
+    for (const Fence& last : queue().awaited()) serve_stream(*last.timeline, last.position);
     for (std::size_t left = queue().blocking_size(); left > 0 && may_take_blocking(); --left) {
       settle_next([&](auto& claim) { return queue().take_blocking(policy_.only, claim); });
     }
-    settle_leftovers();
+    settle_deferred();
   }
 
-  void serve_lane(Timeline& timeline, Position last) {
+  void serve_stream(Timeline& timeline, Position last) {
     if (waits_for(timeline)) reached(timeline, last);
     const auto take = [&](auto& claim) { return queue().take_finished(timeline, claim); };
     for (auto next = queue().first_awaited(timeline);
@@ -146,13 +150,13 @@ class Releaser {
     const DropQueue::Claim outer = std::exchange(this_thread.claim, 0);
     Resource* resource = take(this_thread.claim);
     if (resource != nullptr) settle(*resource);
-    settle_leftovers();
+    settle_deferred();
     suspend_claim();
     this_thread.claim = outer;
     return resource != nullptr;
   }
 
-  void settle_leftovers() {
+  void settle_deferred() {
     while (Resource* resource = this_thread.later.pop()) settle(*resource);
   }
 
@@ -162,9 +166,9 @@ class Releaser {
   }
 
   bool reached(Timeline& timeline, Position position) {
-    const Marking marking = may_disturb(timeline) ? Marking::unless_busy : Marking::never;
+    const Recording recording = may_record_on(timeline) ? Recording::unless_busy : Recording::never;
     const auto asked =
-        waits_for(timeline) ? timeline.wait(position) : timeline.poll(position, marking);
+        waits_for(timeline) ? timeline.wait(position) : timeline.poll(position, recording);
     if (!asked) note_failure(asked.error());
     return timeline.has_reached(position);
   }
@@ -189,7 +193,7 @@ class Releaser {
       delete &resource;
       return;
     }
-    // Every stream is polled, not just up to the first busy one, so that each gets its mark now.
+    // Every stream is polled, not just up to the first busy one, so that each gets its event now.
     const Fence* awaited = nullptr;
     resource.for_each_use([&](const Resource::Use& use) {
       if (!reached(*use.timeline, use.position)) awaited = &use;
@@ -202,7 +206,8 @@ class Releaser {
     release(resource);
   }
 
-  /// Gives nothing if the driver's call would wait for a launch that is stuck.
+  /// Returns nothing if the driver's call would wait behind a launch that is blocked on a full
+  /// queue.
   std::optional<Result<void>> try_release(Resource& resource) const {
     std::optional<QuietContext> quiet;
     if (policy_.blocking != WaitPolicy::always && resource.needs_quiet_context() &&
@@ -217,7 +222,7 @@ class Releaser {
   void release(Resource& resource) {
     const std::optional<Result<void>> tried = try_release(resource);
     if (!tried) {
-      held_up_ = true;
+      found_stuck_launch_ = true;
       return queue().add_held_up(resource);
     }
     const Result<void>& released = *tried;
@@ -249,7 +254,7 @@ class Releaser {
   const WaitPolicy policy_;
   Streams streams_ = Streams::unknown;
   bool progress_ = false;
-  bool held_up_ = false;
+  bool found_stuck_launch_ = false;
   int retries_ = 3;  // One for each place in the queue that other threads can move a resource to.
   std::optional<Status> failure_;
 };
@@ -279,7 +284,7 @@ Ref<Resource> revive_dropped(Blocking kind, const Context& context, std::size_t 
   return Ref<Resource>::adopt(resource);
 }
 
-bool may_disturb(const Timeline& timeline) { return Releaser::may_disturb(timeline); }
+bool may_record_on(const Timeline& timeline) { return Releaser::may_record_on(timeline); }
 
 InUserCode::InUserCode() : had_claim_(Releaser::suspend_claim()) {}
 

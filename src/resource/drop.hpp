@@ -11,7 +11,7 @@ namespace safecu::detail {
 /// Releases and deletes `resource`, whose count is zero, or queues it. It never waits.
 void drop(Resource& resource) noexcept;
 
-/// What serving the queue may wait for. By default, that is nothing.
+/// What `serve_drops` may wait for. By default, that is nothing.
 struct WaitPolicy {
   enum When {
     never,
@@ -27,8 +27,8 @@ struct WaitPolicy {
   bool everything = false;             ///< Waits for all streams, and for other threads' releases.
 };
 
-/// Releases what is ready, and gives the first failure. All failures go to the hook, and their
-/// resources stay for another try.
+/// Releases the queued resources that are ready, and returns the first failure. All failures go to
+/// the hook, and their resources stay for another try.
 std::optional<Status> serve_drops(const WaitPolicy& policy = {}) noexcept;
 
 /// Whether releases of that kind are waiting for a moment at which they may block.
@@ -40,8 +40,9 @@ Ref<Resource> revive_dropped(Blocking kind, const Context& context, std::size_t 
                              std::size_t most);
 
 /// Whether this thread may record events and free memory on a stream that it was not asked to use.
-/// It may not while it serves the queue and raw code has the stream, which could have filled it.
-bool may_disturb(const Timeline& timeline);
+/// Inside `serve_drops` it may not if other code has the stream's handle: a raw launch could be
+/// blocked on its full queue, and these calls would wait behind it.
+bool may_record_on(const Timeline& timeline);
 
 /// Lasts while the drop path runs a user's code. That may wait for a thread that is in `collect`,
 /// so `collect` does not wait for this thread meanwhile.
@@ -56,11 +57,11 @@ class InUserCode {
   bool had_claim_;
 };
 
-/// Tells the user's hook. No lock may be held.
+/// Calls the user's drop error hook. No lock may be held.
 void report_drop_error(const Status& error) noexcept;
 
-/// Makes a driver call that takes back part of a failed operation. Nobody can be told if it fails
-/// too, so it gets a second try and then goes to the hook.
+/// Makes a driver call that takes back part of a failed operation. The caller already has a failure
+/// to return, so if this fails too it gets a second try and then goes to the hook.
 template <class Call>
 bool undo(Call call, const char* action) noexcept {
   CUresult result = call();

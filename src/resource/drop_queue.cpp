@@ -21,10 +21,10 @@ void DropQueue::add_held_up(Resource& resource) {
 
 void DropQueue::add_in_use(const Fence& until, Resource& resource) {
   const std::lock_guard lock(mutex_);
-  Lane& lane = lanes_[until.timeline.get()];
+  StreamWaiters& entry = by_stream_[until.timeline.get()];
   resource.awaited_ = until.position;
-  lane.waiting.push(resource);
-  lane.last = std::max(lane.last, until.position);
+  entry.waiting.push(resource);
+  entry.last = std::max(entry.last, until.position);
   ++size_;
 }
 
@@ -62,12 +62,12 @@ Resource* DropQueue::take_held_up(Claim& claim) {
 
 Resource* DropQueue::take_finished(const Timeline& timeline, Claim& claim) {
   const std::lock_guard lock(mutex_);
-  const auto lane = lanes_.find(&timeline);
-  if (lane == lanes_.end()) return nullptr;
-  DropList& waiting = lane->second.waiting;
+  const auto entry = by_stream_.find(&timeline);
+  if (entry == by_stream_.end()) return nullptr;
+  DropList& waiting = entry->second.waiting;
   if (!timeline.has_reached(waiting.front()->awaited_)) return nullptr;
   Resource* oldest = waiting.pop();
-  if (waiting.front() == nullptr) lanes_.erase(lane);
+  if (waiting.front() == nullptr) by_stream_.erase(entry);
   return taken(oldest, claim);
 }
 
@@ -127,18 +127,18 @@ bool DropQueue::wait_for_claims() {
 std::vector<Fence> DropQueue::awaited() {
   std::vector<Fence> fences;
   const std::lock_guard lock(mutex_);
-  fences.reserve(lanes_.size());
-  for (const auto& [timeline, lane] : lanes_) {
-    fences.push_back({Ref<Timeline>::share(const_cast<Timeline*>(timeline)), lane.last});
+  fences.reserve(by_stream_.size());
+  for (const auto& [timeline, entry] : by_stream_) {
+    fences.push_back({Ref<Timeline>::share(const_cast<Timeline*>(timeline)), entry.last});
   }
   return fences;
 }
 
 std::optional<Position> DropQueue::first_awaited(const Timeline& timeline) {
   const std::lock_guard lock(mutex_);
-  const auto lane = lanes_.find(&timeline);
-  if (lane == lanes_.end()) return std::nullopt;
-  return lane->second.waiting.front()->awaited_;
+  const auto entry = by_stream_.find(&timeline);
+  if (entry == by_stream_.end()) return std::nullopt;
+  return entry->second.waiting.front()->awaited_;
 }
 
 }  // namespace safecu::detail

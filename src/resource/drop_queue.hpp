@@ -28,8 +28,8 @@ class DropList {
   Resource* tail_ = nullptr;
 };
 
-/// Dropped resources that could not go at once. Its lock is never held across a driver call or a
-/// destructor, since the driver's threads take it too.
+/// Dropped resources that could not be released at once. Its lock is never held across a driver
+/// call or a destructor, since the driver's threads take it too.
 ///
 /// A thread takes them out one at a time, and has a claim until it is done with that one. So at any
 /// moment, each is either here or under a claim, and `collect` can wait for all.
@@ -48,7 +48,7 @@ class DropQueue {
   /// For what the driver may still use, so that it keeps all that it holds.
   void leak(Resource& resource);
 
-  // These give null if there is no such resource, and otherwise set `claim`.
+  // These return null if there is no such resource, and otherwise set `claim`.
   Resource* take_unchecked(Claim& claim);
   Resource* take_held_up(Claim& claim);
   Resource* take_finished(const Timeline& timeline, Claim& claim);
@@ -75,7 +75,7 @@ class DropQueue {
 
  private:
   /// What waits for one stream, oldest first, so that a poll costs the same however many there are.
-  struct Lane {
+  struct StreamWaiters {
     DropList waiting;
     Position last = 0;
   };
@@ -90,7 +90,8 @@ class DropQueue {
   std::mutex mutex_;
   DropList unchecked_;
   DropList held_up_;
-  std::unordered_map<const Timeline*, Lane> lanes_;  // A lane's resources keep its timeline alive.
+  // The waiting resources keep their timeline alive.
+  std::unordered_map<const Timeline*, StreamWaiters> by_stream_;
   BlockingMap blocking_;
   DropList leaked_;
   std::atomic<std::size_t> size_{0};

@@ -1,4 +1,4 @@
-// Calls that wait while any launch in their context is stuck.
+// Keeping a drop from waiting behind a launch that is blocked on a full queue ("stuck").
 #pragma once
 
 #include "resource/context.hpp"
@@ -15,7 +15,7 @@ class QuietContext {
   QuietContext& operator=(const QuietContext&) = delete;
   ~QuietContext() { --context_.pauses; }
 
-  /// Whether they have, so that such a call will not wait.
+  /// Whether all launches have returned, so that such a call will not wait.
   explicit operator bool() const { return quiet_; }
 
  private:

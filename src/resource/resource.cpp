@@ -25,17 +25,20 @@ void Shared::last_ref_dropped() noexcept {
 
 void Resource::unreferenced() noexcept { drop(*this); }
 
-Resource::Resource(Timeline& birth)
-    : context_(Ref<Context>::adopt(birth.context().shared())),
-      ordered_on_(&birth),
-      noted_on_(&birth),
-      born_(true),
-      first_use_{{Ref<Timeline>::share(&birth), birth.note_birth()}, true} {}
+Resource::Resource(Timeline& allocated_on)
+    : context_(Ref<Context>::adopt(allocated_on.context().shared())),
+      ordered_on_(&allocated_on),
+      noted_on_(&allocated_on),
+      stream_ordered_(true),
+      first_use_{{Ref<Timeline>::share(&allocated_on), allocated_on.note_allocation()}, true} {}
 
-Timeline* Resource::birth_timeline() const { return born_ ? first_use_.timeline.get() : nullptr; }
+Timeline* Resource::allocation_timeline() const {
+  return stream_ordered_ ? first_use_.timeline.get() : nullptr;
+}
 
 const Fence* Resource::pending_allocation() const {
-  return born_ && !first_use_.timeline->has_reached(first_use_.position) ? &first_use_ : nullptr;
+  return stream_ordered_ && !first_use_.timeline->has_reached(first_use_.position) ? &first_use_
+                                                                                   : nullptr;
 }
 
 Resource::Use* Resource::find_use(const Timeline& timeline) {
@@ -47,12 +50,12 @@ Resource::Use* Resource::find_use(const Timeline& timeline) {
 }
 
 Result<void> Resource::first_use_on(Timeline& timeline) {
-  if (const Fence* birth = pending_allocation()) {
+  if (const Fence* allocation_fence = pending_allocation()) {
     std::unique_lock lock(mutex_);
     const Use* use = find_use(timeline);
     const bool ordered = use != nullptr && use->ordered;
     lock.unlock();
-    if (!ordered) SAFECU_TRY(timeline.wait_for(*birth));
+    if (!ordered) SAFECU_TRY(timeline.wait_for(*allocation_fence));
   }
   add_use(timeline, true);
   return {};
@@ -67,8 +70,8 @@ void Resource::add_use(Timeline& timeline, bool ordered) {
     // hints are cleared because a later timeline may get the same address.
     ordered_on_.store(nullptr, std::memory_order_relaxed);
     for_each_use([&](Use& old) {
-      const bool is_birth = born_ && &old == &first_use_;
-      if (!is_birth && old.timeline->is_finished()) finished.push_back(std::move(old));
+      const bool is_allocation = stream_ordered_ && &old == &first_use_;
+      if (!is_allocation && old.timeline->is_finished()) finished.push_back(std::move(old));
     });
     std::erase_if(more_uses_, [](const Use& old) { return !old.timeline; });
     use = first_use_.timeline ? &more_uses_.emplace_back() : &first_use_;

@@ -1,4 +1,4 @@
-// Everything that queued work can name, and that must therefore outlive it.
+// Everything that queued work can use, and that must therefore outlive it.
 #pragma once
 
 #include <atomic>
@@ -42,8 +42,8 @@ class Resource : public Shared {
 
   const Ref<Context>& context() const { return context_; }
 
-  /// Comes before queuing work that names this on `timeline`, and makes that work wait for a
-  /// stream-ordered allocation.
+  /// Call before queuing work that uses this on `timeline`. The release will wait for that stream,
+  /// and the stream waits for this one's stream-ordered allocation.
   [[nodiscard]] Result<void> use_on(Timeline& timeline) {
     if (ready_on(timeline)) [[likely]]
       return {};
@@ -54,7 +54,7 @@ class Resource : public Shared {
     return ordered_on_.load(std::memory_order_acquire) == &timeline;
   }
 
-  /// Makes the release wait for `timeline`, and nothing else.
+  /// Makes the release wait for `timeline`. Unlike `use_on`, it queues no wait on that stream.
   void note_use(Timeline& timeline) {
     if (noted_on_.load(std::memory_order_acquire) != &timeline) add_use(timeline, false);
   }
@@ -69,10 +69,13 @@ class Resource : public Shared {
   /// Waits for the work that has been queued on this.
   [[nodiscard]] Result<void> wait_idle();
 
-  /// Where a stream-ordered allocation takes effect, or null if that is known to have passed.
+  /// Where a stream-ordered allocation takes effect, or null if it is known to have completed.
   const Fence* pending_allocation() const;
 
-  /// The graph that allocates this, which alone may name it, or 0.
+  /// The stream of that allocation, even once it has passed, or null if there was none.
+  Timeline* allocation_timeline() const;
+
+  /// The graph that allocates this, which alone may use it, or 0.
   std::uint64_t graph() const { return graph_; }
 
   /// Whether the host can touch it, so that `wait_idle` must know of every use at once.
@@ -85,10 +88,10 @@ class Resource : public Shared {
   virtual bool reachable_from(const Context& /*context*/) const { return true; }
 
  protected:
-  /// For what exists from the present end of `birth`, in that stream's context.
-  explicit Resource(Timeline& birth);
+  /// For memory whose allocation has just been queued on `allocated_on`, in that stream's context.
+  explicit Resource(Timeline& allocated_on);
   ~Resource() override {
-    if (born_) context_.forget();
+    if (stream_ordered_) context_.forget();
   }
 
   /// Gives the handle back to the driver, with the context current and captures relaxed. After a
@@ -99,7 +102,7 @@ class Resource : public Shared {
   /// Whether `release` waits for unrelated kernels.
   virtual Blocking blocking() const noexcept { return Blocking::no; }
 
-  /// Whether `release` waits for launches that are stuck: see `QuietContext`.
+  /// Whether `release` waits behind launches that are blocked on a full queue: see `QuietContext`.
   virtual bool needs_quiet_context() const noexcept { return false; }
 
   /// For memory whose release blocks: its size, if it can serve a later allocation instead.
@@ -113,7 +116,6 @@ class Resource : public Shared {
 
   void unreferenced() noexcept override;
 
-  Timeline* birth_timeline() const;
   void set_graph(std::uint64_t graph) { graph_ = graph; }
   void set_host_visible() { host_visible_ = true; }
 
@@ -123,7 +125,7 @@ class Resource : public Shared {
   friend class Releaser;
 
   struct Use : Fence {     // The position is taken at the drop.
-    bool ordered = false;  // The stream has waited for the birth.
+    bool ordered = false;  // The stream has waited for the allocation.
   };
 
   template <class Visit>
@@ -137,19 +139,20 @@ class Resource : public Shared {
   void add_use(Timeline& timeline, bool ordered);
   Use* find_use(const Timeline& timeline);
 
-  Ref<Context> context_;  // Not counted if `born_`: the stream of the birth holds it.
+  Ref<Context> context_;  // Not counted if `stream_ordered_`: the allocating stream holds it.
   std::uint64_t graph_ = 0;
   // The last timeline found in the list with `ordered` set, and the last found at all.
   std::atomic<const Timeline*> ordered_on_{nullptr};
   std::atomic<const Timeline*> noted_on_{nullptr};
-  bool born_ = false;  // The first use is the allocation, and stays, with its position.
+  // Allocated in stream order; `first_use_` records where, and is never pruned.
+  bool stream_ordered_ = false;
   bool host_visible_ = false;
 
   std::mutex mutex_;
   Use first_use_;
   std::vector<Use> more_uses_;
 
-  // The drop path's.
+  // Used only by the drop path.
   bool fenced_ = false;
   std::uint8_t failures_ = 0;
   Position awaited_ = 0;
@@ -175,7 +178,7 @@ inline Ref<Resource> hold(Resource& resource) { return Ref<Resource>::share(&res
 /// Fails with `expired` if one of the arguments of `keep_alive` was a dead handle.
 [[nodiscard]] Result<void> check_kept(std::initializer_list<Ref<Resource>> resources);
 
-/// Fails unless `resource` may be named by work in `graph`, which is 0 for work on a stream.
+/// Fails unless `resource` may be used by work in `graph`, which is 0 for work on a stream.
 [[nodiscard]] inline Result<void> check_graph(const Resource& resource, std::uint64_t graph) {
   if (resource.graph() != 0 && resource.graph() != graph) [[unlikely]]
     return fail(Errc::invalid_argument, "graph memory can only be used by nodes of its own graph");

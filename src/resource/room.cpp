@@ -21,7 +21,7 @@ Result<void> collect() {
     const Position last_free = timeline->last_free();
     if (last_free == 0) continue;
     note(timeline->wait(last_free));
-    note(timeline->confirm());
+    note(timeline->confirm_frees());
   }
   if (process() == Process::running) note(return_kept_pool_memory());
   // A lost context is no failure here: all that it held is gone.

@@ -1,4 +1,4 @@
-// Reaching a stream without waiting behind its queue.
+// Recording events and freeing memory on a stream without waiting behind a blocked launch.
 #pragma once
 
 #include <atomic>
@@ -45,7 +45,7 @@ class StreamGate {
   bool is_in_use() const { return (state_.load() & threads) != 0; }
   /// Notes that the calls which are queuing now have outlasted a wait for them.
   void note_stuck() { stuck_state_.store(state_.load() & ~flags); }
-  /// Whether those are still there, and no other has come.
+  /// Whether those calls are still queuing, and no other has begun since.
   bool is_stuck() const { return is_in_use() && stuck_state_.load() == (state_.load() & ~flags); }
 
  private:
@@ -57,7 +57,7 @@ class StreamGate {
   static constexpr std::uint64_t one_entry = std::uint64_t{1}
                                              << 32;  // The rest counts all entries.
 
-  /// The caller counts as queuing either way.
+  /// Returns false if the caller must wait. It is counted as queuing either way.
   bool try_enter() {
     return (state_.fetch_add(one_entry + 1) & exclusive) == 0 && pauses_.load() == 0;
   }

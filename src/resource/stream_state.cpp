@@ -36,10 +36,11 @@ void StreamState::unreferenced() noexcept {
   for (const Ref<Timeline>& timeline : thread_timelines_) timeline->close();
   if (timeline_) timeline_->stop_frees();
   // Any other stream stays usable until its release. A borrowed one may be destroyed as soon as
-  // this returns, so its last mark cannot wait.
+  // this returns, so its last event must be recorded now.
   if (!owned_ && !is_default(native_)) {
-    const bool may_mark = process() == Process::running && !on_driver_thread;
-    if (may_mark && !timeline_->has_reached(timeline_->fence()) && !timeline_->mark_or_report()) {
+    const bool may_record = process() == Process::running && !on_driver_thread;
+    if (may_record && !timeline_->has_reached(timeline_->fence()) &&
+        !timeline_->ensure_event_or_report()) {
       report_drop_error(Status(Errc::invalid_state,
                                "a borrowed stream was dropped during a capture; what its earlier "
                                "work uses stays allocated until the next Device::sync()"));

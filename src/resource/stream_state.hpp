@@ -12,7 +12,7 @@ class StreamState final : public Resource {
 
   CUstream native() const { return native_; }
 
-  /// Other code has the handle from now on.
+  /// Notes that other code has the handle, and may queue work on the stream or capture it.
   void open_to_others() {
     if (timeline_) timeline_->open_to_others();
   }

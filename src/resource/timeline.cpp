@@ -21,8 +21,8 @@ std::uint64_t this_thread() {
   return number;
 }
 
-/// How many marks may pile up before recording another checks on the oldest.
-constexpr std::size_t unpolled_marks = 16;
+/// With this many events pending, recording another first queries the oldest.
+constexpr std::size_t most_unpolled_events = 16;
 
 }  // namespace
 
@@ -49,7 +49,7 @@ std::vector<Ref<Timeline>> Timeline::all() { return registry<Timeline>().all(); 
 bool Timeline::is_idle() {
   const auto reached = [&] {
     const Position position = fence();
-    if (const auto asked = poll(position, Marking::unless_busy); !asked)
+    if (const auto asked = poll(position, Recording::unless_busy); !asked)
       report_drop_error(asked.error());
     return has_reached(position);
   };
@@ -74,7 +74,7 @@ bool Timeline::all_are_still_idle() {
 
 CUresult Timeline::release() noexcept {
   retire(lost);
-  if (last_retired_ != nullptr) spare_events_.push_back(std::exchange(last_retired_, nullptr));
+  if (last_completed_ != nullptr) spare_events_.push_back(std::exchange(last_completed_, nullptr));
   for (; !spare_events_.empty(); spare_events_.pop_back()) {
     const CUresult result = api().EventDestroy(spare_events_.back());
     if (result != CUDA_SUCCESS && !is_fatal(result)) return result;
@@ -93,7 +93,7 @@ bool Timeline::can_use_stream() const {
 }
 
 Position Timeline::take_position() {
-  // Work that finds the flag set was queued before this clears it, so any later mark covers it.
+  // Work that finds the flag set was queued before this clears it, so any later event covers it.
   if ((dirty_.load() && dirty_.exchange(false)) || last_ < last_free_) ++last_;
   return last_;
 }
@@ -111,14 +111,15 @@ Position Timeline::last_free() {
 
 void Timeline::retire(Position position) {
   if (position > reached_.load()) reached_.store(position);
-  if (position >= last_) mark_due_.store(false, std::memory_order_relaxed);
-  for (; first_mark_ < marks_.size() && marks_[first_mark_].position <= position; ++first_mark_) {
-    if (last_retired_ != nullptr) spare_events_.push_back(last_retired_);
-    last_retired_ = marks_[first_mark_].event;
+  if (position >= last_) event_due_.store(false, std::memory_order_relaxed);
+  for (; first_pending_ < events_.size() && events_[first_pending_].position <= position;
+       ++first_pending_) {
+    if (last_completed_ != nullptr) spare_events_.push_back(last_completed_);
+    last_completed_ = events_[first_pending_].event;
   }
-  if (2 * first_mark_ >= marks_.size()) {
-    marks_.erase(marks_.begin(), marks_.begin() + static_cast<std::ptrdiff_t>(first_mark_));
-    first_mark_ = 0;
+  if (2 * first_pending_ >= events_.size()) {
+    events_.erase(events_.begin(), events_.begin() + static_cast<std::ptrdiff_t>(first_pending_));
+    first_pending_ = 0;
   }
 }
 
@@ -132,19 +133,20 @@ void Timeline::advance_by_query(Position position) {
   if (has_reached(last_free_)) retire(position);
 }
 
-Result<void> Timeline::confirm() {
+Result<void> Timeline::confirm_frees() {
   Scope scope;
   SAFECU_TRY(scope.enter_relaxed(context()->native()));
   const std::lock_guard lock(mutex_);
-  if (last_retired_ == nullptr) return {};
-  return check(api().EventSynchronize(last_retired_), "confirming that a stream's work has ended");
+  if (last_completed_ == nullptr) return {};
+  return check(api().EventSynchronize(last_completed_),
+               "confirming that a stream's work has ended");
 }
 
 CUevent Timeline::take_spare_event() {
   const std::lock_guard lock(mutex_);
-  while (marks_.size() - first_mark_ >= unpolled_marks &&
-         api().EventQuery(marks_[first_mark_].event) == CUDA_SUCCESS) {
-    retire(marks_[first_mark_].position);
+  while (events_.size() - first_pending_ >= most_unpolled_events &&
+         api().EventQuery(events_[first_pending_].event) == CUDA_SUCCESS) {
+    retire(events_[first_pending_].position);
   }
   const auto unawaited = std::ranges::find_if(
       std::views::reverse(spare_events_),
@@ -156,20 +158,20 @@ CUevent Timeline::take_spare_event() {
 }
 
 /// Null if the call would have to wait, and may not.
-Result<CUevent> Timeline::create_event(Marking marking) {
+Result<CUevent> Timeline::create_event(Recording recording) {
   std::optional<QuietContext> quiet;
-  if (marking != Marking::always && !quiet.emplace(*context())) return nullptr;
+  if (recording != Recording::always && !quiet.emplace(*context())) return nullptr;
   CUevent event = nullptr;
   SAFECU_TRY(check(api().EventCreate(&event, CU_EVENT_DISABLE_TIMING), "creating an event"));
   return event;
 }
 
-Result<void> Timeline::record(Marking marking) {
+Result<void> Timeline::record(Recording recording) {
   if (!can_use_stream() || SAFECU_TRY(capturing())) return {};
   CUevent event = take_spare_event();
-  if (event == nullptr) event = SAFECU_TRY(create_event(marking));
+  if (event == nullptr) event = SAFECU_TRY(create_event(recording));
   if (event == nullptr) {
-    mark_due_.store(true, std::memory_order_relaxed);
+    event_due_.store(true, std::memory_order_relaxed);
     return {};
   }
   const Position position = last_;
@@ -181,38 +183,38 @@ Result<void> Timeline::record(Marking marking) {
     spare_events_.push_back(event);
     return in_capture.map([](bool /*in_capture*/) {});
   }
-  marks_.push_back({position, event});
-  if (position == last_) mark_due_.store(false, std::memory_order_relaxed);
+  events_.push_back({position, event});
+  if (position == last_) event_due_.store(false, std::memory_order_relaxed);
   return {};
 }
 
-const Timeline::Mark* Timeline::find_mark(Position position) const {
+const Timeline::RecordedEvent* Timeline::find_event(Position position) const {
   const auto found =
-      std::ranges::lower_bound(marks_.begin() + static_cast<std::ptrdiff_t>(first_mark_),
-                               marks_.end(), position, {}, &Mark::position);
-  return found != marks_.end() ? &*found : nullptr;
+      std::ranges::lower_bound(events_.begin() + static_cast<std::ptrdiff_t>(first_pending_),
+                               events_.end(), position, {}, &RecordedEvent::position);
+  return found != events_.end() ? &*found : nullptr;
 }
 
-Result<void> Timeline::mark_up_to(Position position, Marking marking) {
+Result<void> Timeline::ensure_event_at(Position position, Recording recording) {
   {
     const std::lock_guard lock(mutex_);
-    if (has_reached(position) || find_mark(position) != nullptr) return {};
+    if (has_reached(position) || find_event(position) != nullptr) return {};
   }
   std::unique_lock gate(gate_, std::defer_lock);
-  if (marking == Marking::always) gate.lock();
-  if (gate || (marking == Marking::unless_busy && gate.try_lock())) return record(marking);
-  mark_due_.store(true, std::memory_order_relaxed);
+  if (recording == Recording::always) gate.lock();
+  if (gate || (recording == Recording::unless_busy && gate.try_lock())) return record(recording);
+  event_due_.store(true, std::memory_order_relaxed);
   return {};
 }
 
-/// Calls `use(Mark)` on the mark for `position`, without the lock. There is no need for one once
-/// the position is reached, and the result is then success.
+/// Calls `use(RecordedEvent)` on the event for `position`, without the lock. There is no need for
+/// one once the position is reached, and the result is then success.
 template <class Action>
-CUresult Timeline::with_mark(Position position, CUresult if_none, Action use) {
+CUresult Timeline::with_event(Position position, CUresult if_none, Action use) {
   std::unique_lock lock(mutex_);
   if (has_reached(position)) return CUDA_SUCCESS;
-  if (find_mark(position) == nullptr) return if_none;
-  const Mark found = *find_mark(position);
+  if (find_event(position) == nullptr) return if_none;
+  const RecordedEvent found = *find_event(position);
   awaited_.push_back(found.event);
   lock.unlock();
   const CUresult result = use(found);
@@ -221,33 +223,34 @@ CUresult Timeline::with_mark(Position position, CUresult if_none, Action use) {
   return result;
 }
 
-Result<bool> Timeline::mark() {
+Result<bool> Timeline::ensure_event() {
   Scope scope;
   SAFECU_TRY(scope.enter_relaxed(context()->native()));
   const Position position = fence();
-  SAFECU_TRY(mark_up_to(position, Marking::always));
+  SAFECU_TRY(ensure_event_at(position, Recording::always));
   const std::lock_guard lock(mutex_);
-  return has_reached(position) || find_mark(position) != nullptr;
+  return has_reached(position) || find_event(position) != nullptr;
 }
 
-bool Timeline::mark_or_report() noexcept {
-  Result<bool> marked = mark();
-  if (!marked) marked = mark();
-  if (!marked) report_drop_error(marked.error());
-  return marked.value_or(false);
+bool Timeline::ensure_event_or_report() noexcept {
+  Result<bool> recorded = ensure_event();
+  if (!recorded) recorded = ensure_event();
+  if (!recorded) report_drop_error(recorded.error());
+  return recorded.value_or(false);
 }
 
-Result<bool> Timeline::reach(Position position, Marking marking, bool wait) {
+Result<bool> Timeline::reach(Position position, Recording recording, bool wait) {
   if (has_reached(position)) return true;
   const auto ask = [&]() -> Result<bool> {
     Scope scope;
     SAFECU_TRY(scope.enter_relaxed(context()->native()));
-    SAFECU_TRY(mark_up_to(position, marking));
-    const CUresult result = with_mark(position, CUDA_ERROR_NOT_READY, [&](const Mark& found) {
-      const CUresult answer = (wait ? api().EventSynchronize : api().EventQuery)(found.event);
-      if (answer == CUDA_SUCCESS) advance(found.position);
-      return answer;
-    });
+    SAFECU_TRY(ensure_event_at(position, recording));
+    const CUresult result =
+        with_event(position, CUDA_ERROR_NOT_READY, [&](const RecordedEvent& found) {
+          const CUresult answer = (wait ? api().EventSynchronize : api().EventQuery)(found.event);
+          if (answer == CUDA_SUCCESS) advance(found.position);
+          return answer;
+        });
     if (result == CUDA_ERROR_NOT_READY) return false;
     SAFECU_TRY(check(result, "waiting for a stream's work"));
     return true;
@@ -265,13 +268,13 @@ Result<void> Timeline::wait_for(const Fence& fence) {
   if (&other == this || other.has_reached(fence.position)) return {};
   Scope theirs;
   SAFECU_TRY(theirs.enter_relaxed(other.context()->native()));
-  SAFECU_TRY(other.mark_up_to(fence.position, Marking::always));
+  SAFECU_TRY(other.ensure_event_at(fence.position, Recording::always));
   Scope ours;
   SAFECU_TRY(ours.enter(context()->native()));
-  const auto wait = [&](const Mark& found) {
+  const auto wait = [&](const RecordedEvent& found) {
     return api().StreamWaitEvent(stream_, found.event, 0);
   };
-  return check(other.with_mark(fence.position, CUDA_SUCCESS, wait), "waiting for another stream");
+  return check(other.with_event(fence.position, CUDA_SUCCESS, wait), "waiting for another stream");
 }
 
 [[gnu::flatten]] bool Timeline::free_in_order(CUdeviceptr address) noexcept {
@@ -285,7 +288,7 @@ Result<void> Timeline::wait_for(const Fence& fence) {
   if (result != CUDA_SUCCESS && !is_fatal(result)) return false;
   last_free_.store(last_ + 1, std::memory_order_relaxed);
   gate.unlock();
-  if (is_per_thread()) mark_or_report();
+  if (is_per_thread()) ensure_event_or_report();
   return true;
 }
 

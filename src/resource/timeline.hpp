@@ -10,19 +10,19 @@ namespace safecu::detail {
 /// captures it would synchronize with. A default stream needs its context current.
 [[nodiscard]] Result<bool> is_capturing(CUstream stream);
 
-/// What a call does if it needs an event on a stream, and there is none yet. If it records none,
-/// the next call that queues work on that stream does.
-enum class Marking {
+/// Whether a call may record the event that it needs on a stream. If it does not, the next call
+/// that queues work on that stream does.
+enum class Recording {
   always,       ///< Records one, for which it may wait behind a full queue.
   unless_busy,  ///< Records one unless a safecu call is queuing work on the stream.
   never,
 };
 
 /// Numbers the points in one stream's work, so that a release can wait for them. Queuing work only
-/// sets a flag; an event (a mark) is recorded when somebody needs one, and shared by all who do.
+/// sets a flag; an event is recorded when somebody needs one, and shared by all who do.
 ///
-/// A timeline outlives its stream, from which it keeps the last mark. Each thread's per-thread
-/// default stream has its own, which only that thread can mark.
+/// A timeline outlives its stream, and keeps the last event recorded on it. Each thread's
+/// per-thread default stream has its own, on which only that thread can record.
 class Timeline final : public Resource {
  public:
   Timeline(Ref<Context> context, CUstream stream);
@@ -42,80 +42,83 @@ class Timeline final : public Resource {
   /// Each driver call that queues work needs a `StreamGate::Queuing` on this.
   StreamGate& gate() { return gate_; }
 
-  /// Comes before queuing anything but an allocation. Marking allocations only now keeps them
-  /// cheap, and still lets another stream wait for them and nothing later.
+  /// Call before queuing anything but an allocation. Recording the event for earlier allocations
+  /// only now keeps them cheap, and still lets another stream wait for them and nothing later.
   [[nodiscard]] Result<void> before_work() {
-    if (mark_due_.load(std::memory_order_relaxed)) [[unlikely]]
-      SAFECU_TRY(mark());
+    if (event_due_.load(std::memory_order_relaxed)) [[unlikely]]
+      SAFECU_TRY(ensure_event());
     return {};
   }
 
-  /// Whether work can be queued with neither that nor a look for a capture. Never on a default
-  /// stream.
+  /// Whether work can be queued without `before_work` and without asking about a capture. Always
+  /// false for a default stream.
   bool needs_no_preparation() const {
-    return !may_capture() && !mark_due_.load(std::memory_order_relaxed);
+    return !may_capture() && !event_due_.load(std::memory_order_relaxed);
   }
 
-  /// Comes after queuing work.
+  /// Call after queuing work.
   void after_work() {
     if (!dirty_.load()) dirty_.store(true);
     if (is_per_thread()) [[unlikely]]
-      mark_or_report();
+      ensure_event_or_report();
   }
 
-  /// Comes after queuing an allocation, and gives its position.
-  Position note_birth() {
-    const Position birth = ++last_;
-    mark_due_.store(true, std::memory_order_release);
+  /// Call after queuing an allocation. Returns its position.
+  Position note_allocation() {
+    const Position position = ++last_;
+    event_due_.store(true, std::memory_order_release);
     if (is_per_thread()) [[unlikely]]
-      mark_or_report();
-    return birth;
+      ensure_event_or_report();
+    return position;
   }
 
   /// The position after all work so far.
   Position fence();
 
-  /// Makes sure that `fence()` has a mark. False if that cannot be, as in a capture.
-  [[nodiscard]] Result<bool> mark();
-  /// The same where there is nobody to return a failure to.
-  bool mark_or_report() noexcept;
+  /// Records an event at `fence()`, unless one is there. Returns false if it cannot, as in a
+  /// capture.
+  [[nodiscard]] Result<bool> ensure_event();
+  /// The same, but a failure goes to the drop error hook.
+  bool ensure_event_or_report() noexcept;
 
-  /// What is known without asking the driver.
+  /// Whether the work up to `position` is known to have completed. It makes no driver call.
   bool has_reached(Position position) const { return position <= reached_.load(); }
   /// Asks the driver. All positions count as reached once the context is lost.
-  [[nodiscard]] Result<bool> poll(Position position, Marking marking = Marking::always) {
-    return reach(position, marking, false);
+  [[nodiscard]] Result<bool> poll(Position position, Recording recording = Recording::always) {
+    return reach(position, recording, false);
   }
-  /// Waits. False if `position` has no mark and cannot get one.
+  /// Waits. Returns false if `position` has no event and none can be recorded.
   [[nodiscard]] Result<bool> wait(Position position) {
-    return reach(position, Marking::always, true);
+    return reach(position, Recording::always, true);
   }
   /// Takes note of a synchronization that began after `position` was taken.
   void advance(Position position);
-  /// The same for a query of the stream. That leaves no mark for `confirm`, so it passes no free.
+  /// The same for a successful `cuStreamQuery`. It does nothing while a free is pending, as it
+  /// would leave `confirm_frees` no event to synchronize on.
   void advance_by_query(Position position);
-  /// Has a synchronization see what polls have found, without waiting. Only then does the driver
-  /// count the frees up to there as ended.
-  [[nodiscard]] Result<void> confirm();
+  /// Synchronizes on the last completed event, which returns at once. Only then does the driver
+  /// count earlier frees as finished.
+  [[nodiscard]] Result<void> confirm_frees();
 
-  /// Makes this stream's later work wait for `fence`, if that can be marked.
+  /// Makes this stream's later work wait for `fence`, if an event can be recorded there.
   [[nodiscard]] Result<void> wait_for(const Fence& fence);
 
   /// Queues the freeing of pool memory, if the stream can take it without waiting.
   bool free_in_order(CUdeviceptr address) noexcept;
-  /// From now on it cannot, so that the position taken at the stream's drop is its last.
+  /// Makes `free_in_order` fail from now on, so that the position taken at the stream's drop is its
+  /// last.
   void stop_frees();
   /// The position after the last such free.
   Position last_free();
 
-  /// Whether the stream, which must be there, is part of a capture. One that only safecu knows and
-  /// never captures cannot be, which spares its every operation a driver call.
+  /// Whether the stream, which must still exist, is part of a capture. One that only safecu knows
+  /// and never captures cannot be, which spares its every operation a driver call.
   [[nodiscard]] Result<bool> capturing() const {
     if (!may_capture()) return false;
     return is_capturing(stream_);
   }
   bool may_capture() const { return open_to_others_.load() || in_our_capture_.load(); }
-  /// Other code has its handle, or may pull it into a capture through an event.
+  /// Notes that other code has its handle, or may pull it into a capture through an event.
   void open_to_others() {
     if (!open_to_others_.load()) open_to_others_.store(true);
   }
@@ -124,7 +127,7 @@ class Timeline final : public Resource {
   /// For threads that cannot ask the driver about a per-thread stream.
   void note_capture(std::uint64_t id) { last_capture_.store(id); }
 
-  /// Whether the stream is there and known to be capturing.
+  /// Whether the stream still exists and is known to be capturing.
   [[nodiscard]] Result<bool> stream_is_capturing();
   /// The id of the stream's capture, or 0.
   [[nodiscard]] Result<std::uint64_t> capture_id();
@@ -134,7 +137,7 @@ class Timeline final : public Resource {
   bool is_finished() const { return has_reached(end_.load()); }
 
  private:
-  struct Mark {
+  struct RecordedEvent {
     Position position;
     CUevent event;
   };
@@ -142,23 +145,23 @@ class Timeline final : public Resource {
   ~Timeline() override;
   CUresult release() noexcept override;
   bool needs_quiet_context() const noexcept override {
-    return !marks_.empty() || !spare_events_.empty() || last_retired_ != nullptr;
+    return !events_.empty() || !spare_events_.empty() || last_completed_ != nullptr;
   }
-  Result<bool> reach(Position position, Marking marking, bool wait);
+  Result<bool> reach(Position position, Recording recording, bool wait);
   bool is_idle();
   bool can_use_stream() const;
 
   // These need a relaxed scope.
-  Result<void> mark_up_to(Position position, Marking marking);
-  Result<void> record(Marking marking);  // It needs the gate locked.
+  Result<void> ensure_event_at(Position position, Recording recording);
+  Result<void> record(Recording recording);  // It needs the gate locked.
   CUevent take_spare_event();
-  Result<CUevent> create_event(Marking marking);
+  Result<CUevent> create_event(Recording recording);
   template <class Action>
-  CUresult with_mark(Position position, CUresult if_none, Action use);
+  CUresult with_event(Position position, CUresult if_none, Action use);
 
   // These need the lock.
   Position take_position();
-  const Mark* find_mark(Position position) const;
+  const RecordedEvent* find_event(Position position) const;
   void retire(Position position);
 
   static constexpr Position open = UINT64_MAX;
@@ -169,8 +172,8 @@ class Timeline final : public Resource {
   const long thread_id_;
 
   StreamGate gate_{context()->pauses};
-  std::atomic<bool> dirty_{false};     // Work has been queued since last_ was taken.
-  std::atomic<bool> mark_due_{false};  // An allocation or a drop needs one before the next work.
+  std::atomic<bool> dirty_{false};      // Work has been queued since last_ was taken.
+  std::atomic<bool> event_due_{false};  // An allocation or a drop needs one before the next work.
   std::atomic<bool> takes_frees_{true};
   std::atomic<bool> open_to_others_{is_default(stream_)};
   std::atomic<bool> in_our_capture_{false};
@@ -181,10 +184,10 @@ class Timeline final : public Resource {
 
   std::atomic<Position> last_{0};  // Each position is taken after the work that it follows.
 
-  std::mutex mutex_;  // Never held across a driver call that can wait. It comes after the gate.
-  std::vector<Mark> marks_;  // Ascending; those before first_mark_ are retired.
-  std::size_t first_mark_ = 0;
-  CUevent last_retired_ = nullptr;  // For `confirm`.
+  std::mutex mutex_;  // Never held across a driver call that can wait. Taken after the gate.
+  std::vector<RecordedEvent> events_;  // Ascending; those before first_pending_ have completed.
+  std::size_t first_pending_ = 0;
+  CUevent last_completed_ = nullptr;  // For `confirm_frees`.
   std::vector<CUevent> spare_events_;
   std::vector<CUevent> awaited_;  // Threads wait on these, so they must not be recorded anew.
 };

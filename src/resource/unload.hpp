@@ -15,7 +15,7 @@ class ThreadSlot {
   /// It must never be destroyed.
   explicit ThreadSlot(void (*at_thread_exit)(void*));
 
-  /// Sets this thread's pointer, and gives the one before.
+  /// Sets this thread's pointer, and returns the previous one.
   void* exchange(void* value);
 
  private:

@@ -67,7 +67,7 @@ TEST_SUITE("resource") {
       must(stream.sync());
       events.push_back(driver().live(Object::event));
     }
-    CHECK(events[2] == events[1]);  // The first round has no retired mark to keep yet.
+    CHECK(events[2] == events[1]);  // The first round has no completed event to keep yet.
   }
 }
 
