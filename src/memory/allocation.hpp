@@ -7,45 +7,15 @@
 
 namespace safecu::detail {
 
-class PoolState final : public Resource {
- public:
-  /// Borrows `pool`.
-  PoolState(Ref<Context> context, CUmemoryPool pool);
-  /// Owns `pool`, which came from obtain_pool.
-  PoolState(Ref<Context> context, CUmemoryPool pool, std::size_t max_size);
-
-  /// The pools that safecu made on that device and has not released.
-  static std::vector<Ref<PoolState>> owned_on(int ordinal);
-
-  const CUmemoryPool native;
-  const bool owned;
-  std::atomic<std::uint64_t> open_to{0};  ///< A bit for each device that was given access.
-  std::atomic<bool> exposed{false};       ///< The user has had `native`, and may have changed it.
-
- private:
-  ~PoolState() override;
-  CUresult release() noexcept override;
-  void forget(Timeline& timeline) noexcept override;
-
-  const std::size_t max_size_ = 0;
-};
-
-class Allocation final : public Resource {
+/// A range of memory that slices share. Its `Backing` frees it: see backing.hpp.
+class Allocation : public Resource {
  public:
   struct Memory {
     CUdeviceptr address = 0;
     std::size_t size = 0;
     MemoryKind kind = MemoryKind::plain;
-    bool from_pool = kind == MemoryKind::pool;
   };
 
-  /// Memory that this frees. `pool` is null for the device's current one. `keeper` stays until it
-  /// is freed.
-  static Ref<Allocation> owning(Ref<Context> context, const Memory& memory,
-                                Ref<PoolState> pool = {}, Ref<Resource> keeper = {});
-  /// The same for pool memory whose allocation has just been queued on `allocated_on`.
-  static Ref<Allocation> in_order(Timeline& allocated_on, CUdeviceptr address, std::size_t size,
-                                  PoolState* pool);
   /// Memory that lasts as long as `keeper`, or by the user's word if that is null.
   static Ref<Allocation> borrowing(Ref<Context> context, const Memory& memory,
                                    Ref<Resource> keeper);
@@ -53,35 +23,36 @@ class Allocation final : public Resource {
   static Ref<Allocation> in_graph(Ref<Context> context, const Memory& memory, std::uint64_t graph);
 
   const Memory& memory() const { return memory_; }
-  AddressRange addresses() const override { return {memory_.address, memory_.size}; }
-  bool reachable_from(const Context& other) const override;
+  AddressRange addresses() const final { return {memory_.address, memory_.size}; }
+  /// Whether it holds another resource until it is freed.
+  bool has_keeper() const { return static_cast<bool>(keeper_); }
 
-  /// Once dropped, it may become another allocation of the same kind instead of being freed.
+  /// Once dropped, it may serve another allocation instead of being freed. Only one backing of each
+  /// `Blocking` kind may allow this, since that is how the block is found again.
   void allow_reuse() { reusable_ = true; }
 
-  /// The memory of each thread's last dropped object serves its next one.
+  /// The heap block of each thread's last dropped object serves its next one.
+  // NOLINTNEXTLINE(misc-new-delete-overloads): the sized delete is its match.
   static void* operator new(std::size_t size);
-  static void operator delete(void* object) noexcept;
+  static void operator delete(void* object, std::size_t size) noexcept;
+
+ protected:
+  Allocation(Ref<Context> context, const Memory& memory, Ref<Resource> keeper)
+      : Resource(std::move(context)), memory_(memory), keeper_(std::move(keeper)) {}
+  Allocation(Timeline& allocated_on, const Memory& memory)
+      : Resource(allocated_on), memory_(memory) {}
+  ~Allocation() override = default;
 
  private:
-  Allocation(Ref<Context> context, const Memory& memory);
-  Allocation(Timeline& allocated_on, CUdeviceptr address, std::size_t size, PoolState* pool);
-  ~Allocation() override;
-  [[gnu::always_inline]] inline void count(int sign) const;
-  CUresult release() noexcept override;
-  Blocking blocking() const noexcept override;
-  std::size_t reusable_bytes() const noexcept override { return reusable_ ? memory_.size : 0; }
-  bool release_in_order(Timeline& timeline) noexcept override;
+  std::size_t reusable_bytes() const noexcept final { return reusable_ ? memory_.size : 0; }
 
   const Memory memory_;
-  bool owned_ = false;
   bool reusable_ = false;
-  Ref<PoolState> pool_;
   Ref<Resource> keeper_;
 };
 
-/// How the release of owned memory of that kind blocks, unless it came from a pool.
-Blocking blocking_kind(MemoryKind kind);
+/// A buffer of no bytes.
+[[nodiscard]] Result<Bytes> empty_bytes(const Ref<Context>& context);
 
 /// Pinned or pool memory that safecu needs for itself, ready for any stream. This releases nothing,
 /// so locks may be held. It needs a relaxed scope.

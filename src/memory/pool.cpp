@@ -1,5 +1,8 @@
-#include "memory/allocation.hpp"
+#include <safecu/memory/pool.hpp>
+
+#include "device/states.hpp"
 #include "memory/pool_reuse.hpp"
+#include "memory/pool_state.hpp"
 #include "resource/pool_memory.hpp"
 #include "resource/registry.hpp"
 

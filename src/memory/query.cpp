@@ -2,7 +2,8 @@
 #include <safecu/memory/query.hpp>
 
 #include "core/table.hpp"
-#include "memory/allocation.hpp"
+#include "device/states.hpp"
+#include "memory/pool_state.hpp"
 #include "memory/usage.hpp"
 #include "resource/room.hpp"
 

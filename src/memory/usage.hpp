@@ -5,12 +5,14 @@
 #include <atomic>
 #include <cstdint>
 #include <cstdlib>
-#include <safecu/memory/query.hpp>
 #include <vector>
 
 #include "resource/pool_memory.hpp"
 
 namespace safecu::detail {
+
+/// Which of the byte counts a buffer adds to.
+enum class CountedAs { nothing, pool, plain };
 
 struct Usage {
   std::size_t count = 0;
@@ -31,10 +33,10 @@ class ThreadCounters {
   }
 
   /// `sign` is 1 for an allocation and -1 for its release, which another thread may count.
-  void count(int ordinal, MemoryKind kind, std::size_t bytes, int sign) {
+  void count(int ordinal, CountedAs as, std::size_t bytes, int sign) {
     Counters& counters = devices_[ordinal];
     add(counters.count, sign);
-    add(kind == MemoryKind::pool ? counters.pool_bytes : counters.plain_bytes,
+    add(as == CountedAs::pool ? counters.pool_bytes : counters.plain_bytes,
         sign * static_cast<std::int64_t>(bytes));
     const std::int64_t in_pools = counters.pool_bytes.load(std::memory_order_relaxed);
     if (std::abs(in_pools - counters.followed) >= pool_use_step) [[unlikely]] {

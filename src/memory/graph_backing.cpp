@@ -1,0 +1,23 @@
+// Memory that a graph's own nodes allocate and free.
+#include "memory/backing.hpp"
+
+namespace safecu::detail {
+namespace {
+
+class GraphBacking final : public Backing {
+ public:
+  bool reachable_from(const Allocation& allocation, const Context& other) const override {
+    return other.ordinal() == allocation.context()->ordinal();
+  }
+};
+
+}  // namespace
+
+Ref<Allocation> Allocation::in_graph(Ref<Context> context, const Memory& memory,
+                                     std::uint64_t graph) {
+  auto allocation = make_allocation(GraphBacking(), std::move(context), memory);
+  allocation->set_graph(graph);
+  return allocation;
+}
+
+}  // namespace safecu::detail
