@@ -207,17 +207,17 @@ Result<void> Timeline::ensure_event_at(Position position, Recording recording) {
   return {};
 }
 
-/// Calls `use(RecordedEvent)` on the event for `position`, without the lock. There is no need for
+/// Calls `call(RecordedEvent)` on the event for `position`, without the lock. There is no need for
 /// one once the position is reached, and the result is then success.
-template <class Action>
-CUresult Timeline::with_event(Position position, CUresult if_none, Action use) {
+template <class Call>
+CUresult Timeline::with_event(Position position, CUresult if_none, Call call) {
   std::unique_lock lock(mutex_);
   if (has_reached(position)) return CUDA_SUCCESS;
   if (find_event(position) == nullptr) return if_none;
   const RecordedEvent found = *find_event(position);
   awaited_.push_back(found.event);
   lock.unlock();
-  const CUresult result = use(found);
+  const CUresult result = call(found);
   lock.lock();
   awaited_.erase(std::ranges::find(awaited_, found.event));
   return result;

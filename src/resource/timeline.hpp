@@ -156,8 +156,8 @@ class Timeline final : public Resource {
   Result<void> record(Recording recording);  // It needs the gate locked.
   CUevent take_spare_event();
   Result<CUevent> create_event(Recording recording);
-  template <class Action>
-  CUresult with_event(Position position, CUresult if_none, Action use);
+  template <class Call>
+  CUresult with_event(Position position, CUresult if_none, Call call);
 
   // These need the lock.
   Position take_position();
