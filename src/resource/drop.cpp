@@ -1,5 +1,6 @@
 #include "resource/drop.hpp"
 
+#include <algorithm>
 #include <safecu/resource/drop.hpp>
 
 #include "resource/drop_queue.hpp"
@@ -14,6 +15,8 @@ constexpr int max_failures = 3;
 constexpr int max_nesting = 32;
 /// Threads that drop all the time must not hold a waiting thread for ever.
 constexpr int max_passes = 64;
+/// How many busy streams one call asks about before it leaves the rest to later calls.
+constexpr std::size_t most_busy_streams = 8;
 
 constinit std::atomic<bool> releases_when_idle{true};
 
@@ -127,21 +130,49 @@ class Releaser {
     while (!found_stuck_launch_ &&
            settle_next([](auto& claim) { return queue().take_held_up(claim); })) {
     }
-    for (const Fence& last : queue().awaited()) serve_stream(*last.timeline, last.position);
+    serve_streams();
     for (std::size_t left = queue().blocking_size(); left > 0 && may_take_blocking(); --left) {
       settle_next([&](auto& claim) { return queue().take_blocking(policy_.only, claim); });
     }
     settle_deferred();
   }
 
-  void serve_stream(Timeline& timeline, Position last) {
-    if (waits_for(timeline)) reached(timeline, last);
-    const auto take = [&](auto& claim) { return queue().take_finished(timeline, claim); };
-    for (auto next = queue().first_awaited(timeline);
-         next && *next <= last && reached(timeline, *next);
-         next = queue().first_awaited(timeline)) {
-      progress_ = settle_next(take) || progress_;
+  /// Serves the streams that resources wait for. Asking about each costs a driver call, so they
+  /// take turns, and this stops once `most_busy_streams` have had nothing to release. It never
+  /// skips the caller's stream, nor one that the policy waits for.
+  void serve_streams() {
+    if (policy_.everything || policy_.context != nullptr) {
+      for (const Fence& last : queue().next_awaited(SIZE_MAX)) serve_stream(last);
+      return;
     }
+    const Timeline* own = policy_.timeline != nullptr ? policy_.timeline : policy_.callers;
+    std::size_t busy = 0;
+    std::size_t left = queue().awaited_count();
+    while (left > 0 && busy < most_busy_streams) {
+      const std::size_t turns = std::min(left, most_busy_streams);
+      for (const Fence& last : queue().next_awaited(turns)) {
+        if (last.timeline.get() == own) own = nullptr;
+        if (!serve_stream(last)) ++busy;
+      }
+      left -= turns;
+    }
+    if (own == nullptr) return;
+    if (const std::optional<Fence> last = queue().last_awaited(*own)) serve_stream(*last);
+  }
+
+  /// Settles what has waited for completed work up to `last`. Returns whether there was any.
+  bool serve_stream(const Fence& last) {
+    Timeline& timeline = *last.timeline;
+    if (waits_for(timeline)) reached(timeline, last.position);
+    const auto take = [&](auto& claim) { return queue().take_finished(timeline, claim); };
+    bool settled = false;
+    for (auto next = queue().first_awaited(timeline);
+         next && *next <= last.position && reached(timeline, *next);
+         next = queue().first_awaited(timeline)) {
+      settled = settle_next(take) || settled;
+    }
+    progress_ = progress_ || settled;
+    return settled;
   }
 
   /// Settles what `take(claim)` gives, and all that its release drops.

@@ -124,14 +124,29 @@ bool DropQueue::wait_for_claims() {
   return true;
 }
 
-std::vector<Fence> DropQueue::awaited() {
+std::size_t DropQueue::awaited_count() {
+  const std::lock_guard lock(mutex_);
+  return by_stream_.size();
+}
+
+std::vector<Fence> DropQueue::next_awaited(std::size_t most) {
   std::vector<Fence> fences;
   const std::lock_guard lock(mutex_);
-  fences.reserve(by_stream_.size());
-  for (const auto& [timeline, entry] : by_stream_) {
-    fences.push_back({Ref<Timeline>::share(const_cast<Timeline*>(timeline)), entry.last});
+  const std::size_t count = std::min(most, by_stream_.size());
+  fences.reserve(count);
+  for (auto entry = by_stream_.upper_bound(last_turn_); fences.size() < count; ++entry) {
+    if (entry == by_stream_.end()) entry = by_stream_.begin();
+    fences.push_back({Ref<Timeline>::share(entry->first), entry->second.last});
+    last_turn_ = entry->first;
   }
   return fences;
+}
+
+std::optional<Fence> DropQueue::last_awaited(const Timeline& timeline) {
+  const std::lock_guard lock(mutex_);
+  const auto entry = by_stream_.find(&timeline);
+  if (entry == by_stream_.end()) return std::nullopt;
+  return Fence{Ref<Timeline>::share(entry->first), entry->second.last};
 }
 
 std::optional<Position> DropQueue::first_awaited(const Timeline& timeline) {

@@ -5,7 +5,6 @@
 #include <map>
 #include <optional>
 #include <tuple>
-#include <unordered_map>
 
 #include "resource/resource.hpp"
 
@@ -63,8 +62,13 @@ class DropQueue {
   /// Returns false if there were none and nothing is queued.
   bool wait_for_claims();
 
-  /// Each stream that something waits for, with the last position that is awaited.
-  std::vector<Fence> awaited();
+  /// How many streams something waits for.
+  std::size_t awaited_count();
+  /// Up to `most` of those streams, each with the last position that is awaited. Each call goes on
+  /// where the last one stopped, so that all get their turn.
+  std::vector<Fence> next_awaited(std::size_t most);
+  /// The same for one stream, if something waits for it.
+  std::optional<Fence> last_awaited(const Timeline& timeline);
   /// The position that the oldest resource on that stream waits for.
   std::optional<Position> first_awaited(const Timeline& timeline);
   bool has_blocking(std::optional<Blocking> kind);
@@ -91,7 +95,8 @@ class DropQueue {
   DropList unchecked_;
   DropList held_up_;
   // The waiting resources keep their timeline alive.
-  std::unordered_map<const Timeline*, StreamWaiters> by_stream_;
+  std::map<Timeline*, StreamWaiters, std::less<>> by_stream_;
+  const Timeline* last_turn_ = nullptr;  // Where `next_awaited` stopped; it may be gone.
   BlockingMap blocking_;
   DropList leaked_;
   std::atomic<std::size_t> size_{0};

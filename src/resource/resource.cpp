@@ -41,12 +41,37 @@ const Fence* Resource::pending_allocation() const {
                                                                                    : nullptr;
 }
 
-Resource::Use* Resource::find_use(const Timeline& timeline) {
-  Use* found = nullptr;
-  for_each_use([&](Use& use) {
-    if (use.timeline.get() == &timeline) found = &use;
+std::vector<Resource::Use>::iterator Resource::place_of(const Timeline& timeline) {
+  return std::ranges::lower_bound(more_uses_, &timeline, {}, [](const Use& use) -> const Timeline* {
+    return use.timeline.get();
   });
-  return found;
+}
+
+Resource::Use* Resource::find_use(const Timeline& timeline) {
+  if (first_use_.timeline.get() == &timeline) return &first_use_;
+  const auto place = place_of(timeline);
+  return place != more_uses_.end() && place->timeline.get() == &timeline ? &*place : nullptr;
+}
+
+Resource::Use& Resource::insert_use(Timeline& timeline) {
+  Use use{{Ref<Timeline>::share(&timeline)}};
+  if (!first_use_.timeline) return first_use_ = std::move(use);
+  return *more_uses_.insert(place_of(timeline), std::move(use));
+}
+
+// Without this, a library would remember every stream that it ever ran on.
+std::vector<Resource::Use> Resource::take_destroyed_streams() {
+  // A long list is searched only when it has to grow, so that adding to it stays cheap.
+  constexpr std::size_t long_list = 16;
+  const bool is_long = more_uses_.size() >= long_list;
+  if (is_long && more_uses_.size() < more_uses_.capacity()) return {};
+  std::vector<Use> destroyed;
+  for_each_use([&](Use& use) {
+    if (!is_allocation(use) && use.timeline->is_finished()) destroyed.push_back(std::move(use));
+  });
+  std::erase_if(more_uses_, [](const Use& use) { return !use.timeline; });
+  if (is_long) more_uses_.reserve(2 * more_uses_.size());
+  return destroyed;
 }
 
 Result<void> Resource::first_use_on(Timeline& timeline) {
@@ -62,26 +87,61 @@ Result<void> Resource::first_use_on(Timeline& timeline) {
 }
 
 void Resource::add_use(Timeline& timeline, bool ordered) {
-  std::vector<Use> finished;  // Dropped after the lock.
+  std::vector<Use> destroyed;  // Dropped after the lock.
   std::unique_lock lock(mutex_);
   Use* use = find_use(timeline);
   if (use == nullptr) {
-    // Forget streams that are gone, or a library would remember every stream it ever ran on. The
-    // hints are cleared because a later timeline may get the same address.
+    // A later timeline may get the address of one that is dropped here.
     ordered_on_.store(nullptr, std::memory_order_relaxed);
-    for_each_use([&](Use& old) {
-      const bool is_allocation = stream_ordered_ && &old == &first_use_;
-      if (!is_allocation && old.timeline->is_finished()) finished.push_back(std::move(old));
-    });
-    std::erase_if(more_uses_, [](const Use& old) { return !old.timeline; });
-    use = first_use_.timeline ? &more_uses_.emplace_back() : &first_use_;
-    *use = {{Ref<Timeline>::share(&timeline)}, false};
+    destroyed = take_destroyed_streams();
+    use = &insert_use(timeline);
   }
   use->ordered = use->ordered || ordered;
+  use->ended = false;
   if (use->ordered) ordered_on_.store(&timeline, std::memory_order_release);
   noted_on_.store(&timeline, std::memory_order_release);
   lock.unlock();
-  for (const Use& old : finished) forget(*old.timeline);
+  for (const Use& old : destroyed) forget(*old.timeline);
+}
+
+Ref<Timeline> Resource::take_if_finished(Use& use, const Timeline* current) {
+  Timeline* timeline = use.timeline.get();
+  if (timeline == nullptr || timeline == current || is_allocation(use)) return {};
+  if (!use.ended) {
+    // From here on, unrelated work on that stream does not keep it on the list.
+    use.position = timeline->fence();
+    use.ended = true;
+    // The next use of that stream must get as far as `add_use`.
+    if (ordered_on_.load() == timeline) ordered_on_.store(nullptr);
+    if (noted_on_.load() == timeline) noted_on_.store(nullptr);
+  }
+  return timeline->has_reached(use.position) ? std::move(use.timeline) : Ref<Timeline>();
+}
+
+void Resource::forget_finished_uses(const Timeline* current) {
+  if (more_uses_.empty() && first_use_.timeline.get() == current) [[likely]]
+    return;
+  std::unique_lock lock(mutex_);
+  const auto drop_unlocked = [&](Ref<Timeline> finished) {
+    lock.unlock();
+    forget(*finished);
+    finished = {};
+    lock.lock();
+  };
+  for (std::size_t end = more_uses_.size(); end > 0; end = std::min(end - 1, more_uses_.size())) {
+    const auto use = more_uses_.begin() + static_cast<std::ptrdiff_t>(end - 1);
+    if (Ref<Timeline> finished = take_if_finished(*use, current)) {
+      more_uses_.erase(use);
+      drop_unlocked(std::move(finished));
+    }
+  }
+  if (Ref<Timeline> finished = take_if_finished(first_use_, current)) {
+    if (!more_uses_.empty()) {
+      first_use_ = std::move(more_uses_.back());
+      more_uses_.pop_back();
+    }
+    drop_unlocked(std::move(finished));
+  }
 }
 
 Result<void> Resource::wait_idle() {

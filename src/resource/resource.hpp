@@ -66,6 +66,13 @@ class Resource : public Shared {
     for_each_use([&](Use& use) { visit(*use.timeline); });
   }
 
+  /// Takes streams off the list once the work that used this on them is known to have completed.
+  /// `current`, which may be null, stays. It makes no driver call and allocates nothing.
+  ///
+  /// Only for a resource with one user at a time, who calls `note_use` again before queuing work on
+  /// any stream but `current`. Buffers and code do not qualify: their users note a stream once.
+  void forget_finished_uses(const Timeline* current);
+
   /// Waits for the work that has been queued on this.
   [[nodiscard]] Result<void> wait_idle();
 
@@ -111,7 +118,7 @@ class Resource : public Shared {
   /// Queues the release behind the only stream that is still using this, if that can be done.
   virtual bool release_in_order(Timeline& /*timeline*/) noexcept { return false; }
 
-  /// A stream that it was used on is gone, with all its work, and is being taken off its list.
+  /// Called when a stream is taken off its list, after the work that used it there has completed.
   virtual void forget(Timeline& /*timeline*/) noexcept {}
 
   void unreferenced() noexcept override;
@@ -124,8 +131,9 @@ class Resource : public Shared {
   friend class DropQueue;
   friend class Releaser;
 
-  struct Use : Fence {     // The position is taken at the drop.
+  struct Use : Fence {     // The position is taken at the drop, or when `ended` is set.
     bool ordered = false;  // The stream has waited for the allocation.
+    bool ended = false;    // No work after the position uses the resource.
   };
 
   template <class Visit>
@@ -137,7 +145,14 @@ class Resource : public Shared {
 
   Result<void> first_use_on(Timeline& timeline);
   void add_use(Timeline& timeline, bool ordered);
+
+  // These need the lock.
   Use* find_use(const Timeline& timeline);
+  Use& insert_use(Timeline& timeline);
+  std::vector<Use>::iterator place_of(const Timeline& timeline);
+  std::vector<Use> take_destroyed_streams();
+  Ref<Timeline> take_if_finished(Use& use, const Timeline* current);
+  bool is_allocation(const Use& use) const { return stream_ordered_ && &use == &first_use_; }
 
   Ref<Context> context_;  // Not counted if `stream_ordered_`: the allocating stream holds it.
   std::uint64_t graph_ = 0;
@@ -150,7 +165,7 @@ class Resource : public Shared {
 
   std::mutex mutex_;
   Use first_use_;
-  std::vector<Use> more_uses_;
+  std::vector<Use> more_uses_;  // Sorted by the timeline's address.
 
   // Used only by the drop path.
   bool fenced_ = false;
