@@ -56,7 +56,44 @@ namespace detail {
 
 void KernelState::forget_attributes(int ordinal) {
   ++changes_;
-  for (std::atomic<int>& value : rows_[ordinal].values) value.store(not_cached);
+  for (std::atomic<int>& value : rows_[ordinal].values) {
+    value.store(not_cached, std::memory_order_release);
+  }
+}
+
+/// False for an attribute that a raw call could change.
+bool KernelState::may_cache(FunctionAttribute which) const {
+  // Setting the cluster's size changes whether it must be set.
+  return cache_settable_ || (!attribute_specs[static_cast<std::size_t>(which)].settable &&
+                             which != FunctionAttribute::cluster_size_must_be_set);
+}
+
+/// Fills the home device's row, so that even a first query is a load. The kernel is loaded there
+/// and its context is current, so each value costs one short driver call. What cannot be read now
+/// is left to `attribute`, which has a caller to return the failure to.
+void KernelState::prefetch_attributes() {
+  // This keeps out sets, and a `RaisedLimit`, whose launch may be waiting for its stream.
+  const std::unique_lock setting(setting_, std::try_to_lock);
+  if (!setting) return;
+  std::array<int, attribute_count> values{};
+  for (std::size_t i = 0; i < attribute_count; ++i) {
+    const auto which = static_cast<FunctionAttribute>(i);
+    const bool read =
+        may_cache(which) && ask_driver(values[i], which, home_ordinal_) == CUDA_SUCCESS;
+    if (!read) values[i] = not_cached;
+  }
+  const std::lock_guard lock(mutex_);
+  if (owner_ == nullptr) return;
+  for (std::size_t i = 0; i < attribute_count; ++i) {
+    if (!may_cache(static_cast<FunctionAttribute>(i))) continue;
+    rows_[home_ordinal_].values[i].store(values[i], std::memory_order_relaxed);
+  }
+}
+
+CUresult KernelState::ask_driver(int& value, FunctionAttribute which, int ordinal) const {
+  const auto native = static_cast<CUfunction_attribute>(which);
+  return kernel_ != nullptr ? api().KernelGetAttribute(&value, native, kernel_, ordinal)
+                            : api().FuncGetAttribute(&value, native, function_);
 }
 
 void KernelState::stop_caching_settable() {
@@ -93,11 +130,10 @@ Result<int> KernelState::read_attribute(FunctionAttribute which, int ordinal, bo
   const auto code = SAFECU_TRY(pin());
   Scope scope;
   SAFECU_TRY(enter(scope, *code, ordinal));
-  const auto native = static_cast<CUfunction_attribute>(which);
   int value = 0;
-  SAFECU_TRY(check(kernel_ != nullptr ? api().KernelGetAttribute(&value, native, kernel_, ordinal)
-                                      : api().FuncGetAttribute(&value, native, function_)));
+  SAFECU_TRY(check(ask_driver(value, which, ordinal)));
   if (!raw_sets || kernel_ == nullptr) return value;
+  const auto native = static_cast<CUfunction_attribute>(which);
   const int kernels = value;
   SAFECU_TRY(for_each_function(ordinal, [&](CUfunction function) -> Result<void> {
     int functions = 0;
@@ -109,7 +145,7 @@ Result<int> KernelState::read_attribute(FunctionAttribute which, int ordinal, bo
 }
 
 Result<int> KernelState::attribute(FunctionAttribute which, int ordinal) {
-  const AttributeSpec& spec = *SAFECU_TRY(find_spec(which));
+  SAFECU_TRY(find_spec(which));
   SAFECU_TRY(check_alive());
   SAFECU_TRY(check_ordinal(ordinal));
   std::atomic<int>& cached = rows_[ordinal].values[static_cast<std::size_t>(which)];
@@ -121,11 +157,9 @@ Result<int> KernelState::attribute(FunctionAttribute which, int ordinal) {
   std::unique_lock lock(mutex_);
   const std::uint64_t changes = changes_;
   lock.unlock();
-  // Setting the cluster's size changes whether it must be set.
-  const bool fixed = !spec.settable && which != FunctionAttribute::cluster_size_must_be_set;
-  const int value = SAFECU_TRY(read_attribute(which, ordinal, !fixed && !cache_settable_));
+  const int value = SAFECU_TRY(read_attribute(which, ordinal, !may_cache(which)));
   lock.lock();
-  if (changes == changes_ && owner_ != nullptr && (fixed || cache_settable_)) cached.store(value);
+  if (changes == changes_ && owner_ != nullptr && may_cache(which)) cached.store(value);
   return value;
 }
 

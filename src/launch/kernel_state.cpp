@@ -106,6 +106,7 @@ Result<const Binding*> KernelState::add_binding(const Context& context) {
       &binding->max_threads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, binding->function)));
   binding->layout = SAFECU_TRY(read_layout(binding->function));
   binding->grid_unit = SAFECU_TRY(find_grid_unit(context, binding->function));
+  if (context.id() == home_context_) prefetch_attributes();
 
   const std::lock_guard lock(mutex_);
   if (context.id() == home_context_ && param_cache_.params == nullptr && owner_ != nullptr) {

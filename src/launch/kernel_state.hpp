@@ -103,7 +103,8 @@ class KernelState final : public Shared {
   [[nodiscard]] Result<void> check_alive() const;
   void expire();
 
-  /// Loads the kernel in `context`, and reads the layout, on first use.
+  /// On first use in `context`, loads the kernel there and reads its layout. In the context that
+  /// the library was loaded through, it also fills the attribute cache.
   [[nodiscard]] Result<const Binding*> bind(const Context& context) {
     if (const Binding* known = known_binding(context)) [[likely]]
       return known;
@@ -165,11 +166,14 @@ class KernelState final : public Shared {
   Result<const Binding*> add_binding(const Context& context);
   Result<Layout> read_layout(CUfunction function) const;
   Result<void> enter(Scope& scope, const Resource& code, int ordinal) const;
+  CUresult ask_driver(int& value, FunctionAttribute which, int ordinal) const;
   Result<int> read_attribute(FunctionAttribute which, int ordinal, bool raw_sets);
   template <class Visit>
   Result<void> for_each_function(int ordinal, Visit visit) const;
   Result<void> store_attribute(FunctionAttribute which, int value, int ordinal);
   Result<Dim3> fetch_required_cluster(const Context& context);
+  void prefetch_attributes();
+  bool may_cache(FunctionAttribute which) const;
   void forget_attributes(int ordinal);
 
   const CUkernel kernel_;

@@ -328,10 +328,33 @@ TEST_SUITE("library") {
 
   TEST_CASE_FIXTURE(Rig, "a query that fails caches nothing") {
     SIMULATED_ONLY();
-    const auto view = kernel("bounded").attributes();
-    driver().fail_call("cuKernelGetAttribute", CUDA_ERROR_UNKNOWN);
+    driver().keep_failing("cuKernelGetAttribute", CUDA_ERROR_UNKNOWN);
+    const auto view = kernel("bounded").attributes();  // The lookup does not need them.
     CHECK(fails_with(view.ptx_version(), Errc::driver_error, "ptx_version", "bounded"));
+    driver().stop_failing();
     CHECK(must(view.ptx_version()) == 90);
+  }
+
+  TEST_CASE_FIXTURE(Rig, "the first query after a lookup does not call the driver") {
+    SIMULATED_ONLY();
+    const CallCounter reads("cuKernelGetAttribute");
+    const CallCounter loads("cuKernelGetFunction");
+    const auto axpy = kernel("axpy");
+    CHECK(reads.count() == queries.size());  // For one of the two devices.
+    CHECK(loads.count() == 1);
+    const CallCounter calls;
+    CHECK(ask_all(axpy, device));
+    CHECK(calls.count() == 0);
+    kernel("axpy");
+    CHECK(reads.count() == queries.size());
+  }
+
+  TEST_CASE_FIXTURE(Rig, "a lookup does not cache what a raw call could still set") {
+    CUkernel native = nullptr;
+    must(raw().LibraryGetKernel(&native, basic.native_handle(), "axpy"));
+    const auto view = kernel("axpy").attributes();
+    must(raw().KernelSetAttribute(query_of(carveout).native, 25, native, 0));
+    CHECK(must(view.preferred_shared_memory_carveout(device)) == 25);
   }
 
   TEST_CASE_FIXTURE(Rig, "no thread reads a value older than the last set") {

@@ -44,6 +44,9 @@ const std::set<std::string_view> recoverable{
     // The default pool keeps its threshold until its use changes again.
     "cuMemPoolGetAttribute",
     "cuMemPoolSetAttribute",
+    // An attribute that a lookup cannot prefetch is read by its first query.
+    "cuKernelGetAttribute",
+    "cuFuncGetAttribute",
     // After a launch, it only spares the next one a look at the free memory.
     "cuDeviceGetGraphMemAttribute",
     // A buffer that cannot be freed in stream order goes through the queue.

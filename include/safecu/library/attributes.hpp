@@ -15,9 +15,10 @@ class KernelState;
 /// A kernel's attributes on each device. It does not keep the library alive: once that is gone,
 /// every query fails with `expired`.
 ///
-/// Each value is fetched on first use and cached for all views of the kernel, and a set shows at
-/// once. After `function()` on the kernel, or `native_handle()` on the library or one of its
-/// kernels, the settable ones are fetched each time, so that a raw set shows too.
+/// Looking a kernel up by name fetches its values for the library's device; others are fetched on
+/// first use. They are cached for all views of the kernel, and a set shows at once. After
+/// `function()` on the kernel, or `native_handle()` on the library or one of its kernels, the
+/// settable ones are fetched each time, so that a raw set shows too.
 class SAFECU_API KernelAttributes {
  public:
   /// The largest block that the kernel can be launched with.
