@@ -30,7 +30,8 @@ Sample compare(const Comparison& comparison, const std::vector<Contender>& conte
   std::vector<Sample> samples(contenders.size());
   const Stopwatch watch;
   int rounds = 0;
-  for (; rounds < comparison.least_rounds || watch.ns() < seconds * comparison.time_share * 1e9;
+  const auto has_time = [&] { return watch.ns() < seconds * comparison.time_share * 1e9; };
+  for (; rounds < comparison.least_rounds || (rounds < comparison.most_rounds && has_time());
        ++rounds) {
     std::ranges::shuffle(order, random);
     for (const std::size_t i : order) samples[i] = contenders[i].run_batch();

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <chrono>
+#include <climits>
 #include <functional>
 #include <map>
 #include <safecu/safecu.hpp>
@@ -35,6 +36,7 @@ struct Comparison {
   double time_share = 1;  ///< A multiple of --seconds.
   int least_rounds = 7;
   int warm_up_rounds = 2;
+  int most_rounds = INT_MAX;
 };
 
 using Comparisons = std::vector<Comparison>;
@@ -44,6 +46,7 @@ void add_stream_work(Comparisons& all);
 void add_defaults(Comparisons& all);
 void add_graph_building(Comparisons& all);
 void add_graph_steps(Comparisons& all);
+void add_growth(Comparisons& all);
 
 /// Runs rounds for about `seconds`. Gives "CONTENDER.METRIC", the median over the rounds, and
 /// "CONTENDER.METRIC.ratio", the median of each round's value divided by the baseline's.

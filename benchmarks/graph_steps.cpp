@@ -1,6 +1,7 @@
 // A step gives some nodes of a chain a new argument and launches it. "ns" is the host's time for
 // that, and "done_ns" lasts until the GPU has finished.
 #include <algorithm>
+#include <optional>
 
 #include "job.hpp"
 
@@ -136,6 +137,37 @@ class SafeSteps {
   cu::ExecutableGraph executable_;
 };
 
+/// Captures the whole step again, and updates the executable from that graph.
+template <class Form>
+class RecapturedSteps {
+ public:
+  RecapturedSteps(const Setting& setting, const SharedCells& cells, Shape shape)
+      : job_(setting, Form::kernel, cells),
+        executable_(must(capture(Inputs(shape)).instantiate())) {}
+
+  void update(const Inputs& inputs) { must(executable_.update(graph_.emplace(capture(inputs)))); }
+  void launch() {
+    must(executable_.launch(job_.stream));
+    graph_.reset();
+  }
+  void wait() const { must(job_.stream.sync()); }
+  unsigned read_total() const { return job_.read_total(); }
+
+ private:
+  cu::Graph capture(const Inputs& inputs) const {
+    auto capture = must(cu::GraphCapture::begin(job_.stream));
+    for (const unsigned value : inputs.values) {
+      must(job_.kernel.launch(job_.stream, Job::one_thread, job_.cells->total,
+                              Form::argument(job_, value)));
+    }
+    return must(capture.end());
+  }
+
+  Job job_;
+  cu::ExecutableGraph executable_;
+  std::optional<cu::Graph> graph_;
+};
+
 template <class Steps>
 Sample run_steps(Steps& steps, Inputs& inputs, std::size_t count) {
   double submit_ns = 0;
@@ -204,6 +236,12 @@ std::vector<Contender> updates(const Setting& setting, Shape shape) {
           contender<RawSteps<Form, RawWay::recapture>>("recapture", setting, cells, shape)};
 }
 
+std::vector<Contender> recaptures(const Setting& setting, Shape shape) {
+  const SharedCells cells = Cells::create(setting.device);
+  return {contender<RawSteps<InBuffer, RawWay::recapture>>("raw", setting, cells, shape),
+          contender<RecapturedSteps<InBuffer>>("safecu", setting, cells, shape)};
+}
+
 // Against host updates, to show from how many changes on the patch kernel pays.
 std::vector<Contender> few_updates(const Setting& setting, Shape shape) {
   const SharedCells cells = Cells::create(setting.device);
@@ -230,6 +268,7 @@ void add_graph_steps(Comparisons& all) {
     // The time of one large launch varies severalfold, and the limit on the ratio is tight.
     all.back().least_rounds = 140;
   }
+  add("recapture", recaptures, {125, 125}, 3);
   for (const std::size_t changed : {1, 2, 4, 8, 12, 16, 20, 24, 32, 48, 64}) {
     add("sweep", few_updates, {1'000, changed}, 1);
   }

@@ -1,9 +1,30 @@
 // Kernels so short that only the host's cost shows. Their sum proves that each update arrived.
+#include "kernels.hpp"
 
 extern "C" __global__ void accumulate_value(unsigned* total, unsigned value) { *total += value; }
 
 extern "C" __global__ void accumulate_from(unsigned* total, const unsigned* value) {
   *total += *value;
+}
+
+#define ACCUMULATE_TABLE(count)                                             \
+  extern "C" __global__ void accumulate_table_##count(                      \
+      unsigned* total, const __grid_constant__ PointerTable<count> table) { \
+    unsigned sum = 0;                                                       \
+    for (int i = 0; i < (count); ++i) sum += *table.values[i];              \
+    *total += sum;                                                          \
+  }
+ACCUMULATE_TABLE(400)
+ACCUMULATE_TABLE(4000)
+
+// Keeps its stream busy until the host sets the flag, but never for longer than `most_cycles`.
+extern "C" __global__ void await_flag([[maybe_unused]] const int* flag,
+                                      [[maybe_unused]] long long most_cycles) {
+#ifdef __CUDA_ARCH__
+  const long long start = clock64();
+  while (*static_cast<const volatile int*>(flag) == 0 && clock64() - start < most_cycles) {
+  }
+#endif
 }
 
 // Many kernels in one library, so that one load gives many first queries.

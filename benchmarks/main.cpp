@@ -23,6 +23,7 @@ Comparisons all_comparisons() {
   add_defaults(all);
   add_graph_steps(all);
   add_graph_building(all);
+  add_growth(all);
   return all;
 }
 

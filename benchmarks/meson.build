@@ -14,6 +14,7 @@ benchmark_program = executable(
   'defaults.cpp',
   'graph_building.cpp',
   'graph_steps.cpp',
+  'growth.cpp',
   'job.cpp',
   'main.cpp',
   'queries.cpp',

@@ -126,18 +126,26 @@ std::vector<Contender> repeated_queries(const Setting& setting, int threads) {
   return contenders;
 }
 
-/// Finds and loads each spare kernel of a new library, and then times `query` on each.
+/// Finds and loads each spare kernel of a new library, and then runs `query` on each. "ns" is the
+/// time of the query, and "with_lookup_ns" that of both.
 template <class Find, class Query>
 Sample time_first_queries(const Find& find, const Query& query) {
-  std::vector<decltype(find(""))> kernels;
+  std::vector<std::string> names;
   for (const char letter : {'a', 'b', 'c', 'd'}) {
     for (const char digit : {'0', '1', '2', '3'}) {
-      kernels.push_back(find((std::string("spare_") + letter + digit).c_str()));
+      names.push_back(std::string("spare_") + letter + digit);
     }
   }
-  const Stopwatch watch;
+  std::vector<decltype(find(""))> kernels;
+  kernels.reserve(names.size());
+  const Stopwatch lookups;
+  for (const std::string& name : names) kernels.push_back(find(name.c_str()));
+  const double lookup_ns = lookups.ns();
+  const Stopwatch queries;
   for (const auto& kernel : kernels) query(kernel);
-  return {{"ns", watch.ns() / static_cast<double>(kernels.size())}};
+  const double query_ns = queries.ns();
+  const auto count = static_cast<double>(kernels.size());
+  return {{"ns", query_ns / count}, {"with_lookup_ns", (lookup_ns + query_ns) / count}};
 }
 
 // The runtime loads a program's kernels once, so it has no first query that could be repeated.
