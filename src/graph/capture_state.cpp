@@ -31,7 +31,7 @@ Result<void> CaptureState::begin(Dependencies dependencies) {
   const auto after = SAFECU_TRY(graph->resolve(body, dependencies));
   SAFECU_TRY(check(api().StreamGetPriority(stream->native(), &priority_), "reading a priority"));
   // What is dropped during the capture can then still be released after the work before it.
-  SAFECU_TRY(stream->timeline().mark());
+  SAFECU_TRY(stream->timeline().ensure_event());
   stream->timeline().set_in_our_capture(true);
   const CUresult result =
       api().StreamBeginCaptureToGraph(stream->native(), native(), after.data(), nullptr,

@@ -30,8 +30,8 @@ Result<void> wait_for_event(const Stream& stream, const Event& handle) {
   if (event.recorded && event.capture != work.capture().id && !event.open_to_others) {
     SAFECU_TRY(work.refuse_capture("waiting for work outside its capture would invalidate it"));
   }
-  // The stream may be about to join a capture, in which its earlier work could not be marked.
-  if (event.capture != 0 && !work.capturing()) SAFECU_TRY(work.timeline().mark());
+  // The stream may be about to join a capture, after which no event can cover its earlier work.
+  if (event.capture != 0 && !work.capturing()) SAFECU_TRY(work.timeline().ensure_event());
   if (event.capture != 0 || event.open_to_others) work.timeline().open_to_others();
   return check(api().StreamWaitEvent(work.native(), event.native, 0));
 }
