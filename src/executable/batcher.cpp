@@ -70,7 +70,7 @@ void Batcher::aim_at(const Instance& instance) {
 
 // This takes one pass over the nodes where the general path takes four, and each pass costs as much
 // as the rest of the work on a node.
-Result<bool> Batcher::try_usual_patches(Patcher& patcher, Work& work) {
+Result<bool> Batcher::try_small_patches(Patcher& patcher, Work& work) {
   if (!patchable_missed_.nodes.empty()) return false;
   constexpr std::uint8_t usual = Stage::listed | Stage::new_args;
   // Copies, as the compiler would load members again after each store of a byte.

@@ -28,7 +28,7 @@ class Batcher {
 
   /// Sends a step to the patchable instance if that has missed nothing, and each change is one
   /// argument of up to 8 bytes. Returns false if the caller must take the general path.
-  [[nodiscard]] Result<bool> try_usual_patches(Patcher& patcher, Work& work);
+  [[nodiscard]] Result<bool> try_small_patches(Patcher& patcher, Work& work);
 
  private:
   /// The changes that went to the other instance only.

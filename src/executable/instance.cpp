@@ -134,7 +134,7 @@ Result<void> Instance::send_now(NodeIndex index, const KernelLaunch* next) {
 
 /// The loop that a step without batching spends its time in. It sends the nodes from `next` on
 /// while they need new parameters and nothing else, and leaves `next` at the first other.
-Result<void> Instance::send_usual(const NodeIndex*& next, const NodeIndex* end) {
+Result<void> Instance::send_params_only(const NodeIndex*& next, const NodeIndex* end) {
   // Copies, as the compiler would load members again after each call.
   Stage::Slot* const slots = parts_.table.slots();
   CUDA_KERNEL_NODE_PARAMS* const prepared = parts_.table.prepared();
@@ -193,7 +193,7 @@ Result<void> Instance::send_by_host(Patchable patchable) {
   const std::lock_guard lock(parts_.native.graph().mutex);
   Result<void> result;
   for (const NodeIndex* next = left; next != end; ++next) {
-    if (result && patchable != Patchable::all) result = send_usual(next, end);
+    if (result && patchable != Patchable::all) result = send_params_only(next, end);
     if (next == end) break;
     const NodeIndex index = *next;
     Stage::Slot& slot = table.slots()[index];

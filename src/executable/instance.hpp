@@ -88,7 +88,7 @@ class Instance {
   void all_updated() { all_updated_at_ = loads_; }
 
  private:
-  Result<void> send_usual(const NodeIndex*& next, const NodeIndex* end);
+  Result<void> send_params_only(const NodeIndex*& next, const NodeIndex* end);
   Result<void> send_node(NodeIndex index, const KernelLaunch* next);
   Result<void> send_launch(NodeIndex index, const KernelLaunch& launch);
   Result<void> send_enabled_state(NodeIndex index);

@@ -111,7 +111,7 @@ Result<void> Sender::send_by_patch(Instance& instance, Work& work) {
 
 Result<void> Sender::send_changes(Instance& instance, Work& work) {
   const bool patchable = &instance != &plain_;
-  if (patchable && SAFECU_TRY(batcher_->try_usual_patches(*patcher_, work))) return {};
+  if (patchable && SAFECU_TRY(batcher_->try_small_patches(*patcher_, work))) return {};
   if (batcher_) batcher_->aim_at(instance);
   if (has_staged_enabled_) SAFECU_TRY(instance.upload_before_disabling(work));
   SAFECU_TRY(instance.send_by_host(patchable_in(instance)));

@@ -156,7 +156,11 @@ Result<void> CaptureState::finish(bool keep) {
 
   const bool survives = result == CUDA_SUCCESS;
   graph->graph().set_state(survives ? NativeGraph::State::usable : NativeGraph::State::destroyed);
-  survives&& keep&& joined ? keep_nodes() : discard_nodes();
+  if (survives && keep && joined) {
+    keep_nodes();
+  } else {
+    discard_nodes();
+  }
   recorder_ = {};
   if (!survives && body != 0) {
     report_drop_error(Status(Errc::capture_invalidated,

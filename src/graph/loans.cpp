@@ -29,7 +29,7 @@ void Loans::take_back(CUuserObject loan) {
   if (loan == nullptr) return;
   const auto own = own_.extract(loan);
   bool on_graph = !own || own.mapped();
-  undo([&] { return end(loan, on_graph); }, "having a graph let go of its resources");
+  undo([&] { return end(loan, on_graph); }, "releasing a graph's resources");
 }
 
 void Loans::assign(NodeIndex node, CUuserObject loan) {

@@ -22,7 +22,7 @@ class Loans final : public Resource {
   void assign(NodeIndex node, CUuserObject loan);
 
   /// Takes the loans off an owned graph for a while. safecu's own clones and executables hold their
-  /// resources themselves, and must be able to let go of those that an update replaces.
+  /// resources themselves, and must be able to release those that an update replaces.
   class Pause {
    public:
     Pause() = default;

@@ -53,9 +53,9 @@ void add_to_nested(const Operation& operation, Nested& nested) {
   }
 }
 
-Result<Operation> child_operation(GraphState& child) {
+/// Makes `operation`, which is empty, stand for all of `child`.
+Result<void> assign_child(Operation& operation, GraphState& child) {
   auto nested = std::make_shared<Nested>(Nested{SAFECU_TRY(survey_graph(child))});
-  Operation operation;
   for (const Ref<Resource>& kept : child.kept) operation.accesses.push_back(whole_access(*kept));
   for (NodeIndex index = 0; index < child.operations().size(); ++index) {
     for (ResourceAccess access : child.operations()[index].accesses) {
@@ -68,8 +68,8 @@ Result<Operation> child_operation(GraphState& child) {
   keep_distinct(nested->words, std::identity());
   keep_distinct(nested->owners, std::identity());
   keep_distinct(nested->awaited, std::identity());
-  operation.action = ChildGraph{std::move(nested)};
-  return operation;
+  operation.action.emplace<ChildGraph>(ChildGraph{std::move(nested)});
+  return {};
 }
 
 }  // namespace
@@ -121,7 +121,7 @@ Result<NodeSpec> child_spec(const NativeGraph& graph, const Graph& child) {
   SAFECU_TRY(inner.read_all());
   SAFECU_TRY(during(check_clonable(inner.graph()), "the child"));
   NodeSpec spec(CU_GRAPH_NODE_TYPE_GRAPH);
-  spec.operation = SAFECU_TRY(child_operation(inner));
+  SAFECU_TRY(assign_child(spec.operation, inner));
   spec.params.graph.graph = inner.graph().handle();
   spec.childs_loans = inner.pause_loans();
   return spec;

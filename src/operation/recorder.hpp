@@ -28,7 +28,7 @@ class Recorder : public Shared {
   /// node. All that follows needs it.
   std::mutex mutex;
 
-  /// `node` is null if it could not be told, and then the whole graph keeps what it names.
+  /// `node` is null if it is not known, and then the whole graph keeps what it names.
   virtual void record(CUgraphNode node, Operation&& operation) = 0;
   /// Has the whole graph keep `resource`.
   virtual void keep(Resource& resource) = 0;

@@ -12,7 +12,7 @@ namespace {
 Result<void> queue_fill(StreamState& stream, const Bytes& target, const void* value,
                         std::size_t element) {
   const Allocation& allocation = *SAFECU_TRY(state_of(target));
-  FillPlan plan;  // Its helpers are dropped after the work has let go of the stream.
+  FillPlan plan;  // Its helpers are dropped after the work has left the stream's gate.
   Work work(stream);
   SAFECU_TRY(work.begin());
   if (target.size == 0) return {};

@@ -192,7 +192,7 @@ TEST_CASE_FIXTURE(Rig, "a keep-alive lasts through the graph, its clones and the
   CHECK(buffers() == before);
 }
 
-TEST_CASE_FIXTURE(Rig, "a replaced argument is let go once the launches that used it have ended") {
+TEST_CASE_FIXTURE(Rig, "a replaced argument is dropped once the launches that used it have ended") {
   const auto fixed = word(2);
   const auto node = must(step_buffer.add_to_graph(graph, {}, one, state, fixed));
   const std::size_t before = buffers();
@@ -212,7 +212,7 @@ TEST_CASE_FIXTURE(Rig, "a replaced argument is let go once the launches that use
   }
 }
 
-TEST_CASE_FIXTURE(Rig, "an update from another graph lets go of the old values after their work") {
+TEST_CASE_FIXTURE(Rig, "an update from another graph drops the old values after their work") {
   const std::size_t before = buffers();
   const auto reading = [&](unsigned value) {
     auto made = must(Graph::create(device));

@@ -4,6 +4,7 @@ test_sources += files(
   'control_test.cpp',
   'driver_faults_test.cpp',
   'editing_test.cpp',
+  'enabling_test.cpp',
   'guest_test.cpp',
   'holding_test.cpp',
   'lifetime_test.cpp',
@@ -12,6 +13,6 @@ test_sources += files(
   'nodes_test.cpp',
   'refusals_test.cpp',
   'rig.cpp',
-  'switching_test.cpp',
+  'topology_test.cpp',
   'updates_test.cpp',
 )

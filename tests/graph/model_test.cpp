@@ -83,7 +83,7 @@ class ModelChain : Rig {
   }
 
  private:
-  /// A buffer that the test still holds. Nodes go on naming those that it has let go.
+  /// A buffer that the test still holds. Nodes go on naming those that it has dropped.
   struct Slot {
     Buffer<unsigned> buffer;
     std::size_t cell;
@@ -185,7 +185,7 @@ class ModelChain : Rig {
   void apply(ExecutableGraph& executable, ModelNode& model, Change change) {
     const auto index = [&](std::size_t forward) { return model.reversed ? 3 - forward : forward; };
     if (model.kind != NodeKind::kernel && change < enable) change = whole;
-    if (!switching_ && (change == enable || change == there_and_back)) return;
+    if (!enabling_ && (change == enable || change == there_and_back)) return;
     switch (change) {
       case scalar:
         must(executable.set_arg(model.node, index(1), model.value = any_value()));
@@ -236,7 +236,7 @@ class ModelChain : Rig {
   }
 
   // Off under compute-sanitizer, which cannot follow a kernel that enables nodes.
-  const bool switching_ = test::setting("SAFECU_MODEL_SWITCHING", 1) != 0;
+  const bool enabling_ = test::setting("SAFECU_MODEL_ENABLING", 1) != 0;
   Stream third_ = must(Stream::create(device));
   Library code_ = must(Library::load_file(device, test::kernel_path("chains.fatbin")));
   LibraryKernel forward_ = must(code_.kernel("step_all"));

@@ -219,7 +219,7 @@ TEST_SUITE("resource") {
                                    on_release([&] { released_on = std::this_thread::get_id(); }))));
     bool lets_go = false;
     SUBCASE("it holds on until it is destroyed") {}
-    SUBCASE("it lets go while it runs") { lets_go = true; }
+    SUBCASE("it is dropped while it runs") { lets_go = true; }
 
     must(stream.launch_host_callback(
         [&, buffer = std::move(held), slice = std::move(borrowed)]() mutable {

@@ -110,7 +110,8 @@ std::string_view run(const Scenario& scenario, CUresult code, std::uint64_t nth,
       scenario.alone();
     }
   }
-  // A graph of others lets go on the driver's thread, and a release that failed is tried again.
+  // A graph of others drops its resources on the driver's thread, and a release that failed is
+  // tried again.
   for (int round = 0; round < 3; ++round) {
     STEP(collect());
     driver().finish_work();

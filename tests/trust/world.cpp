@@ -97,7 +97,7 @@ void World::audit() {
   REQUIRE(shared_->early_releases == 0);
   if (!test::simulated()) return;
   REQUIRE(test::driver().take_violations() == std::vector<std::string>());
-  // Nothing is kept that the model has let go.
+  // Nothing is kept that the model has dropped.
   REQUIRE(device_allocations() - memory_before_ == device_cells_.use_count() - 1);
 }
 

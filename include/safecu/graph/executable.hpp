@@ -30,8 +30,9 @@ enum class UpdateOutcome {
   reinstantiated,  ///< As `instantiate`: nodes come from the new graph, and all are enabled.
 };
 
-/// A graph that is ready to launch. It keeps its code, buffers, events and callbacks alive,
-/// outlives its `Graph`, and goes on taking that graph's nodes.
+/// A graph that is ready to launch. It keeps its code, buffers, events and callbacks alive. It is
+/// updated through the `GraphNode` handles of its `Graph`, which stay valid after that is
+/// destroyed.
 ///
 /// Changes to a kernel node's arguments, grid and enabled state are checked at the call and sent
 /// with the next `launch` or `upload`, once for each node. Setting what a node already holds costs
@@ -68,7 +69,7 @@ class SAFECU_API ExecutableGraph : public UpdatableGraph {
   /// make a new one from the same such graph.
   [[nodiscard]] Result<UpdateOutcome> update_or_reinstantiate(const Graph& graph);
 
-  /// Which way changes take, and why.
+  /// Whether updates use the patch kernel or host calls, and why.
   [[nodiscard]] Result<BatchingInfo> batching() const;
 
   /// The executable, or null once moved from. From now on every change is sent at once, unbatched,

@@ -81,11 +81,11 @@ enum class NodeKind {
 /// The enumerator's name, such as "kernel".
 SAFECU_API std::string_view to_string(NodeKind kind) noexcept;
 
-/// When the end of an edge may start. All but `full` join two kernel nodes.
+/// When the later node of an edge may start. All but `full` join two kernel nodes.
 enum class EdgeKind {
-  full,               ///< Once the start has ended.
-  programmatic,       ///< Once all its blocks have triggered programmatic launch completion.
-  launch_completion,  ///< Once all its blocks have begun.
+  full,               ///< `to` starts after `from` completes.
+  programmatic,       ///< After all blocks of `from` trigger programmatic launch completion.
+  launch_completion,  ///< After all blocks of `from` have begun.
 };
 
 /// `to` runs after `from`.

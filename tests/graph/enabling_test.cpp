@@ -9,7 +9,7 @@ namespace {
 enum class Way { staged, batched, exposed };
 constexpr std::array ways{Way::staged, Way::batched, Way::exposed};
 
-struct Switching : Rig {
+struct Enabling : Rig {
   ExecutableGraph instantiate(Way way) const {
     auto executable = must(graph.instantiate({.batch_updates = way == Way::batched}));
     if (way == Way::exposed) REQUIRE(executable.native_handle() != nullptr);
@@ -43,7 +43,7 @@ struct Switching : Rig {
 
 TEST_SUITE_BEGIN("graph");
 
-TEST_CASE_FIXTURE(Switching, "a disabled fill still orders its neighbours, in any kind of memory") {
+TEST_CASE_FIXTURE(Enabling, "a disabled fill still orders its neighbours, in any kind of memory") {
   const auto pooled = must(Buffer<unsigned>::allocate(stream, 1 << 20));
   const auto plain = must(Buffer<unsigned>::allocate_plain(device, 1));
   const auto pinned = must(PinnedBuffer<unsigned>::allocate(device, 3));
@@ -66,7 +66,7 @@ TEST_CASE_FIXTURE(Switching, "a disabled fill still orders its neighbours, in an
   }
 }
 
-TEST_CASE_FIXTURE(Switching, "a disabled fill stays so through every kind of update") {
+TEST_CASE_FIXTURE(Enabling, "a disabled fill stays so through every kind of update") {
   const auto target = must(Buffer<unsigned>::allocate(stream, 1000));
   const GraphNode fill = around_fill(graph, target, 6);
   auto twin = must(Graph::create(device));
@@ -97,7 +97,7 @@ TEST_CASE_FIXTURE(Switching, "a disabled fill stays so through every kind of upd
   }
 }
 
-TEST_CASE_FIXTURE(Switching, "an update cannot switch on a disabled fill whose node is gone") {
+TEST_CASE_FIXTURE(Enabling, "an update cannot enable a disabled fill whose node is gone") {
   const auto target = word(0);
   auto twin = must(Graph::create(device));
   around_fill(twin, target, 9);
@@ -114,7 +114,7 @@ TEST_CASE_FIXTURE(Switching, "an update cannot switch on a disabled fill whose n
   }
 }
 
-TEST_CASE_FIXTURE(Switching, "a fill of several rows cannot be disabled, and goes on working") {
+TEST_CASE_FIXTURE(Enabling, "a fill of several rows cannot be disabled, and goes on working") {
   const auto wide = must(Buffer<std::uint64_t>::allocate(stream, 8));
   constexpr std::uint64_t value = 0x100000002;
   auto capture = must(GraphCapture::begin(stream));
@@ -127,7 +127,7 @@ TEST_CASE_FIXTURE(Switching, "a fill of several rows cannot be disabled, and goe
   CHECK(must(wide.to_vector(stream)) == std::vector(8, value));
 }
 
-TEST_CASE_FIXTURE(Switching, "an update is not lost if its node is disabled for the next launch") {
+TEST_CASE_FIXTURE(Enabling, "an update is not lost if its node is disabled for the next launch") {
   const auto copy = must(graph.add_copy({}, state, word(1)));
   const auto kernel = add_step(graph, {copy}, 2);
   auto twin = must(Graph::create(device));
@@ -148,12 +148,12 @@ TEST_CASE_FIXTURE(Switching, "an update is not lost if its node is disabled for 
     CHECK(run_after_a_pause(executable, kernel, 7) == steps({7, 8}));
     must(executable.update(graph));
     must(executable.set_enabled(copy, false));
-    must(executable.update(graph));  // This sends the switch, with no stream at hand.
+    must(executable.update(graph));  // This sends the enabled state, with no stream at hand.
     CHECK(run_after_a_pause(executable, copy, 2) == steps({1, 2}));
   }
 }
 
-TEST_CASE_FIXTURE(Switching, "batched switches hold across streams of unlike priority") {
+TEST_CASE_FIXTURE(Enabling, "batched enabled states hold across streams of unlike priority") {
   const auto urgent = must(Stream::create(device, {.priority = -1}));
   Words values(40, 1);
   const Nodes nodes = add_chain(graph, values);

@@ -1,0 +1,1 @@
+test_sources += files('accesses_test.cpp', 'counted_set_test.cpp')
