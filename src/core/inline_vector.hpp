@@ -5,13 +5,15 @@
 #include <cstdint>
 #include <cstring>
 #include <memory>
+#include <memory_resource>
 #include <span>
 #include <type_traits>
 #include <utility>
 
 namespace safecu::detail {
 
-/// Up to `Count` items lie in the object itself, so moving it moves them.
+/// Up to `Count` items lie in the object itself, so moving it moves them. More lie on the heap, or
+/// in an arena.
 template <class T, std::uint32_t Count>
   requires std::is_trivially_copyable_v<T>
 class InlineVector {
@@ -20,7 +22,7 @@ class InlineVector {
   InlineVector(const InlineVector& other) { assign(other); }
   InlineVector(InlineVector&& other) noexcept
       : size_(std::exchange(other.size_, 0)),
-        capacity_(std::exchange(other.capacity_, Count)),
+        room_(std::exchange(other.room_, {})),
         storage_(other.storage_) {}
   /// It keeps the memory that it has, if that is enough.
   InlineVector& operator=(const InlineVector& other) {
@@ -29,20 +31,28 @@ class InlineVector {
   }
   InlineVector& operator=(InlineVector&& other) noexcept {
     std::swap(size_, other.size_);
-    std::swap(capacity_, other.capacity_);
+    std::swap(room_, other.room_);
     std::swap(storage_, other.storage_);
     return *this;
   }
   ~InlineVector() { free(); }
 
-  T* data() { return capacity_ > Count ? storage_.outside : storage_.inside; }
-  const T* data() const { return capacity_ > Count ? storage_.outside : storage_.inside; }
+  T* data() { return room_.capacity > Count ? storage_.outside : storage_.inside; }
+  const T* data() const { return room_.capacity > Count ? storage_.outside : storage_.inside; }
   std::size_t size() const { return size_; }
   bool empty() const { return size_ == 0; }
   T* begin() { return data(); }
   T* end() { return data() + size_; }
   const T* begin() const { return data(); }
   const T* end() const { return data() + size_; }
+
+  /// Makes room for `count` items in a new vector. `arena` must outlive it, and what it is moved
+  /// to.
+  void reserve_in(std::pmr::monotonic_buffer_resource& arena, std::size_t count) {
+    if (count <= Count) return;
+    storage_.outside = static_cast<T*>(arena.allocate(count * sizeof(T), alignof(void*)));
+    room_ = {static_cast<std::uint32_t>(count) & Room::most, false};
+  }
 
   void clear() { size_ = 0; }
   /// Becomes `count` items of all zero bytes.
@@ -52,9 +62,12 @@ class InlineVector {
     size_ = static_cast<std::uint32_t>(count);
     std::memset(data(), 0, count * sizeof(T));
   }
-  void push_back(T item) {
+  void push_back(T item) { append() = item; }
+  /// Adds an item for the caller to set. That spares copying one which was just written field by
+  /// field, and so stalls the processor.
+  T& append() {
     reserve(size() + 1);
-    data()[size_++] = item;
+    return data()[size_++];
   }
   void insert(const T* place, T item) {
     const auto index = place - begin();
@@ -70,6 +83,13 @@ class InlineVector {
   }
 
  private:
+  struct Room {
+    static constexpr std::uint32_t most = INT32_MAX;
+
+    std::uint32_t capacity : 31 = Count;
+    bool on_heap : 1 = false;
+  };
+
   void assign(const InlineVector& other) {
     clear();
     reserve(other.size());
@@ -77,7 +97,7 @@ class InlineVector {
     std::memcpy(data(), other.data(), size() * sizeof(T));
   }
   void reserve(std::size_t count) {
-    if (count > capacity_) [[unlikely]]
+    if (count > room_.capacity) [[unlikely]]
       grow(std::max<std::size_t>(count, 2 * size()));
   }
   [[gnu::noinline]] void grow(std::size_t capacity) {
@@ -85,14 +105,14 @@ class InlineVector {
     std::memcpy(larger, data(), size() * sizeof(T));
     free();
     storage_.outside = larger;
-    capacity_ = static_cast<std::uint32_t>(capacity);
+    room_ = {static_cast<std::uint32_t>(capacity) & Room::most, true};
   }
   void free() {
-    if (capacity_ > Count) std::allocator<T>().deallocate(storage_.outside, capacity_);
+    if (room_.on_heap) std::allocator<T>().deallocate(storage_.outside, room_.capacity);
   }
 
   std::uint32_t size_ = 0;
-  std::uint32_t capacity_ = Count;
+  Room room_;
   union {
     T* outside = nullptr;
     T inside[Count];  // NOLINT(*-avoid-c-arrays)

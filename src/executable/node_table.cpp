@@ -41,19 +41,17 @@ void Stage::add_range(Slot& slot, Range range) {
 }
 
 bool Stage::try_set_buffer(std::uint32_t node, ResourceAccess& old, Shared* resource,
-                           const void* address, std::size_t size) {
+                           std::uint64_t address, std::size_t size) {
   auto& table = static_cast<NodeTable&>(*this);
   auto& next = *static_cast<Resource*>(resource);
   Slot& slot = slots_[node];
   if (next.graph() != 0 || next.context().get() != table.context_ || !slot.in_graphs_context)
       [[unlikely]]
     return false;
-  CUdeviceptr value = 0;
-  std::memcpy(&value, address, sizeof value);
   const auto offset = static_cast<std::uint16_t>(old.offset);
-  if (std::exchange(old.address, value) != value) {
-    std::memcpy(slot.bytes + offset, &value, sizeof value);
-    stage_range(slot, node, {offset, sizeof value});
+  if (std::exchange(old.address, address) != address) {
+    std::memcpy(slot.bytes + offset, &address, sizeof address);
+    stage_range(slot, node, {offset, sizeof address});
   }
   if (old.size != size) old.size = size & ResourceAccess::largest_size;
   const Holdings::Removed removed = table.operations_.exchange(old, next);
@@ -195,10 +193,16 @@ void NodeTable::take_all(const GraphState& source, bool paired) {
   of_no_node_.swap(held);
   if (!paired && !has_known_values_) return;
 
+  Operation next;
   for (NodeIndex index = 0; index < size(); ++index) {
-    Operation next = paired ? source.operations()[index] : without_values(operations_[index]);
-    if (paired) editor_.pass_on(next);
-    operations.add(index, std::move(next));
+    if (!paired) {
+      operations.append(without_values(operations_[index]));
+    } else if (editor_.has_replaced()) {
+      editor_.pass_on(next = source.operations()[index]);
+      operations.append(next);
+    } else {
+      operations.append(source.operations()[index]);
+    }
   }
   operations_.swap(operations);
   has_known_values_ = paired;

@@ -75,19 +75,17 @@ Result<Graph> wrap(const Device& device, CUgraph graph, bool owned, KeepAlive ke
 Result<GraphNode> detail::add_kernel_node(Graph& graph, Dependencies dependencies,
                                           KernelState& kernel, const LaunchConfig& config,
                                           std::span<const Arg> args) {
-  const Ref<CodeOwner> owner = SAFECU_TRY(kernel.own());
+  Ref<CodeOwner> share;
   Scope scope;
   const OpenGraph target = SAFECU_TRY(open(graph, scope));
+  CodeOwner& owner = *SAFECU_TRY(target.state->operations().holdings().owner_of(kernel, share));
   Context& context = *target.graph().context();
-  SAFECU_TRY(kernel.load(context));
+  if (kernel.known_binding(context) == nullptr) SAFECU_TRY(kernel.load(context));
   const Call call = SAFECU_TRY(check_call(kernel, context, target.graph().id, config, args));
-  NodeSpec spec(CU_GRAPH_NODE_TYPE_KERNEL);
-  const KernelLaunch& launch = assign_launch(spec.operation, call, *owner);
   RaisedLimit limit;
   SAFECU_TRY(limit.raise(kernel, context, config.shared_bytes));
-  const NodeIndex index = SAFECU_TRY(with_kernel_params(launch, spec.params.kernel, [&] {
-    return target.state->add(target.body, dependencies, spec);
-  }));
+  const NodeIndex index =
+      SAFECU_TRY(target.state->add_launch(target.body, dependencies, call, owner));
   limit.keep();
   return target.graph().handle_of(index);
 }

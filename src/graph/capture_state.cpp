@@ -28,7 +28,8 @@ Result<void> CaptureState::begin(Dependencies dependencies) {
     SAFECU_TRY(graph->list_all());  // So that the new nodes can be told from the old.
     SAFECU_TRY(graph->graph().warn_followers());
   }
-  const auto after = SAFECU_TRY(graph->resolve(body, dependencies));
+  SAFECU_TRY(graph->resolve(body, dependencies));
+  const std::vector<CUgraphNode>& after = graph->resolved();
   SAFECU_TRY(check(api().StreamGetPriority(stream->native(), &priority_), "reading a priority"));
   // What is dropped during the capture can then still be released after the work before it.
   SAFECU_TRY(stream->timeline().ensure_event());
@@ -41,8 +42,10 @@ Result<void> CaptureState::begin(Dependencies dependencies) {
   graph->graph().set_state(NativeGraph::State::capturing);
   if (graph->graph().owned()) {
     recorder_ = make_ref<GraphRecorder>(
-        Recorder::Target{native(), graph->graph().id, body != 0, &stream->timeline(), priority_},
+        Recorder::Target{native(), graph->graph().id, body != 0,
+                         Ref<Timeline>::share(&stream->timeline()), priority_},
         *graph, body);
+    const auto lock = lock_recorder();
     recorder_->open();
   }
   running_ = true;
@@ -57,7 +60,7 @@ Result<CaptureInfo> CaptureState::info(StreamState& on, Scope& scope) const {
 }
 
 std::unique_lock<std::mutex> CaptureState::lock_recorder() const {
-  return recorder_ ? std::unique_lock(recorder_->mutex) : std::unique_lock<std::mutex>();
+  return recorder_ ? recorder_->lock() : std::unique_lock<std::mutex>();
 }
 
 Result<std::vector<NodeIndex>> CaptureState::indices_of(std::span<const CUgraphNode> nodes) {
@@ -188,12 +191,13 @@ CUresult CaptureState::release() noexcept {
     return CUDA_ERROR_NOT_READY;
   }
   const Result<void> finished = finish(false);
-  if (finished) return CUDA_SUCCESS;
-  if (finished.error().code() == Errc::context_lost && recorder_) {
-    const auto lock = lock_recorder();
-    recorder_->close();
-  }
-  return finished.error().driver_code();
+  return finished ? CUDA_SUCCESS : finished.error().driver_code();
+}
+
+// It is still open if the context was lost before the capture could end.
+CaptureState::~CaptureState() {
+  const auto lock = lock_recorder();
+  if (recorder_) recorder_->close();
 }
 
 }  // namespace safecu::detail

@@ -37,6 +37,7 @@ class CaptureState final : public Resource {
   const BodyIndex body;
 
  private:
+  ~CaptureState() override;
   CUgraph native() const { return graph->graph().bodies[body].native; }
   CUresult release() noexcept override;
   Result<void> finish(bool keep);

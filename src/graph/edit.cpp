@@ -219,11 +219,13 @@ Result<Graph> Graph::clone() const { return during(clone_of(*this), "cloning a g
 Result<GraphNode> Graph::find_in_clone(GraphNode original) const {
   return on_graph(*this, "finding a node in a clone", [&](OpenGraph open) -> Result<GraphNode> {
     NodeId id = Access::state(original);
-    if (id.graph == 0 || id.graph != open.state->cloned_from) {
+    if (id.graph == 0 || id.graph != open.state->cloned_from.graph) {
       return fail(Errc::invalid_argument, "this is not a clone of the node's graph");
     }
     id.graph = open.graph().id;
-    if (open.graph().index_of(id)) return Access::make<GraphNode>(id);
+    if (id.generation <= open.state->cloned_from.generation && open.graph().index_of(id)) {
+      return Access::make<GraphNode>(id);
+    }
     return fail(Errc::not_found, "the node was added after the cloning, or its copy was removed");
   });
 }

@@ -6,13 +6,15 @@
 
 namespace safecu::detail {
 
-/// Until it is closed, the graph must live, and whoever uses either must hold `mutex`.
+/// Until it is closed, the graph must live, and whoever uses either must hold the lock.
 class GraphRecorder final : public Recorder {
  public:
-  GraphRecorder(const Target& capture, GraphState& graph, BodyIndex body)
-      : Recorder(capture), graph_(graph), body_(body) {}
+  GraphRecorder(Target capture, GraphState& graph, BodyIndex body)
+      : Recorder(std::move(capture)), graph_(graph), body_(body) {}
 
   void record(CUgraphNode node, Operation&& operation) override;
+  void record_launch(CUgraphNode node, const Call& call, CodeOwner& owner, int priority) override;
+  const Holdings& holdings() const override { return graph_.operations().holdings(); }
   void keep(Resource& resource) override { kept.push_back(hold(resource)); }
   void allow_forks() override { may_have_forked_ = true; }
 

@@ -25,17 +25,6 @@ bool fits_in_body(NodeKind kind) {
 
 }  // namespace
 
-Result<OpenGraph> open(const Graph& graph, Scope& scope) {
-  const OpenGraph opened{static_cast<GraphState*>(SAFECU_TRY(state_of(graph))),
-                         Access::body(graph)};
-  SAFECU_TRY(opened.graph().check_usable());
-  if (opened.native() == nullptr) {
-    return fail(Errc::not_found, "the conditional node of this body has been removed");
-  }
-  SAFECU_TRY(scope.enter_relaxed(opened.graph().context()->native()));
-  return opened;
-}
-
 Result<GraphState*> open_outermost(const Graph& graph, Scope& scope) {
   const OpenGraph opened = SAFECU_TRY(open(graph, scope));
   if (opened.body == 0) return opened.state;
@@ -66,7 +55,8 @@ Result<Ref<GraphState>> GraphState::clone() {
   copy->operations_.copy_from(operations_);
   copy->kept = kept;
   copy->has_added_edges = has_added_edges || graph().exposed;
-  copy->cloned_from = graph().id;
+  copy->graph().last_generation = graph().last_generation;
+  copy->cloned_from = {.graph = graph().id, .generation = graph().last_generation};
   return copy;
 }
 
@@ -113,8 +103,7 @@ Result<NodeIndex> GraphState::with_loan(const Operation& operation, Change chang
   return index;
 }
 
-Result<std::span<const CUgraphNode>> GraphState::resolve(BodyIndex body,
-                                                         Dependencies dependencies) {
+Result<void> GraphState::resolve(BodyIndex body, Dependencies dependencies) {
   dependencies_.clear();
   for (const GraphNode& dependency : Access::state(dependencies)) {
     const std::size_t position = dependencies_.size();
@@ -133,7 +122,7 @@ Result<std::span<const CUgraphNode>> GraphState::resolve(BodyIndex body,
       return fail(Errc::invalid_argument, "a dependency is listed twice");
     }
   }
-  return dependencies_;
+  return {};
 }
 
 Result<NodeIndex> GraphState::add(BodyIndex body, Dependencies dependencies, NodeSpec& spec) {
@@ -142,7 +131,8 @@ Result<NodeIndex> GraphState::add(BodyIndex body, Dependencies dependencies, Nod
     return fail(Errc::not_supported, "a conditional body cannot hold a node of kind ",
                 to_string(spec.kind));
   }
-  const auto after = SAFECU_TRY(resolve(body, dependencies));
+  SAFECU_TRY(resolve(body, dependencies));
+  const std::vector<CUgraphNode>& after = resolved();
   const KernelLaunch* launch = spec.operation.known_launch();
   const bool programmatic = launch != nullptr && launch->config().programmatic_stream_serialization;
   InlineVector<NativeGraph::Edge, 1> edges;
@@ -173,6 +163,38 @@ Result<NodeIndex> GraphState::add(BodyIndex body, Dependencies dependencies, Nod
   graph().nodes[index].edges = std::move(edges);
   spec.accepted();
   operations_.add(index, std::move(spec.operation));
+  return index;
+}
+
+// Most launches have no attributes to set and no loan to make, and so need no `NodeSpec`.
+Result<NodeIndex> GraphState::add_launch(BodyIndex body, Dependencies dependencies,
+                                         const Call& call, CodeOwner& owner) {
+  if (loans_ || has_attributes(*call.config)) [[unlikely]] {
+    NodeSpec spec(CU_GRAPH_NODE_TYPE_KERNEL);
+    return with_kernel_params(assign_launch(spec.operation, call, owner), spec.params.kernel,
+                              [&] { return add(body, dependencies, spec); });
+  }
+  SAFECU_TRY(resolve(body, dependencies));
+  const std::vector<CUgraphNode>& after = resolved();
+  CUgraphNodeParams& params = launch_params_;
+  params.type = CU_GRAPH_NODE_TYPE_KERNEL;
+  params.kernel.func = call.binding->function;
+  write_shape(*call.config, call.binding->grid_unit, params.kernel);
+  CUgraphNode node = nullptr;
+  SAFECU_TRY(check(with_pointers(call.args, [&](void** pointers) {
+    params.kernel.kernelParams = pointers;
+    return api().GraphAddNode(&node, graph().bodies[body].native, after.data(), nullptr,
+                              after.size(), &params);
+  })));
+  const NodeIndex index = graph().add(node, NodeKind::kernel, params.type, body);
+  auto& edges = graph().nodes[index].edges.emplace();
+  for (const GraphNode& dependency : Access::state(dependencies)) {
+    NativeGraph::Edge& edge = edges.append();
+    edge.from = Access::state(dependency).index;
+    edge.generation = Access::state(dependency).generation;
+    edge.data = {};
+  }
+  operations_.add_launch(index, call, owner, 0);
   return index;
 }
 

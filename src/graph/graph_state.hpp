@@ -21,11 +21,19 @@ class GraphState final : public Updatable {
 
   /// Adds a node of any kind, and takes its operation. The driver's outputs are left in `params`.
   [[nodiscard]] Result<NodeIndex> add(BodyIndex body, Dependencies dependencies, NodeSpec& spec);
-  /// Takes note of a node that a capture has made.
+  /// Adds a kernel node. The kernel's limit on shared memory must allow it.
+  [[nodiscard]] Result<NodeIndex> add_launch(BodyIndex body, Dependencies dependencies,
+                                             const Call& call, CodeOwner& owner);
+  // These two take note of a node that a capture has made.
   void add_captured(CUgraphNode node, CUgraphNodeType type, BodyIndex body, Operation&& operation);
-  /// The native nodes of `dependencies`, which must be in `body`, until the next call.
-  [[nodiscard]] Result<std::span<const CUgraphNode>> resolve(BodyIndex body,
-                                                             Dependencies dependencies);
+  void add_captured_launch(CUgraphNode node, BodyIndex body, const Call& call, CodeOwner& owner,
+                           int priority) {
+    operations_.add_launch(graph().add(node, NodeKind::kernel, CU_GRAPH_NODE_TYPE_KERNEL, body),
+                           call, owner, priority);
+  }
+  /// Sets `resolved` to the native nodes of `dependencies`, which must be in `body`.
+  [[nodiscard]] Result<void> resolve(BodyIndex body, Dependencies dependencies);
+  const std::vector<CUgraphNode>& resolved() const { return dependencies_; }
   /// Forgets a node that the driver no longer has.
   void forget(NodeIndex index);
 
@@ -52,7 +60,8 @@ class GraphState final : public Updatable {
   bool has_added_edges = false;
   /// A capture may have added nodes that have no index yet.
   bool has_unlisted = false;
-  std::uint64_t cloned_from = 0;
+  /// The graph that this is a clone of, and its `last_generation` then.
+  NodeId cloned_from;
   /// The conditions that no node has yet.
   std::vector<CUgraphConditionalHandle> unused_conditions;
 
@@ -69,8 +78,9 @@ class GraphState final : public Updatable {
 
   OperationTable operations_;
   std::vector<CUgraphNode> dependencies_;
-  Ref<Loans> loans_;           // Null until it is exposed.
-  std::size_t kept_lent_ = 0;  // How many of `kept`.
+  CUgraphNodeParams launch_params_{};  // A member, as clearing it for each node is slow.
+  Ref<Loans> loans_;                   // Null until it is exposed.
+  std::size_t kept_lent_ = 0;          // How many of `kept`.
   bool all_lent_ = false;
 };
 
@@ -84,7 +94,16 @@ struct OpenGraph {
 };
 
 /// Checks `graph` and enters its context, relaxed.
-[[nodiscard]] Result<OpenGraph> open(const Graph& graph, Scope& scope);
+[[nodiscard, gnu::always_inline]] inline Result<OpenGraph> open(const Graph& graph, Scope& scope) {
+  const OpenGraph opened{static_cast<GraphState*>(SAFECU_TRY(state_of(graph))),
+                         Access::body(graph)};
+  SAFECU_TRY(opened.graph().check_usable());
+  if (opened.native() == nullptr) {
+    return fail(Errc::not_found, "the conditional node of this body has been removed");
+  }
+  SAFECU_TRY(scope.enter_relaxed(opened.graph().context()->native()));
+  return opened;
+}
 /// The same, but not for a body.
 [[nodiscard]] Result<GraphState*> open_outermost(const Graph& graph, Scope& scope);
 

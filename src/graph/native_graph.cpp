@@ -29,8 +29,6 @@ constexpr auto kinds = std::to_array<KindSpec>({
 });
 
 constinit std::atomic<std::uint64_t> last_graph_id{0};
-// One count for all graphs, so that a clone can tell the nodes that it got from those added later.
-constinit std::atomic<std::uint32_t> last_generation{0};
 
 }  // namespace
 
@@ -92,36 +90,22 @@ void NativeGraph::set_state(State state) {
   state_ = state;
 }
 
-Result<void> NativeGraph::check_usable() const {
-  SAFECU_TRY(may_call_driver());
-  switch (state()) {
-    case State::usable:
-      return {};
-    case State::capturing:
-      return fail(Errc::invalid_state, "the graph is being captured into; end that capture first");
-    case State::damaged:
-      return fail(Errc::invalid_state,
-                  "the graph is unusable: the driver would not take back a change that failed");
-    case State::destroyed:
-      break;
+Failure NativeGraph::unusable() const {
+  if (state() == State::capturing) {
+    return fail(Errc::invalid_state, "the graph is being captured into; end that capture first");
+  }
+  if (state() == State::damaged) {
+    return fail(Errc::invalid_state,
+                "the graph is unusable: the driver would not take back a change that failed");
   }
   return fail(Errc::capture_invalidated,
               "the driver destroyed the graph when a capture into it failed");
 }
 
-Result<NodeIndex> NativeGraph::index_of(const NodeId& node) const {
-  if (node.graph != id) {
-    return fail(Errc::invalid_argument,
-                node.graph == 0 ? "the node is of no graph" : "the node is of another graph");
-  }
-  if (node.index >= nodes.size() || nodes[node.index].generation != node.generation) {
-    return fail(Errc::not_found, "the node has been removed from its graph");
-  }
-  return node.index;
-}
-
-GraphNode NativeGraph::handle_of(NodeIndex index) const {
-  return Access::make<GraphNode>(NodeId{id, index, nodes[index].generation});
+Failure NativeGraph::no_such(const NodeId& node) const {
+  if (node.graph == id) return fail(Errc::not_found, "the node has been removed from its graph");
+  return fail(Errc::invalid_argument,
+              node.graph == 0 ? "the node is of no graph" : "the node is of another graph");
 }
 
 NodeIndex NativeGraph::add(CUgraphNode native, NodeKind kind, CUgraphNodeType type,
@@ -133,9 +117,13 @@ NodeIndex NativeGraph::add(CUgraphNode native, NodeKind kind, CUgraphNodeType ty
     index = free_indices_.back();
     free_indices_.pop_back();
   }
-  std::uint32_t generation = 0;
-  while (generation == 0) generation = ++last_generation;
-  nodes[index] = {native, generation, body, kind, type};
+  if (++last_generation == 0) ++last_generation;
+  Node& node = nodes[index];  // A free one has the defaults.
+  node.native = native;
+  node.generation = last_generation;
+  node.body = body;
+  node.kind = kind;
+  node.type = type;
   ++bodies[body].node_count;
   if (state() == State::capturing) captured.push_back(index);
   if (indexed_) by_native_[native] = index;

@@ -76,10 +76,22 @@ class NativeGraph final : public Resource {
   State state() const { return state_; }
   void set_state(State state);
   /// Fails unless the driver may be called and the graph may be used.
-  [[nodiscard]] Result<void> check_usable() const;
+  [[nodiscard]] Result<void> check_usable() const {
+    SAFECU_TRY(may_call_driver());
+    if (state() == State::usable) return {};
+    return unusable();
+  }
 
-  [[nodiscard]] Result<NodeIndex> index_of(const NodeId& node) const;
-  GraphNode handle_of(NodeIndex index) const;
+  [[nodiscard]] Result<NodeIndex> index_of(const NodeId& node) const {
+    if (node.graph == id && node.index < nodes.size() &&
+        nodes[node.index].generation == node.generation) {
+      return node.index;
+    }
+    return no_such(node);
+  }
+  GraphNode handle_of(NodeIndex index) const {
+    return Access::make<GraphNode>(NodeId{id, index, nodes[index].generation});
+  }
 
   NodeIndex add(CUgraphNode native, NodeKind kind, CUgraphNodeType type, BodyIndex body);
   /// The index of a node that may have been added by others. It needs a scope.
@@ -105,7 +117,8 @@ class NativeGraph final : public Resource {
   std::vector<NodeIndex> captured;  ///< The nodes that have got an index during the last capture.
   /// By allocation: the driver gives an address out again after its free node.
   std::unordered_map<const Resource*, Lifetime> memory;
-  std::uint64_t structure = 0;  ///< Counts changes to the nodes and edges.
+  std::uint32_t last_generation = 0;  ///< That of the newest node.
+  std::uint64_t structure = 0;        ///< Counts changes to the nodes and edges.
   /// The code of the nodes once their `Graph` is gone: the driver may still look at it.
   std::vector<Ref<Resource>> code;
   /// The driver's graphs are not thread-safe, and two executables may send their changes at once.
@@ -113,6 +126,8 @@ class NativeGraph final : public Resource {
 
  private:
   CUresult release() noexcept override;
+  [[gnu::cold]] Failure unusable() const;
+  [[gnu::cold]] Failure no_such(const NodeId& node) const;
 
   const bool owned_;
   const UserObject keep_;

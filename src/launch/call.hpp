@@ -19,10 +19,10 @@ struct Call {
   Dim3 required_cluster = no_cluster;
 };
 
-/// The validator, for work in `context` and `graph`, which is 0 on a stream. The code must be
-/// pinned or owned. It changes nothing, so the driver's call may need a `RaisedLimit`.
-[[nodiscard]] Result<Call> check_call(KernelState& kernel, Context& context, std::uint64_t graph,
-                                      const LaunchConfig& config, std::span<const Arg> args);
+/// All of `check_call` but its fast path.
+[[nodiscard]] Result<Call> check_any_call(KernelState& kernel, Context& context,
+                                          std::uint64_t graph, const LaunchConfig& config,
+                                          std::span<const Arg> args);
 
 /// The part of it that concerns the launch's shape.
 [[nodiscard]] Result<void> check_config(KernelState& kernel, const Binding& binding,
@@ -45,6 +45,45 @@ inline bool within(const Dim3& dim, const std::array<int, 3>& most) {
 
 /// Only for extents that are `within` a limit, which cannot overflow it.
 inline std::int64_t volume(const Dim3& dim) { return dim.x * dim.y * dim.z; }
+
+/// Whether the config has no attributes, and is known to be within the limits. Only a fixed block
+/// size can still be wrong.
+[[gnu::always_inline]] inline bool is_plain_config(const KernelState& kernel,
+                                                   const Binding& binding, const Context& context,
+                                                   const LaunchConfig& config) {
+  return !has_attributes(config) && within(config.grid, context.limits().max_grid) &&
+         within(config.block, context.limits().max_block) &&
+         volume(config.block) <= binding.max_threads && kernel.known_to_need_no_cluster(context) &&
+         kernel.known_to_allow_shared(config.shared_bytes, context);
+}
+
+/// Whether `param` takes `arg`, which is a value or ordinary memory of `context`.
+[[gnu::always_inline]] inline bool is_plain_arg(const ParamSpec& param, const Arg& arg,
+                                                const Context& context) {
+  const Resource* resource = resource_of(arg);
+  return param.takes(arg) &&
+         (resource == nullptr || (resource->graph() == 0 && resource->context().get() == &context));
+}
+
+/// The validator, for work in `context` and `graph`, which is 0 on a stream. The code must be
+/// pinned or owned. It changes nothing, so the driver's call may need a `RaisedLimit`.
+[[nodiscard, gnu::always_inline]] inline Result<Call> check_call(KernelState& kernel,
+                                                                 Context& context,
+                                                                 std::uint64_t graph,
+                                                                 const LaunchConfig& config,
+                                                                 std::span<const Arg> args) {
+  const Binding* binding = kernel.known_binding(context);
+  bool plain = binding != nullptr && is_plain_config(kernel, *binding, context, config) &&
+               (binding->fixed_block.load(std::memory_order_relaxed) == Binding::any_block ||
+                config.block == Dim3{}) &&
+               args.size() == binding->layout.specs.size();
+  for (std::size_t i = 0; plain && i < args.size(); ++i) {
+    plain = is_plain_arg(binding->layout.specs[i], args[i], context);
+  }
+  if (plain) [[likely]]
+    return Call{&kernel, &context, binding, &config, args};
+  return check_any_call(kernel, context, graph, config, args);
+}
 
 /// The grid of a checked config, in blocks.
 inline std::array<unsigned, 3> grid_in_blocks(const LaunchConfig& config) {
@@ -91,13 +130,19 @@ class LaunchAttributes {
 
 /// Runs `use(void**)` with the array that the driver takes, where entry `i` is `address(i)`.
 template <class Address, class Use>
-auto with_pointers(std::size_t count, Address address, Use use) {
+auto with_pointers(std::size_t count, const Address& address, const Use& use) {
   // On the stack, so that no launch allocates. A kernel's parameter space bounds the count.
   auto** pointers = static_cast<void**>(__builtin_alloca((count + 1) * sizeof(void*)));
   for (std::size_t i = 0; i < count; ++i) {
     pointers[i] = const_cast<void*>(static_cast<const void*>(address(i)));
   }
   return use(pointers);
+}
+
+/// The same for the caller's own values.
+template <class Use>
+auto with_pointers(std::span<const Arg> args, const Use& use) {
+  return with_pointers(args.size(), [&](std::size_t i) { return args[i].data; }, use);
 }
 
 /// "(4, 6, 1)".

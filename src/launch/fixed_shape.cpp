@@ -6,9 +6,6 @@
 namespace safecu::detail {
 namespace {
 
-// `Binding::fixed_block` holds 16 bits for each extent, or this.
-constexpr std::uint64_t any_block = UINT64_MAX;
-
 /// Tries blocks on the nodes of a graph that is never run.
 class BlockTrial {
  public:
@@ -55,9 +52,9 @@ class BlockTrial {
 
 Result<std::uint64_t> search(BlockTrial& trial, const Context& context, std::int64_t threads) {
   if (threads < 3 || (SAFECU_TRY(trial.accepts(2)) && SAFECU_TRY(trial.accepts(3)))) {
-    return any_block;
+    return Binding::any_block;
   }
-  if (!SAFECU_TRY(trial.accepts(1))) return any_block;  // Something else is in the way.
+  if (!SAFECU_TRY(trial.accepts(1))) return Binding::any_block;  // Something else is in the way.
   // Flat blocks come first, as they are by far the most common.
   for (std::int64_t z = 1; z <= context.limits().max_block[2]; ++z) {
     for (std::int64_t y = 1; y * z <= threads; ++y) {
@@ -106,7 +103,7 @@ Result<std::optional<Dim3>> fixed_block(KernelState& kernel, const Binding& bind
     known = SAFECU_TRY(search(trial, context, binding.max_threads));
     binding.fixed_block.store(known, std::memory_order_relaxed);
   }
-  if (known == any_block) return std::nullopt;
+  if (known == Binding::any_block) return std::nullopt;
   return Dim3{known & 0xffff, known >> 16 & 0xffff, known >> 32};
 }
 

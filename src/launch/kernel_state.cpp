@@ -51,8 +51,8 @@ Result<void> KernelState::check_alive() const {
 Result<Ref<CodeOwner>> KernelState::own() const {
   SAFECU_TRY(may_call_driver());
   const std::lock_guard lock(mutex_);
-  if (owner_ == nullptr || !owner_->try_add_ref()) return gone();
-  return Ref<CodeOwner>::adopt(owner_);
+  if (owner() == nullptr || !owner()->try_add_ref()) return gone();
+  return Ref<CodeOwner>::adopt(owner());
 }
 
 void KernelState::expire() {

@@ -33,7 +33,9 @@ struct Binding {
   /// For a kernel whose `__block_size__` has a cluster, the driver's grid counts these.
   Dim3 grid_unit{};
   Layout layout;
-  mutable std::atomic<std::uint64_t> fixed_block{0};  ///< For `fixed_block()`; 0 until it is known.
+  static constexpr std::uint64_t any_block = UINT64_MAX;
+  /// For `fixed_block()`: 0 until it is known, then 16 bits for each extent, or `any_block`.
+  mutable std::atomic<std::uint64_t> fixed_block{0};
   std::unique_ptr<Binding> next;
 };
 
@@ -100,6 +102,8 @@ class KernelState final : public Shared {
   }
   /// A new share in the library. Fails with `expired`.
   [[nodiscard]] Result<Ref<CodeOwner>> own() const;
+  /// Null once expired. Only a caller who has a share in it may use it.
+  CodeOwner* owner() const { return owner_.load(std::memory_order_relaxed); }
   [[nodiscard]] Result<void> check_alive() const;
   void expire();
 
@@ -187,7 +191,7 @@ class KernelState final : public Shared {
   std::atomic<std::size_t> pins_{1};  // Calls in progress, plus one until it expires.
 
   mutable std::mutex mutex_;
-  CodeOwner* owner_;  // Null once expired.
+  std::atomic<CodeOwner*> owner_;  // It changes under the lock.
   std::atomic<bool> expired_{false};
   std::vector<AttributeRow> rows_;
   std::uint64_t changes_ = 0;  // A value fetched across a change is not cached.

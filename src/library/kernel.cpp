@@ -164,8 +164,9 @@ Result<void> KernelBase::launch_args(const Stream& stream, const LaunchConfig& c
 
 Result<GraphNode> KernelBase::add_args(Graph& graph, Dependencies dependencies,
                                        const LaunchConfig& config, Args args) const {
-  return during(add_kernel_node(graph, dependencies, *state(), config, args), "adding a node of ",
-                state()->label());
+  Result<GraphNode> added = add_kernel_node(graph, dependencies, *state(), config, args);
+  if (!added) added = fail_in(added.error(), "adding a node of ", state()->label());
+  return added;
 }
 
 Result<void> KernelBase::set_args(UpdatableGraph& graph, GraphNode node, const LaunchConfig& config,

@@ -24,6 +24,11 @@ class CountedSet {
 
   bool empty() const { return size_ == 0; }
 
+  /// `object` is only compared, so it may be null or gone.
+  bool contains(const T* object) const {
+    return !empty() && entries_[place_of(object)].object != nullptr;
+  }
+
   /// Returns true if it was not there.
   [[gnu::always_inline]] bool add(T& object) {
     if (!empty()) [[likely]] {

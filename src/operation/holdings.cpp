@@ -35,10 +35,6 @@ Holdings::~Holdings() {
   for_each_resource([&](Resource& resource) { watcher_->releasing(resource); });
 }
 
-void Holdings::add_owner(CodeOwner& owner) {
-  if (owners_.add(owner) && watcher_ != nullptr) watcher_->acquired(*owner.code());
-}
-
 void Holdings::remove_owner(CodeOwner& owner) {
   if (Ref<CodeOwner> last = owners_.remove(owner))
     retire(*owner.code(), std::move(last).as<Shared>());

@@ -47,6 +47,12 @@ class Holdings {
       watcher_->acquired(resource);
   }
   void add(const Operation& operation);
+  /// The same for an operation whose action is `launch`, with known values.
+  void add_launch(const Operation& operation, const KernelLaunch& launch) {
+    for (const ResourceAccess& access : operation.accesses) add(resource_of(access));
+    add_owner(*launch.owner);
+    contexts_.add(*launch.context);
+  }
   /// Holds all that `other` does, for as long as this lasts.
   void add(const Holdings& other);
 
@@ -56,6 +62,15 @@ class Holdings {
       retire(resource, std::move(last).as<Shared>());
   }
   void remove(const Operation& operation);
+
+  /// The owner of a kernel's code, or `expired`. Unless that is held here, it sets `share`.
+  [[nodiscard, gnu::always_inline]] Result<CodeOwner*> owner_of(const KernelState& kernel,
+                                                                Ref<CodeOwner>& share) const {
+    if (CodeOwner* owner = kernel.owner(); owners_.contains(owner)) [[likely]]
+      return owner;
+    share = SAFECU_TRY(kernel.own());
+    return share.get();
+  }
 
   /// Both must have the same watcher.
   void swap(Holdings& other) noexcept;
@@ -74,7 +89,9 @@ class Holdings {
   const CountedSet<EventState>& awaited() const { return awaited_; }
 
  private:
-  void add_owner(CodeOwner& owner);
+  [[gnu::always_inline]] void add_owner(CodeOwner& owner) {
+    if (owners_.add(owner) && watcher_ != nullptr) watcher_->acquired(*owner.code());
+  }
   void remove_owner(CodeOwner& owner);
   void retire(Resource& resource, Ref<Shared> reference);
 

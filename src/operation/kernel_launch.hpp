@@ -53,6 +53,16 @@ class PackedConfig {
 };
 
 struct KernelLaunch {
+  KernelLaunch() = default;
+  /// All of `call` but its arguments.
+  KernelLaunch(const Call& call, CodeOwner& code_owner)
+      : kernel(call.kernel),
+        owner(&code_owner),
+        context(call.context),
+        binding(call.binding),
+        packed_config(*call.config),
+        required_cluster(call.required_cluster) {}
+
   /// Null, as are `owner` and `binding`, if only the launch attributes are known.
   KernelState* kernel = nullptr;
   CodeOwner* owner = nullptr;
@@ -64,7 +74,7 @@ struct KernelLaunch {
   int inherited_priority = 0;  ///< That of the stream that it was captured on.
   /// `ArgumentEditor`'s memory: only words with an access point here from a large parameter.
   AddressRange unnamed;
-  InlineVector<std::byte, 40> bytes;  ///< The argument block.
+  InlineVector<std::byte, 8> bytes;  ///< The argument block.
 
   LaunchConfig config() const { return packed_config.get(); }
   CUfunction function() const { return binding != nullptr ? binding->function : nullptr; }

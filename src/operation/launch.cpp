@@ -46,9 +46,8 @@ CUresult submit(const Call& call, CUstream stream, void** pointers) {
 Result<void> submit_call(const Call& call, CUstream stream) {
   RaisedLimit limit;
   SAFECU_TRY(limit.raise(*call.kernel, *call.context, call.config->shared_bytes));
-  const CUresult result = with_pointers(
-      call.args.size(), [&](std::size_t i) { return call.args[i].data; },
-      [&](void** pointers) { return submit(call, stream, pointers); });
+  const CUresult result =
+      with_pointers(call.args, [&](void** pointers) { return submit(call, stream, pointers); });
   if (result != CUDA_SUCCESS) [[unlikely]]
     return refused(call, result);
   limit.keep();
@@ -59,11 +58,9 @@ Result<void> submit_call(const Call& call, CUstream stream) {
 Result<void> record_launch(KernelState& kernel, CodeOwner& owner, Work& work,
                            const LaunchConfig& config, std::span<const Arg> args) {
   const Call call = SAFECU_TRY(check_call(kernel, work.context(), work.graph_id(), config, args));
-  Operation operation;
-  KernelLaunch& launch = assign_launch(operation, call, owner);
-  if (!config.priority) launch.inherited_priority = SAFECU_TRY(work.priority());
+  const int priority = config.priority ? 0 : SAFECU_TRY(work.priority());
   SAFECU_TRY(submit_call(call, work.native()));
-  work.queued(std::move(operation));
+  work.recorder()->record_launch(work.last_node(), call, owner, priority);
   return {};
 }
 
@@ -84,15 +81,15 @@ Result<void> queue_launch(KernelState& kernel, Resource& code, Work& work,
                                                 const LaunchConfig& config,
                                                 std::span<const Arg> args) {
   // Either may be the code's last reference, which must not go while the work holds the stream.
-  Ref<CodeOwner> owner;
+  Ref<CodeOwner> share;
   KernelState::Pin code;
   Work work(stream);
   SAFECU_TRY(work.begin_kernel());
-  if (work.graph_id() == 0) {
+  if (work.recorder() == nullptr) {
     code = SAFECU_TRY(kernel.pin());
     return queue_launch(kernel, *code, work, config, args);
   }
-  owner = SAFECU_TRY(kernel.own());
+  CodeOwner* owner = SAFECU_TRY(work.recorder()->holdings().owner_of(kernel, share));
   Result<void> recorded = record_launch(kernel, *owner, work, config, args);
   if (!recorded) SAFECU_TRY(work.check_capture());
   return recorded;
@@ -106,19 +103,13 @@ constexpr std::size_t most_routine_args = 32;
                                               const Timeline& timeline, const LaunchConfig& config,
                                               std::span<const Arg> args, void** pointers) {
   const Context& context = *timeline.context();
-  if (has_attributes(config) || !within(config.grid, context.limits().max_grid) ||
-      !within(config.block, context.limits().max_block) ||
-      volume(config.block) > binding.max_threads || !kernel.known_to_need_no_cluster(context) ||
-      !kernel.known_to_allow_shared(config.shared_bytes, context) ||
+  if (!is_plain_config(kernel, binding, context, config) ||
       args.size() != binding.layout.specs.size() || args.size() > most_routine_args) [[unlikely]]
     return false;
   const ParamSpec* spec = binding.layout.specs.data();
   for (const Arg& arg : args) {
-    const Resource* resource = resource_of(arg);
-    if (!spec++->takes(arg)) [[unlikely]]
-      return false;
-    if (resource != nullptr && (!resource->ready_on(timeline) || resource->graph() != 0 ||
-                                resource->context().get() != &context)) [[unlikely]]
+    if (!is_plain_arg(*spec++, arg, context) ||
+        (arg.resource != nullptr && !resource_of(arg)->ready_on(timeline))) [[unlikely]]
       return false;
     *pointers++ = const_cast<void*>(arg.data);
   }

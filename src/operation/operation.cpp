@@ -25,6 +25,32 @@ ResourceAccess range_access(Shared* resource, AddressRange range, bool writes) {
       writes,   false};
 }
 
+/// The common sizes are spelled out, so that they take no call.
+void copy_argument(std::byte* place, const Arg& arg) {
+  if (arg.size == 8) {
+    std::memcpy(place, arg.data, 8);
+  } else if (arg.size == 4) {
+    std::memcpy(place, arg.data, 4);
+  } else {
+    std::memcpy(place, arg.data, arg.size);
+  }
+}
+
+[[gnu::always_inline]] inline KernelLaunch& copy_arguments(const Call& call, Operation& operation,
+                                                           KernelLaunch& launch) {
+  launch.bytes.assign_zeros(launch.layout().block_size);
+  std::byte* const bytes = launch.bytes.data();
+  const ParamSpec* param = launch.layout().specs.data();
+  for (const Arg& arg : call.args) {
+    copy_argument(bytes + param->offset, arg);
+    if (arg.resource != nullptr) {
+      operation.accesses.push_back(ResourceAccess::of(arg, *param, param->offset));
+    }
+    ++param;
+  }
+  return launch;
+}
+
 }  // namespace
 
 ResourceAccess whole_access(Resource& resource) {
@@ -36,27 +62,20 @@ ResourceAccess access_to(const Bytes& bytes, bool writes) {
 }
 
 KernelLaunch& assign_launch(Operation& operation, const Call& call, CodeOwner& owner) {
-  auto* launch = operation.as<KernelLaunch>();
-  if (launch == nullptr) launch = &operation.action.emplace<KernelLaunch>();
-  launch->kernel = call.kernel;
-  launch->owner = &owner;
-  launch->context = call.context;
-  launch->binding = call.binding;
-  launch->packed_config = *call.config;
-  launch->required_cluster = call.required_cluster;
-  launch->inherited_priority = 0;
-  launch->unnamed = {};
-  launch->bytes.assign_zeros(launch->layout().block_size);
+  KernelLaunch launch(call, owner);
+  if (auto* old = operation.as<KernelLaunch>()) launch.bytes = std::move(old->bytes);
   operation.accesses.clear();
-  const ParamSpec* param = launch->layout().specs.data();
-  for (const Arg& arg : call.args) {
-    std::memcpy(launch->bytes.data() + param->offset, arg.data, arg.size);
-    if (arg.resource != nullptr) {
-      operation.accesses.push_back(ResourceAccess::of(arg, *param, param->offset));
-    }
-    ++param;
-  }
-  return *launch;
+  return copy_arguments(call, operation, operation.action.emplace<KernelLaunch>(std::move(launch)));
+}
+
+KernelLaunch& assign_launch(Operation& operation, const Call& call, CodeOwner& owner,
+                            std::pmr::monotonic_buffer_resource& arena) {
+  auto& launch = operation.action.emplace<KernelLaunch>(call, owner);
+  launch.bytes.reserve_in(arena, launch.layout().block_size);
+  operation.accesses.reserve_in(arena, std::ranges::count_if(call.args, [](const Arg& arg) {
+                                  return arg.resource != nullptr;
+                                }));
+  return copy_arguments(call, operation, launch);
 }
 
 Result<void> check_copy_sizes(std::size_t target, std::size_t source, std::size_t element) {

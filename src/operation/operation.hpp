@@ -50,7 +50,7 @@ struct Operation {
   std::variant<std::monostate, KernelLaunch, Memcpy, Memset, HostCall, EventRecord, EventWait,
                ChildGraph>
       action;
-  InlineVector<ResourceAccess, 4> accesses;  ///< By ascending `offset`.
+  InlineVector<ResourceAccess, 2> accesses;  ///< By ascending `offset`.
 
   /// Null if the action is of another kind.
   template <class Action>
@@ -84,6 +84,9 @@ ResourceAccess access_to(const Bytes& bytes, bool writes);
 
 /// Makes `operation` a copy of `call`, in the memory that it has, and returns its action.
 KernelLaunch& assign_launch(Operation& operation, const Call& call, CodeOwner& owner);
+/// The same for a new operation, which takes the memory that it needs from `arena`.
+KernelLaunch& assign_launch(Operation& operation, const Call& call, CodeOwner& owner,
+                            std::pmr::monotonic_buffer_resource& arena);
 /// Checks a copy by work in `graph`, which is 0 on a stream.
 [[nodiscard]] Result<Operation> copy_operation(const Bytes& target, const Bytes& source,
                                                std::size_t element, std::uint64_t graph);

@@ -12,15 +12,19 @@ class OperationTable {
  public:
   explicit OperationTable(Holdings::Watcher* watcher = nullptr) : holdings_(watcher) {}
 
-  std::size_t size() const { return operations_.size(); }
+  std::size_t size() const { return size_; }
   /// An empty operation where none has been set.
   const Operation& operator[](std::size_t index) const {
-    return index < size() && operations_[index] ? *operations_[index] : none();
+    return index < size() ? (*blocks_[index / block_size])[index % block_size] : none();
   }
   const Holdings& holdings() const { return holdings_; }
 
   /// Sets an index that has no operation.
   void add(std::size_t index, Operation&& operation);
+  /// The same for a launch, which is made in its place.
+  void add_launch(std::size_t index, const Call& call, CodeOwner& owner, int inherited_priority);
+  /// Gives the next index a copy.
+  void append(const Operation& operation);
   /// Sets any index, in the memory that it has.
   Holdings::Removed set(std::size_t index, const Operation& operation);
   Holdings::Removed erase(std::span<const std::uint32_t> indices);
@@ -38,12 +42,27 @@ class OperationTable {
     return Holdings::Removed(holdings_);
   }
   /// An operation that has been set, for changes to values that name nothing.
-  Operation& values(std::size_t index) { return *operations_[index]; }
+  Operation& values(std::size_t index) {
+    return (*blocks_[index / block_size])[index % block_size];
+  }
 
  private:
   static const Operation& none() { return immortal<Operation>(); }
+  /// Grows to include `index`.
+  Operation& place(std::size_t index) {
+    while (index >= blocks_.size() * block_size) add_block();
+    size_ = std::max(size_, index + 1);
+    return values(index);
+  }
+  void add_block();
 
-  std::vector<std::unique_ptr<Operation>> operations_;
+  // A heap allocation for each node, and fresh memory, would be most of what building a graph
+  // costs.
+  static constexpr std::size_t block_size = 16;
+  /// For the arguments of each index's first operation alone, so that edits do not fill it.
+  std::unique_ptr<std::pmr::monotonic_buffer_resource> arena_;
+  std::vector<std::unique_ptr<std::array<Operation, block_size>>> blocks_;
+  std::size_t size_ = 0;
   Holdings holdings_;
 };
 

@@ -11,18 +11,13 @@ Ref<Recorder> Recorder::of(CUgraph graph) {
       [&](const Recorder& each) { return each.target.graph == graph; });
 }
 
-Ref<Recorder> Recorder::begun_on(const Timeline& origin) {
-  return registry<Recorder>().find(
-      [&](const Recorder& each) { return each.target.origin == &origin; });
-}
-
 void Recorder::open() {
-  open_ = true;
+  target.origin->recorder_slot().recorder = this;
   registry<Recorder>().add(*this);
 }
 
 void Recorder::close() {
-  open_ = false;
+  if (is_open()) target.origin->recorder_slot().recorder = nullptr;
   registry<Recorder>().remove(*this);
 }
 

@@ -3,47 +3,51 @@
 
 #include <mutex>
 
-#include "operation/operation.hpp"
+#include "operation/holdings.hpp"
 
 namespace safecu::detail {
 
+/// Whoever opens it must keep it alive until it is closed, so its lock is all that a call needs.
 class Recorder : public Shared {
  public:
   /// The capture, and what it builds.
   struct Target {
     CUgraph graph;
     std::uint64_t graph_id;
-    bool is_body;            ///< Of a conditional node.
-    const Timeline* origin;  ///< The stream that it began on.
+    bool is_body;          ///< Of a conditional node.
+    Ref<Timeline> origin;  ///< The stream that it began on.
     int origin_priority;
   };
 
   /// Null unless one is open for that graph.
   static Ref<Recorder> of(CUgraph graph);
-  /// Null unless one is open for a capture that began on that stream.
-  static Ref<Recorder> begun_on(const Timeline& origin);
 
   const Target target;
+
   /// Held from before the driver's call until its operation is recorded, so that each gets its own
   /// node. All that follows needs it.
-  std::mutex mutex;
+  [[nodiscard]] std::unique_lock<std::mutex> lock() const {
+    return std::unique_lock(target.origin->recorder_slot().mutex);
+  }
 
   /// `node` is null if it is not known, and then the whole graph keeps what it names.
   virtual void record(CUgraphNode node, Operation&& operation) = 0;
+  /// The same for a launch, whose stream has `priority`.
+  virtual void record_launch(CUgraphNode node, const Call& call, CodeOwner& owner,
+                             int priority) = 0;
+  /// What the recorded operations keep alive.
+  virtual const Holdings& holdings() const = 0;
   /// Has the whole graph keep `resource`.
   virtual void keep(Resource& resource) = 0;
   /// An event has been recorded, through which other streams can join the capture.
   virtual void allow_forks() = 0;
 
-  bool is_open() const { return open_; }
+  bool is_open() const { return target.origin->recorder_slot().recorder == this; }
   void open();
   void close();
 
  protected:
-  explicit Recorder(const Target& capture) : target(capture) {}
-
- private:
-  bool open_ = false;
+  explicit Recorder(Target capture) : target(std::move(capture)) {}
 };
 
 }  // namespace safecu::detail

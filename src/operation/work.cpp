@@ -20,32 +20,32 @@ Result<CaptureInfo> capture_info(CUstream stream) {
   return CaptureInfo{true, id, graph, {nodes, count}};
 }
 
-/// False if there is none, or another thread has ended its capture meanwhile.
-bool Work::take_recorder(Ref<Recorder> recorder) {
-  if (!recorder) return false;
-  std::unique_lock lock(recorder->mutex);
-  if (!recorder->is_open()) return false;
-  recording_ = std::move(lock);
-  recorder_ = std::move(recorder);
-  return true;
-}
-
 Result<void> Work::join_capture() {
   SAFECU_TRY(scope_.enter(context().native()));  // A launch may not have done so.
   capture_ = SAFECU_TRY(capture_info(native()));
   timeline_->note_capture(capture_.id);
-  if (capture_.active) take_recorder(Recorder::of(capture_.graph));
+  const Ref<Recorder> recorder = capture_.active ? Recorder::of(capture_.graph) : Ref<Recorder>();
+  if (!recorder) return {};
+  std::unique_lock lock = recorder->lock();
+  if (!recorder->is_open()) return {};  // Another thread has ended its capture meanwhile.
+  recording_ = std::move(lock);
+  recorder_ = recorder.get();
   return {};
 }
 
+// The capture cannot end while its recorder is locked, and a captured launch never waits for room
+// in a queue, so it needs no place at the gate.
 Result<void> Work::begin_kernel() {
   timeline_ = &stream_.timeline();
   if (!timeline_->may_capture() || timeline_->is_open_to_others()) return begin_launch();
   SAFECU_TRY(scope_.enter(context().native()));
-  at_gate_.emplace(timeline_->gate());
-  if (!take_recorder(Recorder::begun_on(*timeline_))) return look();
-  capture_.active = true;
-  return {};
+  RecorderSlot& slot = timeline_->recorder_slot();
+  recording_ = std::unique_lock(slot.mutex);
+  recorder_ = slot.recorder;
+  capture_.active = recorder_ != nullptr;
+  if (capture_.active) return {};
+  recording_ = {};
+  return look();
 }
 
 Result<void> Work::check_capture() const {
@@ -55,14 +55,15 @@ Result<void> Work::check_capture() const {
 }
 
 Result<int> Work::priority() const {
-  if (recorder_ && recorder_->target.origin == timeline_) return recorder_->target.origin_priority;
+  if (recorder_ != nullptr && recorder_->target.origin.get() == timeline_)
+    return recorder_->target.origin_priority;
   int priority = 0;
   SAFECU_TRY(check(api().StreamGetPriority(native(), &priority), "reading a priority"));
   return priority;
 }
 
 Result<void> Work::keep_for_graph(Resource& resource) {
-  if (recorder_) {
+  if (recorder_ != nullptr) {
     recorder_->keep(resource);
     return {};
   }
@@ -83,12 +84,14 @@ Result<void> Work::queue(Operation&& operation) {
   return {};
 }
 
-void Work::queued(Operation&& operation) {
-  if (!recorder_) return queued();
-  // The node is the one that the stream's next work would follow.
+CUgraphNode Work::last_node() const {
   const auto info = capture_info(native());
-  const bool known = info && info->last_nodes.size() == 1;
-  recorder_->record(known ? info->last_nodes.front() : nullptr, std::move(operation));
+  return info && info->last_nodes.size() == 1 ? info->last_nodes.front() : nullptr;
+}
+
+void Work::queued(Operation&& operation) {
+  if (recorder_ == nullptr) return queued();
+  recorder_->record(last_node(), std::move(operation));
 }
 
 }  // namespace safecu::detail

@@ -59,7 +59,7 @@ class Work {
   /// of the graph. Our own captures keep what `queued` gives them.
   [[nodiscard]] Result<void> retain(Resource& resource) {
     if (capturing()) [[unlikely]]
-      return recorder_ ? Result<void>() : keep_for_graph(resource);
+      return recorder_ != nullptr ? Result<void>() : keep_for_graph(resource);
     return resource.use_on(*timeline_);
   }
   [[nodiscard]] Result<void> retain(const Operation& operation);
@@ -83,7 +83,7 @@ class Work {
   [[nodiscard]] Result<void> keep_for_graph(Resource& resource);
   /// Comes before recording an event.
   void allow_forks() {
-    if (recorder_) recorder_->allow_forks();
+    if (recorder_ != nullptr) recorder_->allow_forks();
   }
 
   Scope& scope() { return scope_; }
@@ -92,9 +92,13 @@ class Work {
   Timeline& timeline() const { return *timeline_; }
   bool capturing() const { return capture_.active; }
   const CaptureInfo& capture() const { return capture_; }
+  /// Null unless the capture is one of our own.
+  Recorder* recorder() const { return recorder_; }
+  /// The node that the last captured call made, or null if that is not known.
+  CUgraphNode last_node() const;
   /// The id of the `Graph` that this is captured into, or 0.
-  std::uint64_t graph_id() const { return recorder_ ? recorder_->target.graph_id : 0; }
-  bool in_conditional_body() const { return recorder_ && recorder_->target.is_body; }
+  std::uint64_t graph_id() const { return recorder_ != nullptr ? recorder_->target.graph_id : 0; }
+  bool in_conditional_body() const { return recorder_ != nullptr && recorder_->target.is_body; }
   /// The stream's.
   [[nodiscard]] Result<int> priority() const;
 
@@ -111,12 +115,11 @@ class Work {
     return timeline_->before_work();
   }
   Result<void> join_capture();
-  bool take_recorder(Ref<Recorder> recorder);
 
   StreamState& stream_;
   Timeline* timeline_ = nullptr;
   CaptureInfo capture_;
-  Ref<Recorder> recorder_;  // Null in a capture that other code began.
+  Recorder* recorder_ = nullptr;
   std::unique_lock<std::mutex> recording_;
   std::optional<StreamGate::Queuing> at_gate_;
   Scope scope_;

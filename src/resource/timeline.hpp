@@ -18,6 +18,14 @@ enum class Recording {
   never,
 };
 
+class Recorder;
+
+/// Where a call finds the `Recorder` of a capture that began on its stream, with one lock.
+struct RecorderSlot {
+  std::mutex mutex;
+  Recorder* recorder = nullptr;
+};
+
 /// Numbers the points in one stream's work, so that a release can wait for them. Queuing work only
 /// sets a flag; an event is recorded when somebody needs one, and shared by all who do.
 ///
@@ -124,6 +132,7 @@ class Timeline final : public Resource {
   }
   bool is_open_to_others() const { return open_to_others_.load(); }
   void set_in_our_capture(bool is) { in_our_capture_.store(is); }
+  RecorderSlot& recorder_slot() { return recorder_slot_; }
   /// For threads that cannot ask the driver about a per-thread stream.
   void note_capture(std::uint64_t id) { last_capture_.store(id); }
 
@@ -190,6 +199,8 @@ class Timeline final : public Resource {
   CUevent last_completed_ = nullptr;  // For `confirm_frees`.
   std::vector<CUevent> spare_events_;
   std::vector<CUevent> awaited_;  // Threads wait on these, so they must not be recorded anew.
+
+  RecorderSlot recorder_slot_;
 };
 
 }  // namespace safecu::detail

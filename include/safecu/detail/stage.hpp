@@ -2,6 +2,7 @@
 /// The fast path of `set_arg` on an executable. Nothing here is public.
 #pragma once
 
+#include <algorithm>
 #include <cstring>
 #include <memory>
 #include <safecu/detail/resource_access.hpp>
@@ -66,22 +67,19 @@ class SAFECU_API Stage {
     const ParamSpec spec = slot.specs[index];
     if (!spec.takes(arg)) [[unlikely]]
       return false;
-    std::byte* place = slot.bytes + spec.offset;
-    const bool same = std::memcmp(place, arg.data, Size) == 0;
     if (arg.resource != nullptr) {
       ResourceAccess* old = access_at(slot, spec.offset);
-      if (old == nullptr) [[unlikely]]
+      if (old == nullptr || old->writes != spec.may_write(arg) || old->in_field) [[unlikely]]
         return false;
-      const bool writes = spec.may_write(arg);
-      if (same && old->resource == arg.resource && old->size == arg.extent &&
-          old->writes == writes) {
+      std::uint64_t address = 0;
+      std::memcpy(&address, arg.data, std::min(Size, sizeof address));
+      if (old->address == address && old->resource == arg.resource && old->size == arg.extent) {
         return true;
       }
-      if (old->writes != writes || old->in_field) [[unlikely]]
-        return false;
-      return try_set_buffer(node.index, *old, arg.resource, arg.data, arg.extent);
+      return try_set_buffer(node.index, *old, arg.resource, address, arg.extent);
     }
-    if (same) return true;
+    std::byte* place = slot.bytes + spec.offset;
+    if (std::memcmp(place, arg.data, Size) == 0) return true;
     if ((slot.held_params & param_bit(index)) != 0) [[unlikely]]
       return false;
     std::memcpy(place, arg.data, Size);
@@ -127,7 +125,7 @@ class SAFECU_API Stage {
   void add_range(Slot& slot, Range range);
   /// Puts a buffer in the place of another. It returns false as `try_set` does.
   bool try_set_buffer(std::uint32_t node, ResourceAccess& old, Shared* resource,
-                      const void* address, std::size_t size);
+                      std::uint64_t address, std::size_t size);
 };
 
 }  // namespace safecu::detail
