@@ -5,10 +5,11 @@
 #include <cstdint>
 #include <cstring>
 #include <memory>
-#include <memory_resource>
 #include <span>
 #include <type_traits>
 #include <utility>
+
+#include "core/chunks.hpp"
 
 namespace safecu::detail {
 
@@ -46,28 +47,27 @@ class InlineVector {
   const T* begin() const { return data(); }
   const T* end() const { return data() + size_; }
 
-  /// Makes room for `count` items in a new vector. `arena` must outlive it, and what it is moved
-  /// to.
-  void reserve_in(std::pmr::monotonic_buffer_resource& arena, std::size_t count) {
-    if (count <= Count) return;
-    storage_.outside = static_cast<T*>(arena.allocate(count * sizeof(T), alignof(void*)));
-    room_ = {static_cast<std::uint32_t>(count) & Room::most, false};
-  }
-
   void clear() { size_ = 0; }
-  /// Becomes `count` items of all zero bytes.
-  void assign_zeros(std::size_t count) {
+  /// Becomes `count` items for the caller to set, and returns them.
+  T* assign_unset(std::size_t count) {
     clear();
     reserve(count);
     size_ = static_cast<std::uint32_t>(count);
-    std::memset(data(), 0, count * sizeof(T));
+    return data();
   }
-  void push_back(T item) { append() = item; }
-  /// Adds an item for the caller to set. That spares copying one which was just written field by
-  /// field, and so stalls the processor.
-  T& append() {
+  /// The same for a new vector, which may take the memory from `arena`. That must outlive it, and
+  /// what it is moved to.
+  [[gnu::always_inline]] T* assign_unset(std::size_t count, Arena& arena) {
+    size_ = static_cast<std::uint32_t>(count);
+    if (count <= Count) return storage_.inside;
+    const bool on_heap = count * sizeof(T) > Arena::largest;
+    room_ = {size_ & Room::most, on_heap};
+    return storage_.outside = on_heap ? std::allocator<T>().allocate(count)
+                                      : static_cast<T*>(arena.allocate(count * sizeof(T)));
+  }
+  void push_back(T item) {
     reserve(size() + 1);
-    return data()[size_++];
+    data()[size_++] = item;
   }
   void insert(const T* place, T item) {
     const auto index = place - begin();
@@ -91,10 +91,7 @@ class InlineVector {
   };
 
   void assign(const InlineVector& other) {
-    clear();
-    reserve(other.size());
-    size_ = other.size_;
-    std::memcpy(data(), other.data(), size() * sizeof(T));
+    std::memcpy(assign_unset(other.size()), other.data(), other.size() * sizeof(T));
   }
   void reserve(std::size_t count) {
     if (count > room_.capacity) [[unlikely]]

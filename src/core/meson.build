@@ -1,1 +1,1 @@
-safecu_sources += files('status.cpp')
+safecu_sources += files('chunks.cpp', 'status.cpp')

@@ -79,19 +79,21 @@ Result<bool> Batcher::try_small_patches(Patcher& patcher, Work& work) {
   const std::uint8_t* const missed = plain_missed_.bits.data();
   const std::span<const NodeIndex> changed = table_.changed();
   const std::span<Patch> patches = patcher.reset(changed.size());
-  std::size_t taken = 0;
+  Patch* patch = patches.data();
   for (const NodeIndex index : changed) {
     Stage::Slot& slot = slots[index];
     const Stage::Range range = slot.range;
     if (slot.staged != usual || range.next != Stage::Range::none || range.size - 1U >= 8 ||
         slot.device_node == nullptr) [[unlikely]]
       break;
-    patches[taken++] = {slot.device_node, patch_value(slot.bytes + range.offset, range.size),
-                        range.offset, range.size};
-    if ((missed[index] & Stage::new_args) == 0) plain_missed_.add(index, usual);
+    *patch++ = {slot.device_node, patch_value(slot.bytes + range.offset, range.size), range.offset,
+                range.size};
+    if ((missed[index] & Stage::new_args) == 0) [[unlikely]]
+      plain_missed_.add(index, usual);
     sent[index].patched_params = true;
     slot.staged = 0;
   }
+  const auto taken = static_cast<std::size_t>(patch - patches.data());
   const bool all = taken == changed.size();
   Result<void> queued = all ? patchable_.send_patches(patcher, work) : Result<void>();
   if (all && queued) [[likely]] {

@@ -34,7 +34,7 @@ class Batcher {
   /// The changes that went to the other instance only.
   struct Missed {
     explicit Missed(std::size_t count) : bits(count) { nodes.reserve(count); }
-    void add(NodeIndex index, std::uint8_t what) {
+    [[gnu::noinline]] void add(NodeIndex index, std::uint8_t what) {
       if (bits[index] == 0) nodes.push_back(index);
       bits[index] |= what | Stage::listed;
     }

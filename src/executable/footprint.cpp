@@ -15,7 +15,7 @@ constexpr std::size_t granule = 32 << 20;
 // The driver gives allocations whose lives do not overlap the same addresses, and maps them all.
 Result<GraphFootprint> GraphFootprint::of(const NativeGraph& graph) {
   std::vector<AddressRange> ranges;
-  for (const NativeGraph::Node& node : graph.nodes) {
+  for (const NativeGraph::Node& node : graph.nodes.all()) {
     if (node.kind != NodeKind::allocate) continue;
     CUDA_MEM_ALLOC_NODE_PARAMS params{};
     SAFECU_TRY(check(api().GraphMemAllocNodeGetParams(node.native, &params)));

@@ -40,21 +40,16 @@ void Stage::add_range(Slot& slot, Range range) {
   ranges_.push_back(range);
 }
 
-bool Stage::try_set_buffer(std::uint32_t node, ResourceAccess& old, Shared* resource,
-                           std::uint64_t address, std::size_t size) {
+bool Stage::try_set_new_buffer(std::uint32_t node, ResourceAccess& access, Shared* resource,
+                               std::uint64_t address, std::size_t size) {
   auto& table = static_cast<NodeTable&>(*this);
   auto& next = *static_cast<Resource*>(resource);
   Slot& slot = slots_[node];
-  if (next.graph() != 0 || next.context().get() != table.context_ || !slot.in_graphs_context)
-      [[unlikely]]
+  if (next.graph() != 0 || next.context().get() != table.context_ || !slot.in_graphs_context) {
     return false;
-  const auto offset = static_cast<std::uint16_t>(old.offset);
-  if (std::exchange(old.address, address) != address) {
-    std::memcpy(slot.bytes + offset, &address, sizeof address);
-    stage_range(slot, node, {offset, sizeof address});
   }
-  if (old.size != size) old.size = size & ResourceAccess::largest_size;
-  const Holdings::Removed removed = table.operations_.exchange(old, next);
+  set_range(slot, node, access, address, size);
+  const Holdings::Removed removed = table.operations_.exchange(access, next);
   return true;
 }
 
@@ -64,7 +59,8 @@ NodeTable::NodeTable(const GraphState& source, Holdings::Watcher& watcher)
       operations_(&watcher),
       of_no_node_(&watcher),
       prepared_(source.graph().nodes.size()) {
-  const std::vector<NativeGraph::Node>& nodes = source.graph().nodes;
+  const ChunkList<NativeGraph::Node>& nodes = source.graph().nodes;
+  uses_ = &operations_.uses();
   slot_count_ = nodes.size();
   slots_.resize(slot_count_);
   changed_.resize(slot_count_);

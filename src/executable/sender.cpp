@@ -7,7 +7,7 @@ namespace {
 
 std::vector<CUgraphNode> handles_by_index(const NativeGraph& graph) {
   std::vector<CUgraphNode> handles(graph.nodes.size());
-  std::ranges::transform(graph.nodes, handles.begin(), &NativeGraph::Node::native);
+  std::ranges::transform(graph.nodes.all(), handles.begin(), &NativeGraph::Node::native);
   return handles;
 }
 
@@ -42,9 +42,9 @@ Result<void> Sender::set_up_patching(GraphState& source, const Survey& survey, b
     if (!batched) info_.reason = batched.error().message();
   }
   if (!has_users_nodes_) return {};
-  const auto count = std::ranges::count_if(source.graph().nodes, [](const NativeGraph::Node& node) {
-    return node.device_node != nullptr;
-  });
+  const auto count = std::ranges::count_if(
+      source.graph().nodes.all(),
+      [](const NativeGraph::Node& node) { return node.device_node != nullptr; });
   auto patcher = Patcher::create(parts_.native.context(), count);
   if (patcher || !declined(patcher.error())) patcher_ = SAFECU_TRY(std::move(patcher));
   // A patch before the first upload is silently lost, and the user's kernels may come at any time.

@@ -131,7 +131,7 @@ Failure update_failure(const CUgraphExecUpdateResultInfo& info, GraphState& othe
       info.errorNode != nullptr
           ? text(" at ", describe_node(other, info.errorNode))
           : text(" in the number of nodes, which goes from ", node_count, " to ",
-                 std::ranges::count_if(other.graph().nodes, &NativeGraph::Node::generation));
+                 std::ranges::count_if(other.graph().nodes.all(), &NativeGraph::Node::generation));
   return Failure(Status(Errc::update_refused, text(refusal(info.result), where),
                         CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE));
 }

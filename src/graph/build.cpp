@@ -72,24 +72,6 @@ Result<Graph> wrap(const Device& device, CUgraph graph, bool owned, KeepAlive ke
 
 }  // namespace
 
-Result<GraphNode> detail::add_kernel_node(Graph& graph, Dependencies dependencies,
-                                          KernelState& kernel, const LaunchConfig& config,
-                                          std::span<const Arg> args) {
-  Ref<CodeOwner> share;
-  Scope scope;
-  const OpenGraph target = SAFECU_TRY(open(graph, scope));
-  CodeOwner& owner = *SAFECU_TRY(target.state->operations().holdings().owner_of(kernel, share));
-  Context& context = *target.graph().context();
-  if (kernel.known_binding(context) == nullptr) SAFECU_TRY(kernel.load(context));
-  const Call call = SAFECU_TRY(check_call(kernel, context, target.graph().id, config, args));
-  RaisedLimit limit;
-  SAFECU_TRY(limit.raise(kernel, context, config.shared_bytes));
-  const NodeIndex index =
-      SAFECU_TRY(target.state->add_launch(target.body, dependencies, call, owner));
-  limit.keep();
-  return target.graph().handle_of(index);
-}
-
 Result<Graph> Graph::create(const Device& device) {
   return graph_handle(*SAFECU_TRY(GraphState::create(context_of(device))));
 }

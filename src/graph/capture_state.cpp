@@ -41,10 +41,11 @@ Result<void> CaptureState::begin(Dependencies dependencies) {
   SAFECU_TRY(check(result));
   graph->graph().set_state(NativeGraph::State::capturing);
   if (graph->graph().owned()) {
-    recorder_ = make_ref<GraphRecorder>(
-        Recorder::Target{native(), graph->graph().id, body != 0,
-                         Ref<Timeline>::share(&stream->timeline()), priority_},
-        *graph, body);
+    recorder_ =
+        make_ref<GraphRecorder>(Recorder::Target{native(), graph->graph().id, body != 0,
+                                                 Ref<Timeline>::share(&stream->timeline()),
+                                                 priority_, &graph->operations().holdings()},
+                                *graph, body);
     const auto lock = lock_recorder();
     recorder_->open();
   }

@@ -43,7 +43,7 @@ Result<void> read_edges(CUgraphNode node, Visit visit) {
 template <class Change>
 CUresult change_edges(Change change, NativeGraph& graph, NodeIndex node, const InEdges& edges) {
   NativeGraph::Node& entry = graph.nodes[node];
-  entry.edges.reset();
+  entry.knows_edges = false;
   const std::vector<CUgraphNode> to(edges.from.size(), entry.native);
   return change(graph.bodies[entry.body].native, edges.from.data(), to.data(), edges.data.data(),
                 to.size());
@@ -69,7 +69,7 @@ Result<InEdges> InEdges::of(CUgraphNode node) {
 }
 
 Result<std::span<const NativeGraph::Edge>> edges_into(NativeGraph& graph, NodeIndex node) {
-  if (graph.exposed || !graph.nodes[node].edges) {
+  if (graph.exposed || !graph.nodes[node].knows_edges) {
     InlineVector<NativeGraph::Edge, 1> read;
     const auto add = [&](CUgraphNode native, const CUgraphEdgeData& data) -> Result<void> {
       // Most captured nodes follow the one before, which spares building the index.
@@ -81,8 +81,9 @@ Result<std::span<const NativeGraph::Edge>> edges_into(NativeGraph& graph, NodeIn
     };
     SAFECU_TRY(read_edges(graph.nodes[node].native, add));
     graph.nodes[node].edges = std::move(read);
+    graph.nodes[node].knows_edges = true;
   }
-  auto& edges = *graph.nodes[node].edges;  // NOLINT(bugprone-unchecked-optional-access)
+  auto& edges = graph.nodes[node].edges;
   const auto is_gone = [&](const NativeGraph::Edge& edge) {
     return graph.nodes[edge.from].generation != edge.generation;
   };
@@ -95,7 +96,7 @@ CUresult add_edge(NativeGraph& graph, NodeIndex from, NodeIndex to, const CUgrap
   const CUresult result = api().GraphAddDependencies(
       graph.bodies[later.body].native, &graph.nodes[from].native, &later.native, &data, 1);
   if (result != CUDA_SUCCESS) return result;
-  if (later.edges) later.edges->push_back({from, graph.nodes[from].generation, data});
+  if (later.knows_edges) later.edges.push_back({from, graph.nodes[from].generation, data});
   ++graph.structure;
   return result;
 }
@@ -110,10 +111,8 @@ Result<CUresult> remove_edge(NativeGraph& graph, NodeIndex from, NodeIndex to) {
   const CUresult result = api().GraphRemoveDependencies(
       graph.bodies[later.body].native, &graph.nodes[from].native, &later.native, &found->data, 1);
   if (result != CUDA_SUCCESS) return result;
-  if (later.edges) {
-    NativeGraph::Edge* const gone = later.edges->begin() + (found - edges.begin());
-    later.edges->erase(gone, gone + 1);
-  }
+  NativeGraph::Edge* const gone = later.edges.begin() + (found - edges.begin());
+  later.edges.erase(gone, gone + 1);
   ++graph.structure;
   return result;
 }

@@ -1,6 +1,8 @@
 // Reading and changing a graph's edges. All here needs a scope.
 #pragma once
 
+#include <optional>
+
 #include "graph/native_graph.hpp"
 
 namespace safecu::detail {

@@ -13,8 +13,7 @@ class GraphRecorder final : public Recorder {
       : Recorder(std::move(capture)), graph_(graph), body_(body) {}
 
   void record(CUgraphNode node, Operation&& operation) override;
-  void record_launch(CUgraphNode node, const Call& call, CodeOwner& owner, int priority) override;
-  const Holdings& holdings() const override { return graph_.operations().holdings(); }
+  void record_launch(CUgraphNode node, const PlainCall& call) override;
   void keep(Resource& resource) override { kept.push_back(hold(resource)); }
   void allow_forks() override { may_have_forked_ = true; }
 

@@ -25,6 +25,12 @@ bool fits_in_body(NodeKind kind) {
 
 }  // namespace
 
+Result<OpenGraph> open(const Graph& graph, Scope& scope) {
+  const OpenGraph opened = SAFECU_TRY(open_strict(graph, scope));
+  SAFECU_TRY(scope.relax());
+  return opened;
+}
+
 Result<GraphState*> open_outermost(const Graph& graph, Scope& scope) {
   const OpenGraph opened = SAFECU_TRY(open(graph, scope));
   if (opened.body == 0) return opened.state;
@@ -45,12 +51,12 @@ Result<Ref<GraphState>> GraphState::clone() {
   const Loans::Pause pause = pause_loans();
   SAFECU_TRY(check(api().GraphClone(&native, graph().handle())));
   auto copy = make_ref<GraphState>(make_ref<NativeGraph>(graph().context(), native, true));
-  copy->graph().nodes = graph().nodes;
   copy->graph().bodies.front().node_count = graph().bodies.front().node_count;
-  for (NativeGraph::Node& node : copy->graph().nodes) {
+  for (const NativeGraph::Node& original : graph().nodes.all()) {
+    NativeGraph::Node& node = copy->graph().nodes.emplace_back(original);
     if (node.generation == 0) continue;
     SAFECU_TRY(check(api().GraphNodeFindInClone(&node.native, node.native, native)));
-    if (graph().exposed) node.edges.reset();
+    if (graph().exposed) node.knows_edges = false;
   }
   copy->operations_.copy_from(operations_);
   copy->kept = kept;
@@ -161,41 +167,71 @@ Result<NodeIndex> GraphState::add(BodyIndex body, Dependencies dependencies, Nod
     return graph().add(node, spec.kind, spec.params.type, body);
   }));
   graph().nodes[index].edges = std::move(edges);
+  graph().nodes[index].knows_edges = true;
   spec.accepted();
   operations_.add(index, std::move(spec.operation));
   return index;
 }
 
-// Most launches have no attributes to set and no loan to make, and so need no `NodeSpec`.
-Result<NodeIndex> GraphState::add_launch(BodyIndex body, Dependencies dependencies,
-                                         const Call& call, CodeOwner& owner) {
-  if (loans_ || has_attributes(*call.config)) [[unlikely]] {
-    NodeSpec spec(CU_GRAPH_NODE_TYPE_KERNEL);
-    return with_kernel_params(assign_launch(spec.operation, call, owner), spec.params.kernel,
-                              [&] { return add(body, dependencies, spec); });
-  }
-  SAFECU_TRY(resolve(body, dependencies));
-  const std::vector<CUgraphNode>& after = resolved();
-  CUgraphNodeParams& params = launch_params_;
-  params.type = CU_GRAPH_NODE_TYPE_KERNEL;
-  params.kernel.func = call.binding->function;
-  write_shape(*call.config, call.binding->grid_unit, params.kernel);
+Result<GraphNode> GraphState::add_any_launch(BodyIndex body, Dependencies dependencies,
+                                             KernelState& kernel, const LaunchConfig& config,
+                                             std::span<const Arg> args) {
+  const Ref<CodeOwner> owner = SAFECU_TRY(kernel.own());
+  Context& context = *graph().context();
+  Scope scope;
+  SAFECU_TRY(scope.relax());
+  SAFECU_TRY(kernel.load(context));
+  const Call call = SAFECU_TRY(check_call(kernel, context, graph().id, config, args));
+  NodeSpec spec(CU_GRAPH_NODE_TYPE_KERNEL);
+  const KernelLaunch& launch = assign_launch(spec.operation, call, *owner);
+  RaisedLimit limit;
+  SAFECU_TRY(limit.raise(kernel, context, config.shared_bytes));
+  const NodeIndex index = SAFECU_TRY(with_kernel_params(
+      launch, spec.params.kernel, [&] { return add(body, dependencies, spec); }));
+  limit.keep();
+  return graph().handle_of(index);
+}
+
+// The driver adds a node in about a thousand instructions, so most launches take a fast path, which
+// refuses nothing itself. Adding a loaded kernel disturbs no capture.
+[[gnu::hot]] Result<GraphNode> GraphState::add_launch(BodyIndex body, Dependencies dependencies,
+                                                      KernelState& kernel,
+                                                      const LaunchConfig& config,
+                                                      const std::span<const Arg>& args) {
+  NativeGraph& known = graph();
+  const std::span<const GraphNode> after = Access::state(dependencies);
+  CodeOwner* const owner = kernel.owner();
+  const Binding* const binding = plain_binding(kernel, *known.context(), config, args);
+  if (binding == nullptr || loans_ || !operations_.holdings().holds(owner)) [[unlikely]]
+    return add_any_launch(body, dependencies, kernel, config, args);
+
+  const NativeGraph::Node* only =
+      after.size() == 1 ? known.node_of(Access::state(after[0])) : nullptr;
+  const bool is_resolved = only != nullptr && only->body == body;
+  if (!is_resolved) SAFECU_TRY(resolve(body, dependencies));
+  std::array<void*, most_plain_args> pointers;  // NOLINT(*-member-init): as far as it is used.
+  for (std::size_t i = 0; i < args.size(); ++i) pointers[i] = const_cast<void*>(args[i].data);
+  CUDA_KERNEL_NODE_PARAMS& params = plain_params_;
+  params.func = binding->function;
+  params.kernelParams = pointers.data();
+  write_plain_shape(config, params);
   CUgraphNode node = nullptr;
-  SAFECU_TRY(check(with_pointers(call.args, [&](void** pointers) {
-    params.kernel.kernelParams = pointers;
-    return api().GraphAddNode(&node, graph().bodies[body].native, after.data(), nullptr,
-                              after.size(), &params);
-  })));
-  const NodeIndex index = graph().add(node, NodeKind::kernel, params.type, body);
-  auto& edges = graph().nodes[index].edges.emplace();
-  for (const GraphNode& dependency : Access::state(dependencies)) {
-    NativeGraph::Edge& edge = edges.append();
-    edge.from = Access::state(dependency).index;
-    edge.generation = Access::state(dependency).generation;
-    edge.data = {};
+  SAFECU_TRY(check(api().GraphAddKernelNode(&node, known.bodies[body].native,
+                                            is_resolved ? &only->native : dependencies_.data(),
+                                            after.size(), &params)));
+
+  const NodeIndex index = known.add(node, NodeKind::kernel, CU_GRAPH_NODE_TYPE_KERNEL, body);
+  NativeGraph::Node& added = known.nodes[index];
+  added.knows_edges = true;
+  NativeGraph::Edge* edge = added.edges.assign_unset(after.size());
+  for (const GraphNode& dependency : after) {
+    edge->from = Access::state(dependency).index;
+    edge->generation = Access::state(dependency).generation;
+    edge++->data = {};
   }
-  operations_.add_launch(index, call, owner, 0);
-  return index;
+  operations_.add_launch(index,
+                         {&kernel, known.context().get(), &config, binding, &args, owner, 0});
+  return Access::make<GraphNode>(NodeId{known.id, index, added.generation});
 }
 
 void GraphState::add_captured(CUgraphNode node, CUgraphNodeType type, BodyIndex body,
@@ -238,8 +274,7 @@ Result<std::vector<NodeIndex>> GraphState::list(BodyIndex body) {
 
 Result<const Operation*> GraphState::read(NodeIndex index) {
   const CUgraphNodeType type = graph().nodes[index].type;
-  const bool known = !graph().exposed && !operations_[index].as<std::monostate>();
-  if (known || (type != CU_GRAPH_NODE_TYPE_KERNEL && type != CU_GRAPH_NODE_TYPE_MEMSET)) {
+  if (is_known(index) || (type != CU_GRAPH_NODE_TYPE_KERNEL && type != CU_GRAPH_NODE_TYPE_MEMSET)) {
     return &operations_[index];
   }
   Scope scope;
@@ -261,7 +296,9 @@ Result<void> GraphState::list_all() {
 
 Result<void> GraphState::read_all() {
   SAFECU_TRY(list_all());
-  for (NodeIndex index = 0; index < graph().nodes.size(); ++index) SAFECU_TRY(read(index));
+  for (NodeIndex index = 0; index < graph().nodes.size(); ++index) {
+    if (!is_known(index)) SAFECU_TRY(read(index));
+  }
   return {};
 }
 

@@ -21,15 +21,15 @@ class GraphState final : public Updatable {
 
   /// Adds a node of any kind, and takes its operation. The driver's outputs are left in `params`.
   [[nodiscard]] Result<NodeIndex> add(BodyIndex body, Dependencies dependencies, NodeSpec& spec);
-  /// Adds a kernel node. The kernel's limit on shared memory must allow it.
-  [[nodiscard]] Result<NodeIndex> add_launch(BodyIndex body, Dependencies dependencies,
-                                             const Call& call, CodeOwner& owner);
+  /// Adds a kernel node. The scope need not be relaxed.
+  [[nodiscard]] Result<GraphNode> add_launch(BodyIndex body, Dependencies dependencies,
+                                             KernelState& kernel, const LaunchConfig& config,
+                                             const std::span<const Arg>& args);
   // These two take note of a node that a capture has made.
   void add_captured(CUgraphNode node, CUgraphNodeType type, BodyIndex body, Operation&& operation);
-  void add_captured_launch(CUgraphNode node, BodyIndex body, const Call& call, CodeOwner& owner,
-                           int priority) {
+  void add_captured(CUgraphNode node, BodyIndex body, const PlainCall& call) {
     operations_.add_launch(graph().add(node, NodeKind::kernel, CU_GRAPH_NODE_TYPE_KERNEL, body),
-                           call, owner, priority);
+                           call);
   }
   /// Sets `resolved` to the native nodes of `dependencies`, which must be in `body`.
   [[nodiscard]] Result<void> resolve(BodyIndex body, Dependencies dependencies);
@@ -72,15 +72,20 @@ class GraphState final : public Updatable {
   Result<void> replace_launch(NodeIndex index, Operation& next) override;
   Result<void> replace_node(NodeIndex index, NodeSpec& spec) override;
 
+  bool is_known(NodeIndex index) const {
+    return !graph().exposed && operations_[index].as<std::monostate>() == nullptr;
+  }
+  Result<GraphNode> add_any_launch(BodyIndex body, Dependencies dependencies, KernelState& kernel,
+                                   const LaunchConfig& config, std::span<const Arg> args);
   template <class Change>
   Result<NodeIndex> with_loan(const Operation& operation, Change change);
   Result<void> lend_what_is_not();
 
   OperationTable operations_;
   std::vector<CUgraphNode> dependencies_;
-  CUgraphNodeParams launch_params_{};  // A member, as clearing it for each node is slow.
-  Ref<Loans> loans_;                   // Null until it is exposed.
-  std::size_t kept_lent_ = 0;          // How many of `kept`.
+  CUDA_KERNEL_NODE_PARAMS plain_params_{};  // A member, as clearing it for each node is slow.
+  Ref<Loans> loans_;                        // Null until it is exposed.
+  std::size_t kept_lent_ = 0;               // How many of `kept`.
   bool all_lent_ = false;
 };
 
@@ -93,17 +98,20 @@ struct OpenGraph {
   CUgraph native() const { return graph().bodies[body].native; }
 };
 
-/// Checks `graph` and enters its context, relaxed.
-[[nodiscard, gnu::always_inline]] inline Result<OpenGraph> open(const Graph& graph, Scope& scope) {
+/// Checks `graph` and enters its context.
+[[nodiscard, gnu::always_inline]] inline Result<OpenGraph> open_strict(const Graph& graph,
+                                                                       Scope& scope) {
   const OpenGraph opened{static_cast<GraphState*>(SAFECU_TRY(state_of(graph))),
                          Access::body(graph)};
   SAFECU_TRY(opened.graph().check_usable());
   if (opened.native() == nullptr) {
     return fail(Errc::not_found, "the conditional node of this body has been removed");
   }
-  SAFECU_TRY(scope.enter_relaxed(opened.graph().context()->native()));
+  SAFECU_TRY(scope.enter(opened.graph().context()->native()));
   return opened;
 }
+/// The same, and relaxes the scope.
+[[nodiscard]] Result<OpenGraph> open(const Graph& graph, Scope& scope);
 /// The same, but not for a body.
 [[nodiscard]] Result<GraphState*> open_outermost(const Graph& graph, Scope& scope);
 

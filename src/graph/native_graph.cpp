@@ -108,28 +108,14 @@ Failure NativeGraph::no_such(const NodeId& node) const {
               node.graph == 0 ? "the node is of no graph" : "the node is of another graph");
 }
 
-NodeIndex NativeGraph::add(CUgraphNode native, NodeKind kind, CUgraphNodeType type,
-                           BodyIndex body) {
-  auto index = static_cast<NodeIndex>(nodes.size());
-  if (free_indices_.empty()) {
-    nodes.emplace_back();
-  } else {
-    index = free_indices_.back();
-    free_indices_.pop_back();
-  }
-  if (++last_generation == 0) ++last_generation;
-  Node& node = nodes[index];  // A free one has the defaults.
-  node.native = native;
-  node.generation = last_generation;
-  node.body = body;
-  node.kind = kind;
-  node.type = type;
-  ++bodies[body].node_count;
-  if (state() == State::capturing) captured.push_back(index);
-  if (indexed_) by_native_[native] = index;
-  ++structure;
+NodeIndex NativeGraph::reuse_index(Node node) {
+  const NodeIndex index = free_indices_.back();
+  free_indices_.pop_back();
+  nodes[index] = std::move(node);
   return index;
 }
+
+void NativeGraph::add_to_index(CUgraphNode native, NodeIndex index) { by_native_[native] = index; }
 
 NodeIndex NativeGraph::find(CUgraphNode native) {
   if (!std::exchange(indexed_, true)) {
@@ -173,11 +159,12 @@ std::vector<NodeIndex> NativeGraph::erase(NodeIndex index) {
 
 bool NativeGraph::has(NodeKind kind) const {
   return std::ranges::any_of(
-      nodes, [&](const Node& node) { return node.generation != 0 && node.kind == kind; });
+      nodes.all(), [&](const Node& node) { return node.generation != 0 && node.kind == kind; });
 }
 
 bool NativeGraph::has_device_updatable() const {
-  return std::ranges::any_of(nodes, [](const Node& node) { return node.device_node != nullptr; });
+  return std::ranges::any_of(nodes.all(),
+                             [](const Node& node) { return node.device_node != nullptr; });
 }
 
 void NativeGraph::attach(GraphFollower& follower) { followers_.add(follower); }

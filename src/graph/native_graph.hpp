@@ -1,7 +1,6 @@
 // A CUgraph with its nodes and edges, shared by a Graph and its executables.
 #pragma once
 
-#include <optional>
 #include <safecu/graph/node.hpp>
 #include <unordered_map>
 
@@ -36,14 +35,18 @@ class NativeGraph final : public Resource {
   };
 
   struct Node {
+    Node() = default;
+    Node(CUgraphNode handle, std::uint32_t number, BodyIndex in, NodeKind what, CUgraphNodeType as)
+        : native(handle), generation(number), body(in), kind(what), type(as) {}
+
     CUgraphNode native = nullptr;
     std::uint32_t generation = 0;  ///< 0 while the index is free.
     BodyIndex body = 0;
     NodeKind kind = NodeKind::other;
     CUgraphNodeType type = CU_GRAPH_NODE_TYPE_EMPTY;  ///< A fill can be a child graph.
     CUgraphDeviceNode device_node = nullptr;          ///< Set if the user made it device-updatable.
-    /// The edges that lead here, unless the driver has yet to be asked. See `edges_into`.
-    std::optional<InlineVector<Edge, 1>> edges{};
+    InlineVector<Edge, 1> edges;                      ///< Those that lead here. See `edges_into`.
+    bool knows_edges = false;                         ///< Otherwise the driver has yet to be asked.
   };
 
   /// The outermost graph, which is body 0, or the body of a conditional node.
@@ -82,18 +85,36 @@ class NativeGraph final : public Resource {
     return unusable();
   }
 
+  /// Null if it is not one of these.
+  const Node* node_of(const NodeId& node) const {
+    const bool is_here = node.graph == id && node.index < nodes.size() &&
+                         nodes[node.index].generation == node.generation;
+    return is_here ? &nodes[node.index] : nullptr;
+  }
   [[nodiscard]] Result<NodeIndex> index_of(const NodeId& node) const {
-    if (node.graph == id && node.index < nodes.size() &&
-        nodes[node.index].generation == node.generation) {
-      return node.index;
-    }
+    if (node_of(node) != nullptr) return node.index;
     return no_such(node);
   }
   GraphNode handle_of(NodeIndex index) const {
     return Access::make<GraphNode>(NodeId{id, index, nodes[index].generation});
   }
 
-  NodeIndex add(CUgraphNode native, NodeKind kind, CUgraphNodeType type, BodyIndex body);
+  [[gnu::always_inline]] NodeIndex add(CUgraphNode native, NodeKind kind, CUgraphNodeType type,
+                                       BodyIndex body) {
+    if (++last_generation == 0) ++last_generation;
+    auto index = static_cast<NodeIndex>(nodes.size());
+    if (free_indices_.empty()) [[likely]] {
+      nodes.emplace_back(native, last_generation, body, kind, type);
+    } else {
+      index = reuse_index({native, last_generation, body, kind, type});
+    }
+    ++bodies[body].node_count;
+    if (state() == State::capturing) captured.push_back(index);
+    if (indexed_) [[unlikely]]
+      add_to_index(native, index);
+    ++structure;
+    return index;
+  }
   /// The index of a node that may have been added by others. It needs a scope.
   [[nodiscard]] Result<NodeIndex> find_or_add(CUgraphNode native, BodyIndex body);
   /// `no_node` if there is none.
@@ -112,7 +133,7 @@ class NativeGraph final : public Resource {
   const std::uint64_t id;
   /// Other code has a handle, so the driver must be asked for what safecu would know otherwise.
   bool exposed = false;
-  std::vector<Node> nodes;
+  ChunkList<Node> nodes;
   std::vector<Body> bodies;
   std::vector<NodeIndex> captured;  ///< The nodes that have got an index during the last capture.
   /// By allocation: the driver gives an address out again after its free node.
@@ -126,6 +147,8 @@ class NativeGraph final : public Resource {
 
  private:
   CUresult release() noexcept override;
+  NodeIndex reuse_index(Node node);
+  void add_to_index(CUgraphNode native, NodeIndex index);
   [[gnu::cold]] Failure unusable() const;
   [[gnu::cold]] Failure no_such(const NodeId& node) const;
 

@@ -63,7 +63,7 @@ Result<CUgraphDeviceNode> read_device_node(CUgraphNode node) {
 /// The arguments come as one pointer each, or packed in `extra`, as libraries often pass them.
 void read_arguments(const CUDA_KERNEL_NODE_PARAMS& params, KernelLaunch& call) {
   const Layout& layout = call.layout();
-  call.bytes.assign_zeros(layout.block_size);
+  std::fill_n(call.bytes.assign_unset(layout.block_size), layout.block_size, std::byte{});
   call.unnamed = {};
   if (params.kernelParams != nullptr) {
     for (std::size_t i = 0; i < layout.specs.size(); ++i) {

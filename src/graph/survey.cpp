@@ -72,9 +72,11 @@ Result<Survey> survey_graph(GraphState& state) {
   const KernelState* last = nullptr;
   for (NodeIndex index = 0; index < state.operations().size(); ++index) {
     const Operation& operation = state.operations()[index];
-    add_fixed_attributes(operation, index, survey.fixed);
+    const KernelLaunch* launch = operation.known_launch();
+    if (launch == nullptr || launch->has_fixed_attributes())
+      add_fixed_attributes(operation, index, survey.fixed);
     std::size_t frame = 0;
-    if (const KernelLaunch* launch = operation.known_launch()) {
+    if (launch != nullptr) {
       if (std::exchange(last, launch->kernel) == launch->kernel) continue;
       frame = SAFECU_TRY(frame_bytes(*launch->kernel, *launch->context));
     } else if (const Nested* nested = operation.nested()) {

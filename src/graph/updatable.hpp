@@ -67,8 +67,4 @@ class GraphFollower : public Updatable {
   return live(Access::state(graph), "graph");
 }
 
-[[nodiscard]] Result<GraphNode> add_kernel_node(Graph& graph, Dependencies dependencies,
-                                                KernelState& kernel, const LaunchConfig& config,
-                                                std::span<const Arg> args);
-
 }  // namespace safecu::detail

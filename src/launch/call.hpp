@@ -19,10 +19,10 @@ struct Call {
   Dim3 required_cluster = no_cluster;
 };
 
-/// All of `check_call` but its fast path.
-[[nodiscard]] Result<Call> check_any_call(KernelState& kernel, Context& context,
-                                          std::uint64_t graph, const LaunchConfig& config,
-                                          std::span<const Arg> args);
+/// The validator, for work in `context` and `graph`, which is 0 on a stream. The code must be
+/// pinned or owned. It changes nothing, so the driver's call may need a `RaisedLimit`.
+[[nodiscard]] Result<Call> check_call(KernelState& kernel, Context& context, std::uint64_t graph,
+                                      const LaunchConfig& config, std::span<const Arg> args);
 
 /// The part of it that concerns the launch's shape.
 [[nodiscard]] Result<void> check_config(KernelState& kernel, const Binding& binding,
@@ -65,24 +65,27 @@ inline std::int64_t volume(const Dim3& dim) { return dim.x * dim.y * dim.z; }
          (resource == nullptr || (resource->graph() == 0 && resource->context().get() == &context));
 }
 
-/// The validator, for work in `context` and `graph`, which is 0 on a stream. The code must be
-/// pinned or owned. It changes nothing, so the driver's call may need a `RaisedLimit`.
-[[nodiscard, gnu::always_inline]] inline Result<Call> check_call(KernelState& kernel,
-                                                                 Context& context,
-                                                                 std::uint64_t graph,
-                                                                 const LaunchConfig& config,
-                                                                 std::span<const Arg> args) {
+/// The fast paths keep the pointers to this many arguments on the stack.
+inline constexpr std::size_t most_plain_args = 32;
+
+/// The kernel's binding, if all of the call is plain, so that `check_call` would pass it and the
+/// driver needs no `RaisedLimit`. Otherwise it is null.
+[[gnu::always_inline]] inline const Binding* plain_binding(const KernelState& kernel,
+                                                           const Context& context,
+                                                           const LaunchConfig& config,
+                                                           std::span<const Arg> args) {
   const Binding* binding = kernel.known_binding(context);
-  bool plain = binding != nullptr && is_plain_config(kernel, *binding, context, config) &&
-               (binding->fixed_block.load(std::memory_order_relaxed) == Binding::any_block ||
-                config.block == Dim3{}) &&
-               args.size() == binding->layout.specs.size();
-  for (std::size_t i = 0; plain && i < args.size(); ++i) {
-    plain = is_plain_arg(binding->layout.specs[i], args[i], context);
+  if (binding == nullptr || !is_plain_config(kernel, *binding, context, config) ||
+      (binding->fixed_block.load(std::memory_order_relaxed) != Binding::any_block &&
+       volume(config.block) != 1) ||
+      args.size() != binding->layout.specs.size() || args.size() > most_plain_args) [[unlikely]]
+    return nullptr;
+  const ParamSpec* param = binding->layout.specs.data();
+  for (const Arg& arg : args) {
+    if (!is_plain_arg(*param++, arg, context)) [[unlikely]]
+      return nullptr;
   }
-  if (plain) [[likely]]
-    return Call{&kernel, &context, binding, &config, args};
-  return check_any_call(kernel, context, graph, config, args);
+  return binding;
 }
 
 /// The grid of a checked config, in blocks.
@@ -102,17 +105,26 @@ inline std::array<unsigned, 3> native_grid(const LaunchConfig& config, const Dim
           static_cast<unsigned>(blocks[2] / unit.z)};
 }
 
-/// A checked config as the driver takes it. The three kinds of struct share these field names.
+/// A plain config as the driver takes it. The three kinds of struct share these field names.
 template <class Native>
-void write_shape(const LaunchConfig& config, const Dim3& grid_unit, Native& native) {
-  const auto grid = native_grid(config, grid_unit);
-  native.gridDimX = grid[0];
-  native.gridDimY = grid[1];
-  native.gridDimZ = grid[2];
+[[gnu::always_inline]] inline void write_plain_shape(const LaunchConfig& config, Native& native) {
+  native.gridDimX = static_cast<unsigned>(config.grid.x);
+  native.gridDimY = static_cast<unsigned>(config.grid.y);
+  native.gridDimZ = static_cast<unsigned>(config.grid.z);
   native.blockDimX = static_cast<unsigned>(config.block.x);
   native.blockDimY = static_cast<unsigned>(config.block.y);
   native.blockDimZ = static_cast<unsigned>(config.block.z);
   native.sharedMemBytes = static_cast<unsigned>(config.shared_bytes);
+}
+
+/// The same for any checked config.
+template <class Native>
+void write_shape(const LaunchConfig& config, const Dim3& grid_unit, Native& native) {
+  write_plain_shape(config, native);
+  const auto grid = native_grid(config, grid_unit);
+  native.gridDimX = grid[0];
+  native.gridDimY = grid[1];
+  native.gridDimZ = grid[2];
 }
 
 /// The launch attributes that a config asks for.
@@ -137,12 +149,6 @@ auto with_pointers(std::size_t count, const Address& address, const Use& use) {
     pointers[i] = const_cast<void*>(static_cast<const void*>(address(i)));
   }
   return use(pointers);
-}
-
-/// The same for the caller's own values.
-template <class Use>
-auto with_pointers(std::span<const Arg> args, const Use& use) {
-  return with_pointers(args.size(), [&](std::size_t i) { return args[i].data; }, use);
 }
 
 /// "(4, 6, 1)".

@@ -81,6 +81,9 @@ Result<Layout> KernelState::read_layout(CUfunction function) const {
     }
     layout.params.push_back(param);
   }
+  std::size_t used = 0;
+  for (const KernelParamInfo& param : layout.params) used += param.size;
+  layout.has_padding = used != layout.block_size;
   describe_parameters(symbol_, layout);
   return layout;
 }

@@ -22,6 +22,7 @@ struct Layout {
   std::vector<ParamSpec> specs;
   std::vector<ArgType> types;  ///< The types that the mangled name shows, for messages.
   std::size_t block_size = 0;
+  bool has_padding = false;
 };
 
 /// A kernel as loaded in one context.

@@ -2,7 +2,7 @@
 
 #include "core/table.hpp"
 #include "device/states.hpp"
-#include "graph/updatable.hpp"
+#include "graph/graph_state.hpp"
 #include "launch/local_memory.hpp"
 #include "library/library_state.hpp"
 #include "operation/launch.hpp"
@@ -164,7 +164,11 @@ Result<void> KernelBase::launch_args(const Stream& stream, const LaunchConfig& c
 
 Result<GraphNode> KernelBase::add_args(Graph& graph, Dependencies dependencies,
                                        const LaunchConfig& config, Args args) const {
-  Result<GraphNode> added = add_kernel_node(graph, dependencies, *state(), config, args);
+  Scope scope;
+  const Result<OpenGraph> target = open_strict(graph, scope);
+  Result<GraphNode> added =
+      target ? target->state->add_launch(target->body, dependencies, *state(), config, args)
+             : Failure(target.error());
   if (!added) added = fail_in(added.error(), "adding a node of ", state()->label());
   return added;
 }

@@ -15,8 +15,8 @@ struct ArgWrite {
 };
 
 /// The first of a launch's accesses whose offset is at least `offset`.
-template <class Accesses>
-auto* first_access_from(Accesses& accesses, std::size_t offset) {
+template <class Range>
+auto* first_access_from(Range& accesses, std::size_t offset) {
   return std::ranges::partition_point(
       accesses, [&](const ResourceAccess& access) { return access.offset < offset; });
 }

@@ -2,18 +2,14 @@
 #pragma once
 
 #include <algorithm>
-#include <bit>
-#include <cstdint>
-#include <safecu/detail/ref.hpp>
-#include <vector>
+#include <safecu/detail/use_counts.hpp>
 
 namespace safecu::detail {
 
 /// It counts how often each `Shared` object was added. That takes no atomic operation, which would
-/// cost more than all the rest of giving a node another buffer. It is a hash table with linear
-/// probing, and allocates only to grow.
+/// cost more than all the rest of giving a node another buffer. It allocates only to grow.
 template <class T>
-class CountedSet {
+class CountedSet : public UseCounts {
  public:
   CountedSet() = default;
   CountedSet(const CountedSet&) = delete;
@@ -25,14 +21,12 @@ class CountedSet {
   bool empty() const { return size_ == 0; }
 
   /// `object` is only compared, so it may be null or gone.
-  bool contains(const T* object) const {
-    return !empty() && entries_[place_of(object)].object != nullptr;
-  }
+  bool contains(const T* object) const { return !empty() && entry_of(object).object != nullptr; }
 
   /// Returns true if it was not there.
   [[gnu::always_inline]] bool add(T& object) {
     if (!empty()) [[likely]] {
-      if (Entry& entry = entries_[place_of(&object)]; entry.object != nullptr) [[likely]] {
+      if (Entry& entry = entry_of(&object); entry.object != nullptr) [[likely]] {
         ++entry.count;
         return false;
       }
@@ -43,17 +37,17 @@ class CountedSet {
 
   /// Takes back one `add`. After the last, it returns the set's reference.
   [[gnu::always_inline]] Ref<T> remove(T& object) {
-    const std::size_t place = place_of(&object);
-    if (--entries_[place].count != 0) [[likely]]
+    Entry& entry = entry_of(&object);
+    if (--entry.count != 0) [[likely]]
       return {};
-    erase(place);
+    erase(&entry - entries_.data());
     return Ref<T>::adopt(&object);
   }
 
   template <class Visit>
   void for_each(Visit visit) const {
     for (const Entry& entry : entries_) {
-      if (entry.object != nullptr) visit(*entry.object);
+      if (entry.object != nullptr) visit(static_cast<T&>(*entry.object));
     }
   }
 
@@ -64,34 +58,16 @@ class CountedSet {
   }
 
  private:
-  struct Entry {
-    T* object = nullptr;
-    std::size_t count = 0;
-  };
-
-  std::size_t home_of(const T* object) const {
-    constexpr std::uint64_t golden_ratio = 0x9e3779b97f4a7c15;
-    return (std::bit_cast<std::uintptr_t>(object) * golden_ratio >> 36) & mask_;
-  }
-  /// Where it is, or would go.
-  std::size_t place_of(const T* object) const {
-    std::size_t place = home_of(object);
-    while (entries_[place].object != object && entries_[place].object != nullptr) {
-      place = (place + 1) & mask_;
-    }
-    return place;
-  }
-
   [[gnu::noinline]] void insert(T& object) {
     if (4 * size_ >= entries_.size()) {
-      std::vector<Entry> old(std::max<std::size_t>(8, 2 * entries_.size()));
+      std::vector<Entry> old(std::max<std::size_t>(8, (size_ < 64 ? 4 : 2) * entries_.size()));
       old.swap(entries_);
       mask_ = entries_.size() - 1;
       for (const Entry& entry : old) {
-        if (entry.object != nullptr) entries_[place_of(entry.object)] = entry;
+        if (entry.object != nullptr) entry_of(entry.object) = entry;
       }
     }
-    entries_[place_of(&object)] = {&object, 1};
+    entry_of(&object) = {&object, 1};
     ++size_;
     object.add_ref();
   }
@@ -108,9 +84,7 @@ class CountedSet {
     --size_;
   }
 
-  std::vector<Entry> entries_;  // A power of two, at most a quarter full.
   std::size_t size_ = 0;
-  std::size_t mask_ = 0;
 };
 
 }  // namespace safecu::detail

@@ -21,6 +21,14 @@ void for_each_awaited(const Operation& operation, Visit visit) {
   }
 }
 
+/// That of a launch, unless its code holds it.
+Context* context_to_hold(const Operation& operation) {
+  const auto* launch = operation.as<KernelLaunch>();
+  if (launch == nullptr) return nullptr;
+  const bool is_held = launch->owner != nullptr && launch->owner->home().get() == launch->context;
+  return is_held ? nullptr : launch->context;
+}
+
 }  // namespace
 
 void Holdings::Removed::drop(std::vector<Ref<Shared>>& references) noexcept {
@@ -49,7 +57,7 @@ void Holdings::add(const Operation& operation) {
   for (const ResourceAccess& access : operation.accesses) add(resource_of(access));
   for_each_owner(operation, [&](CodeOwner& owner) { add_owner(owner); });
   for_each_awaited(operation, [&](EventState& event) { awaited_.add(event); });
-  if (const auto* launch = operation.as<KernelLaunch>()) contexts_.add(*launch->context);
+  if (Context* context = context_to_hold(operation)) contexts_.add(*context);
 }
 
 void Holdings::add(const Holdings& other) {
@@ -60,12 +68,12 @@ void Holdings::add(const Holdings& other) {
 }
 
 void Holdings::remove(const Operation& operation) {
+  Context* const context = context_to_hold(operation);
   for_each_awaited(operation, [&](EventState& event) { awaited_.remove(event); });
   for (const ResourceAccess& access : operation.accesses) remove(resource_of(access));
   for_each_owner(operation, [&](CodeOwner& owner) { remove_owner(owner); });
-  const auto* launch = operation.as<KernelLaunch>();
-  if (launch == nullptr) return;
-  if (Ref<Context> last = contexts_.remove(*launch->context)) {
+  if (context == nullptr) return;
+  if (Ref<Context> last = contexts_.remove(*context)) {
     removed_.push_back(std::move(last).as<Shared>());
   }
 }

@@ -47,11 +47,10 @@ class Holdings {
       watcher_->acquired(resource);
   }
   void add(const Operation& operation);
-  /// The same for an operation whose action is `launch`, with known values.
-  void add_launch(const Operation& operation, const KernelLaunch& launch) {
-    for (const ResourceAccess& access : operation.accesses) add(resource_of(access));
-    add_owner(*launch.owner);
-    contexts_.add(*launch.context);
+  /// What `add(operation)` does for a launch, apart from its accesses.
+  [[gnu::always_inline]] void add_code(CodeOwner& owner, Context& context) {
+    add_owner(owner);
+    if (owner.home().get() != &context) contexts_.add(context);
   }
   /// Holds all that `other` does, for as long as this lasts.
   void add(const Holdings& other);
@@ -63,14 +62,8 @@ class Holdings {
   }
   void remove(const Operation& operation);
 
-  /// The owner of a kernel's code, or `expired`. Unless that is held here, it sets `share`.
-  [[nodiscard, gnu::always_inline]] Result<CodeOwner*> owner_of(const KernelState& kernel,
-                                                                Ref<CodeOwner>& share) const {
-    if (CodeOwner* owner = kernel.owner(); owners_.contains(owner)) [[likely]]
-      return owner;
-    share = SAFECU_TRY(kernel.own());
-    return share.get();
-  }
+  /// `owner` is only compared, so it may be null or gone.
+  bool holds(const CodeOwner* owner) const { return owners_.contains(owner); }
 
   /// Both must have the same watcher.
   void swap(Holdings& other) noexcept;
@@ -85,6 +78,8 @@ class Holdings {
     resources_.for_each(visit);
     for_each_code(visit);
   }
+  /// For moving an access from one resource that is held to another.
+  UseCounts& uses() { return resources_; }
   /// The events that wait nodes wait for.
   const CountedSet<EventState>& awaited() const { return awaited_; }
 

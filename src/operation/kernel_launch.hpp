@@ -10,13 +10,15 @@ namespace safecu::detail {
 template <class Extent>
 class SmallDim {
  public:
-  SmallDim(const Dim3& dim) : extents_{narrow(dim.x), narrow(dim.y), narrow(dim.z)} {}
-  Dim3 get() const { return {extents_[0], extents_[1], extents_[2]}; }
+  SmallDim(const Dim3& dim) : x_(narrow(dim.x)), y_(narrow(dim.y)), z_(narrow(dim.z)) {}
+  Dim3 get() const { return {x_, y_, z_}; }
   friend bool operator==(const SmallDim&, const SmallDim&) = default;
 
  private:
   static Extent narrow(std::int64_t extent) { return static_cast<Extent>(extent); }
-  std::array<Extent, 3> extents_;
+  Extent x_;
+  Extent y_;
+  Extent z_;
 };
 
 /// A checked `LaunchConfig` in a third of the memory. Touching fresh memory is a large part of what
@@ -33,11 +35,18 @@ class PackedConfig {
         cooperative_(config.cooperative),
         programmatic_(config.programmatic_stream_serialization) {}
 
+  /// The same for a config that is known to have no attributes.
+  struct Plain {};
+  PackedConfig(Plain /*tag*/, const LaunchConfig& config)
+      : PackedConfig({config.grid, config.block, config.shared_bytes}) {}
+
   LaunchConfig get() const {
     return {grid_.get(),    block_.get(), shared_bytes_,
             cluster_.get(), cooperative_, has_priority_ ? std::optional(priority_) : std::nullopt,
             programmatic_};
   }
+  bool has_priority() const { return has_priority_; }
+  bool has_cluster() const { return cluster_ != no_cluster; }
   void set_grid(const Dim3& grid) { grid_ = grid; }
   friend bool operator==(const PackedConfig&, const PackedConfig&) = default;
 
@@ -52,6 +61,21 @@ class PackedConfig {
   bool programmatic_;
 };
 
+/// A call that `plain_binding` has passed, for a graph that holds the kernel's code already.
+struct PlainCall {
+  // In the order of a `KernelLaunch`, these would be read in pairs just after being written one by
+  // one, which stalls the processor.
+  KernelState* kernel;
+  Context* context;
+  const LaunchConfig* config;
+  const Binding* binding;
+  const std::span<const Arg>* args;
+  CodeOwner* owner;
+  int inherited_priority;
+
+  Call general() const { return {kernel, context, binding, config, *args}; }
+};
+
 struct KernelLaunch {
   KernelLaunch() = default;
   /// All of `call` but its arguments.
@@ -62,6 +86,14 @@ struct KernelLaunch {
         binding(call.binding),
         packed_config(*call.config),
         required_cluster(call.required_cluster) {}
+
+  explicit KernelLaunch(const PlainCall& call)
+      : kernel(call.kernel),
+        owner(call.owner),
+        context(call.context),
+        binding(call.binding),
+        packed_config(PackedConfig::Plain(), *call.config),
+        inherited_priority(call.inherited_priority) {}
 
   /// Null, as are `owner` and `binding`, if only the launch attributes are known.
   KernelState* kernel = nullptr;
@@ -82,6 +114,11 @@ struct KernelLaunch {
   /// The priority that the driver's node has.
   int node_priority() const { return config().priority.value_or(inherited_priority); }
 
+  /// Whether it has a priority, or a cluster size from its config or its kernel.
+  bool has_fixed_attributes() const {
+    return packed_config.has_priority() || packed_config.has_cluster() ||
+           required_cluster != no_cluster;
+  }
   /// Whether it runs in clusters of several blocks only because its kernel asks for them.
   bool has_own_cluster() const {
     return config().cluster == no_cluster && volume(required_cluster.get()) > 1;

@@ -46,8 +46,9 @@ CUresult submit(const Call& call, CUstream stream, void** pointers) {
 Result<void> submit_call(const Call& call, CUstream stream) {
   RaisedLimit limit;
   SAFECU_TRY(limit.raise(*call.kernel, *call.context, call.config->shared_bytes));
-  const CUresult result =
-      with_pointers(call.args, [&](void** pointers) { return submit(call, stream, pointers); });
+  const CUresult result = with_pointers(
+      call.args.size(), [&](std::size_t i) { return call.args[i].data; },
+      [&](void** pointers) { return submit(call, stream, pointers); });
   if (result != CUDA_SUCCESS) [[unlikely]]
     return refused(call, result);
   limit.keep();
@@ -58,9 +59,11 @@ Result<void> submit_call(const Call& call, CUstream stream) {
 Result<void> record_launch(KernelState& kernel, CodeOwner& owner, Work& work,
                            const LaunchConfig& config, std::span<const Arg> args) {
   const Call call = SAFECU_TRY(check_call(kernel, work.context(), work.graph_id(), config, args));
-  const int priority = config.priority ? 0 : SAFECU_TRY(work.priority());
+  Operation operation;
+  KernelLaunch& launch = assign_launch(operation, call, owner);
+  if (!config.priority) launch.inherited_priority = SAFECU_TRY(work.priority());
   SAFECU_TRY(submit_call(call, work.native()));
-  work.recorder()->record_launch(work.last_node(), call, owner, priority);
+  work.queued(std::move(operation));
   return {};
 }
 
@@ -81,21 +84,52 @@ Result<void> queue_launch(KernelState& kernel, Resource& code, Work& work,
                                                 const LaunchConfig& config,
                                                 std::span<const Arg> args) {
   // Either may be the code's last reference, which must not go while the work holds the stream.
-  Ref<CodeOwner> share;
+  Ref<CodeOwner> owner;
   KernelState::Pin code;
   Work work(stream);
-  SAFECU_TRY(work.begin_kernel());
-  if (work.recorder() == nullptr) {
+  SAFECU_TRY(work.begin_launch());
+  if (work.graph_id() == 0) {
     code = SAFECU_TRY(kernel.pin());
     return queue_launch(kernel, *code, work, config, args);
   }
-  CodeOwner* owner = SAFECU_TRY(work.recorder()->holdings().owner_of(kernel, share));
-  Result<void> recorded = record_launch(kernel, *owner, work, config, args);
-  if (!recorded) SAFECU_TRY(work.check_capture());
-  return recorded;
+  owner = SAFECU_TRY(kernel.own());
+  return record_launch(kernel, *owner, work, config, args);
 }
 
-constexpr std::size_t most_routine_args = 32;
+/// The fast path of a stream that may be capturing. In a capture that began on this stream, and
+/// that only safecu can reach, it asks the driver nothing beforehand. The capture cannot end while
+/// its recorder is locked, and a captured launch never waits, so it needs no place at the gate.
+[[gnu::noinline]] Result<void> launch_in_capture(KernelState& kernel, StreamState& stream,
+                                                 const LaunchConfig& config,
+                                                 const std::span<const Arg>& args) {
+  Context& context = *stream.context();
+  RecorderSlot& slot = stream.timeline().recorder_slot();
+  const Binding* binding = stream.timeline().is_open_to_others()
+                               ? nullptr
+                               : plain_binding(kernel, context, config, args);
+  if (binding == nullptr) return check_and_launch(kernel, stream, config, args);
+  std::unique_lock lock(slot.mutex);
+  CodeOwner* const owner = kernel.owner();
+  if (slot.recorder == nullptr || !slot.recorder->target.holdings->holds(owner)) [[unlikely]] {
+    lock.unlock();
+    return check_and_launch(kernel, stream, config, args);
+  }
+
+  Scope scope;
+  SAFECU_TRY(scope.enter(context.native()));
+  std::array<void*, most_plain_args> pointers;  // NOLINT(*-member-init): as far as it is used.
+  for (std::size_t i = 0; i < args.size(); ++i) pointers[i] = const_cast<void*>(args[i].data);
+  const int priority = slot.recorder->target.origin_priority;
+  const PlainCall call{&kernel, &context, &config, binding, &args, owner, priority};
+  const CUresult result = submit_plain(binding->function, config, stream.native(), pointers.data());
+  if (result != CUDA_SUCCESS) [[unlikely]] {
+    const Result<CaptureInfo> info = capture_info(stream.native());
+    if (!info && info.error().code() == Errc::capture_invalidated) return Failure(info.error());
+    return refused(call.general(), result);
+  }
+  slot.recorder->record_launch(last_captured_node(stream.native()), call);
+  return {};
+}
 
 /// Whether, outside a capture, `check_and_launch` would find nothing to refuse, to note or to wait
 /// for. If so, this has filled `pointers`.
@@ -104,7 +138,7 @@ constexpr std::size_t most_routine_args = 32;
                                               std::span<const Arg> args, void** pointers) {
   const Context& context = *timeline.context();
   if (!is_plain_config(kernel, binding, context, config) ||
-      args.size() != binding.layout.specs.size() || args.size() > most_routine_args) [[unlikely]]
+      args.size() != binding.layout.specs.size() || args.size() > most_plain_args) [[unlikely]]
     return false;
   const ParamSpec* spec = binding.layout.specs.data();
   for (const Arg& arg : args) {
@@ -124,11 +158,11 @@ Result<void> launch(KernelState& kernel, StreamState& stream, const LaunchConfig
                     std::span<const Arg> args) {
   SAFECU_TRY(may_call_driver());
   Timeline& timeline = stream.timeline();
-  if (timeline.may_capture()) return check_and_launch(kernel, stream, config, args);
+  if (timeline.may_capture()) return launch_in_capture(kernel, stream, config, args);
   const auto code = SAFECU_TRY(kernel.pin());
   Context& context = *stream.context();
   const Binding* binding = kernel.known_binding(context);
-  std::array<void*, most_routine_args> pointers;  // NOLINT(*-member-init): as far as it is used.
+  std::array<void*, most_plain_args> pointers;  // NOLINT(*-member-init): as far as it is used.
   if (binding == nullptr || !code->ready_on(timeline) ||
       !is_routine(kernel, *binding, timeline, config, args, pointers.data())) [[unlikely]]
     return check_and_launch(kernel, stream, config, args);

@@ -25,32 +25,6 @@ ResourceAccess range_access(Shared* resource, AddressRange range, bool writes) {
       writes,   false};
 }
 
-/// The common sizes are spelled out, so that they take no call.
-void copy_argument(std::byte* place, const Arg& arg) {
-  if (arg.size == 8) {
-    std::memcpy(place, arg.data, 8);
-  } else if (arg.size == 4) {
-    std::memcpy(place, arg.data, 4);
-  } else {
-    std::memcpy(place, arg.data, arg.size);
-  }
-}
-
-[[gnu::always_inline]] inline KernelLaunch& copy_arguments(const Call& call, Operation& operation,
-                                                           KernelLaunch& launch) {
-  launch.bytes.assign_zeros(launch.layout().block_size);
-  std::byte* const bytes = launch.bytes.data();
-  const ParamSpec* param = launch.layout().specs.data();
-  for (const Arg& arg : call.args) {
-    copy_argument(bytes + param->offset, arg);
-    if (arg.resource != nullptr) {
-      operation.accesses.push_back(ResourceAccess::of(arg, *param, param->offset));
-    }
-    ++param;
-  }
-  return launch;
-}
-
 }  // namespace
 
 ResourceAccess whole_access(Resource& resource) {
@@ -64,18 +38,11 @@ ResourceAccess access_to(const Bytes& bytes, bool writes) {
 KernelLaunch& assign_launch(Operation& operation, const Call& call, CodeOwner& owner) {
   KernelLaunch launch(call, owner);
   if (auto* old = operation.as<KernelLaunch>()) launch.bytes = std::move(old->bytes);
-  operation.accesses.clear();
-  return copy_arguments(call, operation, operation.action.emplace<KernelLaunch>(std::move(launch)));
-}
-
-KernelLaunch& assign_launch(Operation& operation, const Call& call, CodeOwner& owner,
-                            std::pmr::monotonic_buffer_resource& arena) {
-  auto& launch = operation.action.emplace<KernelLaunch>(call, owner);
-  launch.bytes.reserve_in(arena, launch.layout().block_size);
-  operation.accesses.reserve_in(arena, std::ranges::count_if(call.args, [](const Arg& arg) {
-                                  return arg.resource != nullptr;
-                                }));
-  return copy_arguments(call, operation, launch);
+  auto& assigned = operation.action.emplace<KernelLaunch>(std::move(launch));
+  const Layout& layout = assigned.layout();
+  copy_arguments(call.args, layout, assigned.bytes.assign_unset(layout.block_size),
+                 operation.accesses.assign_unset(count_resources(call.args)));
+  return assigned;
 }
 
 Result<void> check_copy_sizes(std::size_t target, std::size_t source, std::size_t element) {

@@ -50,7 +50,7 @@ struct Operation {
   std::variant<std::monostate, KernelLaunch, Memcpy, Memset, HostCall, EventRecord, EventWait,
                ChildGraph>
       action;
-  InlineVector<ResourceAccess, 2> accesses;  ///< By ascending `offset`.
+  InlineVector<ResourceAccess, 2> accesses{};  ///< By ascending `offset`.
 
   /// Null if the action is of another kind.
   template <class Action>
@@ -82,11 +82,31 @@ ResourceAccess whole_access(Resource& resource);
 /// `bytes` must have an allocation.
 ResourceAccess access_to(const Bytes& bytes, bool writes);
 
+inline std::size_t count_resources(std::span<const Arg> args) {
+  return std::ranges::count_if(args, [](const Arg& arg) { return arg.resource != nullptr; });
+}
+
+/// Writes the argument block, and an access for each argument that has a resource.
+[[gnu::always_inline]] inline void copy_arguments(std::span<const Arg> args, const Layout& layout,
+                                                  std::byte* bytes, ResourceAccess* accesses) {
+  if (layout.has_padding) std::memset(bytes, 0, layout.block_size);
+  const ParamSpec* param = layout.specs.data();
+  for (const Arg& arg : args) {
+    const ParamSpec spec = *param++;
+    if (arg.resource != nullptr) *accesses++ = ResourceAccess::of(arg, spec, spec.offset);
+    // The common sizes are spelled out, so that they take no call.
+    if (arg.size == 8) {
+      std::memcpy(bytes + spec.offset, arg.data, 8);
+    } else if (arg.size == 4) {
+      std::memcpy(bytes + spec.offset, arg.data, 4);
+    } else {
+      std::memcpy(bytes + spec.offset, arg.data, arg.size);
+    }
+  }
+}
+
 /// Makes `operation` a copy of `call`, in the memory that it has, and returns its action.
 KernelLaunch& assign_launch(Operation& operation, const Call& call, CodeOwner& owner);
-/// The same for a new operation, which takes the memory that it needs from `arena`.
-KernelLaunch& assign_launch(Operation& operation, const Call& call, CodeOwner& owner,
-                            std::pmr::monotonic_buffer_resource& arena);
 /// Checks a copy by work in `graph`, which is 0 on a stream.
 [[nodiscard]] Result<Operation> copy_operation(const Bytes& target, const Bytes& source,
                                                std::size_t element, std::uint64_t graph);

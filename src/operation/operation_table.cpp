@@ -1,31 +1,54 @@
 #include "operation/operation_table.hpp"
 
 namespace safecu::detail {
+namespace {
 
-void OperationTable::add_block() {
-  if (!arena_) arena_ = std::make_unique<std::pmr::monotonic_buffer_resource>();
-  blocks_.push_back(std::make_unique_for_overwrite<std::array<Operation, block_size>>());
+/// Makes an action where it is to stay.
+struct InPlace {
+  using Action = decltype(Operation::action);
+  operator Action() const { return Action(std::in_place_type<KernelLaunch>, *call); }
+  const PlainCall* call;
+};
+
+}  // namespace
+
+Operation& OperationTable::place(std::size_t index) {
+  while (index >= size()) operations_.emplace_back();
+  return operations_[index];
 }
 
 void OperationTable::add(std::size_t index, Operation&& operation) {
   holdings_.add(place(index) = std::move(operation));
 }
 
-void OperationTable::add_launch(std::size_t index, const Call& call, CodeOwner& owner,
-                                int inherited_priority) {
-  const bool is_new = index >= size();
-  Operation& operation = place(index);
-  KernelLaunch& launch = is_new ? assign_launch(operation, call, owner, *arena_)
-                                : assign_launch(operation, call, owner);
-  launch.inherited_priority = inherited_priority;
-  holdings_.add_launch(operation, launch);
+void OperationTable::add_launch(std::size_t index, const PlainCall& call) {
+  const std::span<const Arg> args = *call.args;
+  if (index != size()) [[unlikely]] {
+    Operation& operation = place(index);
+    assign_launch(operation, call.general(), *call.owner).inherited_priority =
+        call.inherited_priority;
+    return holdings_.add(operation);
+  }
+  Operation& operation = operations_.emplace_back(InPlace{&call});
+  const Layout& layout = call.binding->layout;
+  std::size_t count = 0;
+  for (const Arg& arg : args) {
+    if (arg.resource == nullptr) continue;
+    holdings_.add(*resource_of(arg));
+    ++count;
+  }
+  holdings_.add_code(*call.owner, *call.context);
+  copy_arguments(
+      args, layout,
+      std::get_if<KernelLaunch>(&operation.action)->bytes.assign_unset(layout.block_size, arena_),
+      operation.accesses.assign_unset(count, arena_));
 }
 
 void OperationTable::append(const Operation& operation) {
-  Operation& copy = place(size());
-  copy.accesses.reserve_in(*arena_, operation.accesses.size());
+  Operation& copy = operations_.emplace_back();
+  copy.accesses.assign_unset(operation.accesses.size(), arena_);
   if (const auto* launch = operation.as<KernelLaunch>()) {
-    copy.action.emplace<KernelLaunch>().bytes.reserve_in(*arena_, launch->bytes.size());
+    copy.action.emplace<KernelLaunch>().bytes.assign_unset(launch->bytes.size(), arena_);
   }
   holdings_.add(copy = operation);
 }
@@ -51,9 +74,8 @@ void OperationTable::copy_from(const OperationTable& other) {
 }
 
 void OperationTable::swap(OperationTable& other) noexcept {
-  arena_.swap(other.arena_);
-  blocks_.swap(other.blocks_);
-  std::swap(size_, other.size_);
+  std::swap(arena_, other.arena_);
+  operations_.swap(other.operations_);
   holdings_.swap(other.holdings_);
 }
 

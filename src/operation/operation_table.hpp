@@ -12,17 +12,18 @@ class OperationTable {
  public:
   explicit OperationTable(Holdings::Watcher* watcher = nullptr) : holdings_(watcher) {}
 
-  std::size_t size() const { return size_; }
+  std::size_t size() const { return operations_.size(); }
   /// An empty operation where none has been set.
   const Operation& operator[](std::size_t index) const {
-    return index < size() ? (*blocks_[index / block_size])[index % block_size] : none();
+    return index < size() ? operations_[index] : none();
   }
   const Holdings& holdings() const { return holdings_; }
+  UseCounts& uses() { return holdings_.uses(); }
 
   /// Sets an index that has no operation.
   void add(std::size_t index, Operation&& operation);
   /// The same for a launch, which is made in its place.
-  void add_launch(std::size_t index, const Call& call, CodeOwner& owner, int inherited_priority);
+  void add_launch(std::size_t index, const PlainCall& call);
   /// Gives the next index a copy.
   void append(const Operation& operation);
   /// Sets any index, in the memory that it has.
@@ -35,34 +36,23 @@ class OperationTable {
 
   /// Changes part of a launch's arguments in place.
   Holdings::Removed write(std::size_t index, const ArgWrite& write, ArgumentEditor& editor);
-  /// Gives `access`, which is of one of these operations, another resource.
+  /// Gives `access`, which is of one of these operations, another resource, and approves that.
   [[gnu::always_inline]] Holdings::Removed exchange(ResourceAccess& access, Resource& next) {
     holdings_.add(next);
+    uses().approve(&next);
     holdings_.remove(*static_cast<Resource*>(std::exchange(access.resource, &next)));
     return Holdings::Removed(holdings_);
   }
   /// An operation that has been set, for changes to values that name nothing.
-  Operation& values(std::size_t index) {
-    return (*blocks_[index / block_size])[index % block_size];
-  }
+  Operation& values(std::size_t index) { return operations_[index]; }
 
  private:
   static const Operation& none() { return immortal<Operation>(); }
   /// Grows to include `index`.
-  Operation& place(std::size_t index) {
-    while (index >= blocks_.size() * block_size) add_block();
-    size_ = std::max(size_, index + 1);
-    return values(index);
-  }
-  void add_block();
+  Operation& place(std::size_t index);
 
-  // A heap allocation for each node, and fresh memory, would be most of what building a graph
-  // costs.
-  static constexpr std::size_t block_size = 16;
-  /// For the arguments of each index's first operation alone, so that edits do not fill it.
-  std::unique_ptr<std::pmr::monotonic_buffer_resource> arena_;
-  std::vector<std::unique_ptr<std::array<Operation, block_size>>> blocks_;
-  std::size_t size_ = 0;
+  Arena arena_;  // For each index's first operation alone, so that edits do not fill it.
+  ChunkList<Operation> operations_;
   Holdings holdings_;
 };
 

@@ -17,6 +17,7 @@ class Recorder : public Shared {
     bool is_body;          ///< Of a conditional node.
     Ref<Timeline> origin;  ///< The stream that it began on.
     int origin_priority;
+    const Holdings* holdings;  ///< What the graph's nodes keep alive.
   };
 
   /// Null unless one is open for that graph.
@@ -32,11 +33,8 @@ class Recorder : public Shared {
 
   /// `node` is null if it is not known, and then the whole graph keeps what it names.
   virtual void record(CUgraphNode node, Operation&& operation) = 0;
-  /// The same for a launch, whose stream has `priority`.
-  virtual void record_launch(CUgraphNode node, const Call& call, CodeOwner& owner,
-                             int priority) = 0;
-  /// What the recorded operations keep alive.
-  virtual const Holdings& holdings() const = 0;
+  /// The same for the fast path.
+  virtual void record_launch(CUgraphNode node, const PlainCall& call) = 0;
   /// Has the whole graph keep `resource`.
   virtual void keep(Resource& resource) = 0;
   /// An event has been recorded, through which other streams can join the capture.

@@ -33,27 +33,6 @@ Result<void> Work::join_capture() {
   return {};
 }
 
-// The capture cannot end while its recorder is locked, and a captured launch never waits for room
-// in a queue, so it needs no place at the gate.
-Result<void> Work::begin_kernel() {
-  timeline_ = &stream_.timeline();
-  if (!timeline_->may_capture() || timeline_->is_open_to_others()) return begin_launch();
-  SAFECU_TRY(scope_.enter(context().native()));
-  RecorderSlot& slot = timeline_->recorder_slot();
-  recording_ = std::unique_lock(slot.mutex);
-  recorder_ = slot.recorder;
-  capture_.active = recorder_ != nullptr;
-  if (capture_.active) return {};
-  recording_ = {};
-  return look();
-}
-
-Result<void> Work::check_capture() const {
-  const Result<CaptureInfo> info = capture_info(native());
-  if (info || info.error().code() != Errc::capture_invalidated) return {};
-  return Failure(info.error());
-}
-
 Result<int> Work::priority() const {
   if (recorder_ != nullptr && recorder_->target.origin.get() == timeline_)
     return recorder_->target.origin_priority;
@@ -84,14 +63,9 @@ Result<void> Work::queue(Operation&& operation) {
   return {};
 }
 
-CUgraphNode Work::last_node() const {
-  const auto info = capture_info(native());
-  return info && info->last_nodes.size() == 1 ? info->last_nodes.front() : nullptr;
-}
-
 void Work::queued(Operation&& operation) {
   if (recorder_ == nullptr) return queued();
-  recorder_->record(last_node(), std::move(operation));
+  recorder_->record(last_captured_node(native()), std::move(operation));
 }
 
 }  // namespace safecu::detail

@@ -19,6 +19,19 @@ struct CaptureInfo {
 /// Fails with `capture_invalidated` if the driver has given up on the capture. It needs a scope.
 [[nodiscard]] Result<CaptureInfo> capture_info(CUstream stream);
 
+/// The node that the stream's last captured call made, or null if that is not known.
+inline CUgraphNode last_captured_node(CUstream stream) {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  const CUgraphNode* nodes = nullptr;
+  const CUgraphEdgeData* edges = nullptr;
+  std::size_t count = 0;
+  const CUresult result =
+      api().StreamGetCaptureInfo(stream, &status, nullptr, nullptr, &nodes, &edges, &count);
+  const bool is_known =
+      result == CUDA_SUCCESS && status == CU_STREAM_CAPTURE_STATUS_ACTIVE && count == 1;
+  return is_known ? *nodes : nullptr;
+}
+
 /// One call's use of a stream:
 ///
 ///     Work work(stream);
@@ -41,12 +54,6 @@ class Work {
     SAFECU_TRY(scope_.enter_for(native(), context().native()));
     return look();
   }
-
-  /// The same for a kernel launch. In a capture that only safecu can reach, it does not ask the
-  /// driver, so `capture()` has no details and `check_capture` must follow a failure.
-  [[nodiscard]] Result<void> begin_kernel();
-  /// Fails if the driver has given up on the capture.
-  [[nodiscard]] Result<void> check_capture() const;
 
   /// Fails with `invalid_state` and `reason` in a capture.
   [[nodiscard]] Result<void> refuse_capture(const char* reason) const {
@@ -92,10 +99,6 @@ class Work {
   Timeline& timeline() const { return *timeline_; }
   bool capturing() const { return capture_.active; }
   const CaptureInfo& capture() const { return capture_; }
-  /// Null unless the capture is one of our own.
-  Recorder* recorder() const { return recorder_; }
-  /// The node that the last captured call made, or null if that is not known.
-  CUgraphNode last_node() const;
   /// The id of the `Graph` that this is captured into, or 0.
   std::uint64_t graph_id() const { return recorder_ != nullptr ? recorder_->target.graph_id : 0; }
   bool in_conditional_body() const { return recorder_ != nullptr && recorder_->target.is_body; }
@@ -119,7 +122,7 @@ class Work {
   StreamState& stream_;
   Timeline* timeline_ = nullptr;
   CaptureInfo capture_;
-  Recorder* recorder_ = nullptr;
+  Recorder* recorder_ = nullptr;  // Null in a capture that other code began.
   std::unique_lock<std::mutex> recording_;
   std::optional<StreamGate::Queuing> at_gate_;
   Scope scope_;

@@ -44,8 +44,8 @@ TEST_SUITE("core") {
           model = models.at(1 - which);
           break;
         case 3:
-          model.assign(random() % 6, 0);
-          items.assign_zeros(model.size());
+          model.assign(random() % 6, step);
+          std::ranges::copy(model, items.assign_unset(model.size()));
           break;
         default:
           items.insert(items.begin() + place, step);

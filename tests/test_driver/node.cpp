@@ -175,6 +175,13 @@ CUresult api::GraphAddNode(CUgraphNode* handle, CUgraph graph_handle,
   return CUDA_SUCCESS;
 }
 
+CUresult api::GraphAddKernelNode(CUgraphNode* handle, CUgraph graph,
+                                 const CUgraphNode* dependencies, std::size_t count,
+                                 const CUDA_KERNEL_NODE_PARAMS* given) {
+  CUgraphNodeParams parameters = as_node_parameters(at(given));
+  return GraphAddNode(handle, graph, dependencies, nullptr, count, &parameters);
+}
+
 CUresult api::GraphNodeSetParams(CUgraphNode handle, CUgraphNodeParams* given) {
   const Ref<Node> node = get<Node>(handle);
   if (at(given).type == CU_GRAPH_NODE_TYPE_GRAPH && node->task.type == given->type) {

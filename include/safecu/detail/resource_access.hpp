@@ -2,6 +2,8 @@
 /// What an operation does to one resource. Nothing here is public.
 #pragma once
 
+#include <bit>
+#include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <safecu/launch/arguments.hpp>
@@ -19,6 +21,15 @@ struct ResourceAccess {
     std::memcpy(&address, arg.data, sizeof address);
     return {arg.resource,         address, arg.extent & largest_size, offset & no_offset,
             param.may_write(arg), false};
+  }
+
+  /// Whether it is a whole argument at offset `at`, which it writes or only reads. That takes one
+  /// comparison, where compilers make three of the fields'.
+  [[gnu::always_inline]] bool is_argument(std::uint16_t at, bool written) const {
+    static_assert(std::endian::native == std::endian::little);  // So the first field is lowest.
+    std::uint64_t fields = 0;
+    std::memcpy(&fields, reinterpret_cast<const std::byte*>(this) + 16, sizeof fields);
+    return fields >> 46 == (at | std::uint64_t{written} << 16);
   }
 
   Shared* resource;  ///< A `Resource`.

@@ -2,10 +2,10 @@
 /// The fast path of `set_arg` on an executable. Nothing here is public.
 #pragma once
 
-#include <algorithm>
 #include <cstring>
 #include <memory>
 #include <safecu/detail/resource_access.hpp>
+#include <safecu/detail/use_counts.hpp>
 #include <safecu/graph/node.hpp>
 #include <vector>
 
@@ -67,16 +67,8 @@ class SAFECU_API Stage {
     const ParamSpec spec = slot.specs[index];
     if (!spec.takes(arg)) [[unlikely]]
       return false;
-    if (arg.resource != nullptr) {
-      ResourceAccess* old = access_at(slot, spec.offset);
-      if (old == nullptr || old->writes != spec.may_write(arg) || old->in_field) [[unlikely]]
-        return false;
-      std::uint64_t address = 0;
-      std::memcpy(&address, arg.data, std::min(Size, sizeof address));
-      if (old->address == address && old->resource == arg.resource && old->size == arg.extent) {
-        return true;
-      }
-      return try_set_buffer(node.index, *old, arg.resource, address, arg.extent);
+    if (Size == sizeof(CUdeviceptr) && arg.resource != nullptr) {
+      return try_set_buffer(slot, node.index, spec, arg);
     }
     std::byte* place = slot.bytes + spec.offset;
     if (std::memcmp(place, arg.data, Size) == 0) return true;
@@ -113,19 +105,53 @@ class SAFECU_API Stage {
   std::vector<std::uint32_t> changed_;  // The first changed_count_; it has room for every node.
   std::size_t changed_count_ = 0;
   std::vector<Range> ranges_;
+  UseCounts* uses_ =
+      nullptr;  // A buffer is approved once any node in the graph's context can have it.
 
  private:
-  static ResourceAccess* access_at(const Slot& slot, std::uint32_t offset) {
-    for (ResourceAccess& access : std::span(slot.accesses, slot.access_count)) {
-      if (access.offset >= offset) return access.offset == offset ? &access : nullptr;
+  [[gnu::always_inline]] bool try_set_buffer(Slot& slot, std::uint32_t node, ParamSpec spec,
+                                             const Arg& arg) {
+    const bool writes = spec.may_write(arg);
+    ResourceAccess* access = slot.accesses;
+    for (std::uint32_t left = slot.access_count;; --left, ++access) {
+      if (left == 0) [[unlikely]]
+        return false;
+      if (access->is_argument(spec.offset, writes)) break;
     }
-    return nullptr;
+    if (access->resource == arg.resource) {
+      if (access->address == address_in(arg) && access->size == arg.extent) return true;
+    } else if (!slot.in_graphs_context || !uses_->try_move_use(access->resource, arg.resource))
+        [[unlikely]] {
+      return try_set_new_buffer(node, *access, arg.resource, address_in(arg), arg.extent);
+    }
+    access->resource = arg.resource;
+    set_range(slot, node, *access, address_in(arg), arg.extent);
+    return true;
+  }
+
+  static std::uint64_t address_in(const Arg& arg) {
+    std::uint64_t address = 0;
+    std::memcpy(&address, arg.data, sizeof address);
+    return address;
+  }
+
+  [[gnu::always_inline]] void set_range(Slot& slot, std::uint32_t node, ResourceAccess& access,
+                                        std::uint64_t address, std::size_t size) {
+    const auto offset = static_cast<std::uint16_t>(access.offset);
+    if (access.size != size) [[unlikely]]
+      access.size = size & ResourceAccess::largest_size;
+    if (std::exchange(access.address, address) == address) [[unlikely]]
+      return;
+    std::memcpy(slot.bytes + offset, &address, sizeof address);
+    stage_range(slot, node, {offset, sizeof address});
   }
 
   void add_range(Slot& slot, Range range);
-  /// Puts a buffer in the place of another. It returns false as `try_set` does.
-  bool try_set_buffer(std::uint32_t node, ResourceAccess& old, Shared* resource,
-                      std::uint64_t address, std::size_t size);
+  /// Gives `access` a buffer that needs a check or changes what is held. It returns false as
+  /// `try_set` does. The reference to the old buffer goes last, as that can run a user's
+  /// destructor.
+  bool try_set_new_buffer(std::uint32_t node, ResourceAccess& access, Shared* resource,
+                          std::uint64_t address, std::size_t size);
 };
 
 }  // namespace safecu::detail
