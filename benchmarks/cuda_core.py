@@ -68,6 +68,12 @@ def main(path):
         expected += 100
     report("Launch with buffers", launches, 100, 100, stream.sync)
 
+    def allocations():
+        for _ in range(20):
+            device.allocate(64 << 20, stream=stream).close()
+            stream.sync()
+    report("Allocate 64 MiB, drop it and sync", allocations, 20, 100)
+
     definition = GraphDefinition()
     nodes = [definition.launch(config, by_value, total, numpy.uint32(0))]
     while len(nodes) < NODES:

@@ -38,6 +38,14 @@ inline const Ref<Context>& context_of(const Device& device) { return Access::sta
   return live(Access::state(stream), "Stream");
 }
 
+/// Serves the drops for a call that is about to queue work on `stream`.
+inline void serve_drops_before(const Stream& stream) {
+  if (!has_drops_to_serve() || !may_call_driver()) [[likely]]
+    return;
+  const Ref<StreamState> state = Access::state(stream);
+  if (state) serve_drops({.callers = &state->timeline()});
+}
+
 [[nodiscard]] inline Result<EventState*> state_of(const Event& event) {
   return live(Access::state(event), "Event");
 }

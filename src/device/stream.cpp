@@ -26,10 +26,10 @@ Result<bool> catch_up(StreamState& stream, bool wait) {
 }
 
 Result<void> synchronize(const Stream& handle) {
-  StreamState& stream = *SAFECU_TRY(state_of(handle));
-  SAFECU_TRY(catch_up(stream, true));
-  serve_drops({.blocking = WaitPolicy::when_idle, .timeline = &stream.timeline()});
-  return stream.context()->take_failure();
+  const Ref<StreamState> stream = SAFECU_TRY(held(Access::state(handle), "Stream"));
+  SAFECU_TRY(catch_up(*stream, true));
+  serve_drops({.blocking = WaitPolicy::when_idle, .timeline = &stream->timeline()});
+  return stream->context()->take_failure();
 }
 
 Result<Stream> wrap_stream(const Device& device, CUstream stream, bool owned, KeepAlive keep) {

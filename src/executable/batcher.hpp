@@ -20,6 +20,7 @@ class Batcher {
   bool has_missed(const Instance& instance) const {
     return !(&instance == &plain_ ? plain_missed_ : patchable_missed_).nodes.empty();
   }
+  bool plain_has_missed(NodeIndex index) const { return plain_missed_.bits[index] != 0; }
 
   /// Notes the staged changes as missed by the other instance, and stages what this one has missed.
   void aim_at(const Instance& instance);

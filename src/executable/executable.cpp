@@ -11,6 +11,10 @@ Result<ExecutableState*> executable_of(const ExecutableGraph& handle) {
   return static_cast<ExecutableState*>(SAFECU_TRY(live(Access::state(handle), "ExecutableGraph")));
 }
 
+Result<Ref<ExecutableState>> held_executable(const ExecutableGraph& handle) {
+  return Ref<ExecutableState>::share(SAFECU_TRY(executable_of(handle)));
+}
+
 ExecutableGraph executable_handle(Ref<ExecutableState> state) {
   Stage& stage = state->stage();
   return Access::make<ExecutableGraph>(std::move(state).as<Updatable>(), &stage);
@@ -24,9 +28,10 @@ Result<void> submit(const ExecutableGraph& handle, const Stream& stream, bool la
 
 /// Runs `body(GraphState&)` on a whole graph, and names `action` in its failures.
 template <class Body>
-auto from_graph(const Graph& graph, const char* action, Body body) {
+auto from_graph(const Graph& graph, const char* action, const WaitPolicy& policy, Body body) {
   const auto run = [&]() -> decltype(body(std::declval<GraphState&>())) {
-    serve_drops();
+    serve_drops(policy);
+    const Ref<Updatable> state = SAFECU_TRY(held(graph));
     Scope scope;
     return body(*SAFECU_TRY(open_outermost(graph, scope)));
   };
@@ -34,18 +39,19 @@ auto from_graph(const Graph& graph, const char* action, Body body) {
 }
 
 template <class Make>
-Result<Ref<ExecutableState>> instantiating(const GraphState& source, Make make) {
-  serve_drops({.blocking = WaitPolicy::when_idle, .only = Blocking::executable});
-  return with_room(*source.graph().context(), make);
+Result<ExecutableGraph> instantiating(const Graph& graph, const char* action, Make make) {
+  const WaitPolicy policy{.blocking = WaitPolicy::when_idle, .only = Blocking::executable};
+  return executable_handle(SAFECU_TRY(from_graph(graph, action, policy, [&](GraphState& source) {
+    return with_room(*source.graph().context(), [&] { return make(source); });
+  })));
 }
 
 }  // namespace
 
 Result<ExecutableGraph> Graph::instantiate(const InstantiateOptions& options) const {
-  auto state = SAFECU_TRY(from_graph(*this, "instantiating a graph", [&](GraphState& source) {
-    return instantiating(source, [&] { return ExecutableState::instantiate(source, options); });
-  }));
-  return executable_handle(std::move(state));
+  return instantiating(*this, "instantiating a graph", [&](GraphState& source) {
+    return ExecutableState::instantiate(source, options);
+  });
 }
 
 Result<void> ExecutableGraph::launch(const Stream& stream) {
@@ -57,7 +63,7 @@ Result<void> ExecutableGraph::upload(const Stream& stream) {
 }
 
 Result<void> ExecutableGraph::set_enabled(GraphNode node, bool enabled) {
-  return during(SAFECU_TRY(executable_of(*this))->set_enabled(Access::state(node), enabled),
+  return during(SAFECU_TRY(held_executable(*this))->set_enabled(Access::state(node), enabled),
                 "set_enabled");
 }
 
@@ -66,20 +72,20 @@ Result<bool> ExecutableGraph::is_enabled(GraphNode node) const {
 }
 
 Result<void> ExecutableGraph::update(const Graph& graph) {
-  ExecutableState* self = SAFECU_TRY(executable_of(*this));
-  return from_graph(graph, "updating an executable",
-                    [&](GraphState& other) { return self->update(other); });
+  SAFECU_TRY(executable_of(*this));
+  return from_graph(graph, "updating an executable", {}, [&](GraphState& other) -> Result<void> {
+    return SAFECU_TRY(held_executable(*this))->update(other);
+  });
 }
 
 Result<UpdateOutcome> ExecutableGraph::update_or_reinstantiate(const Graph& graph) {
   Result<void> updated = update(graph);
   if (updated) return UpdateOutcome::updated;
   if (updated.error().code() != Errc::update_refused) return Failure(std::move(updated.error()));
-  const ExecutableState* self = SAFECU_TRY(executable_of(*this));
-  auto fresh = SAFECU_TRY(from_graph(graph, "instantiating a graph anew", [&](GraphState& other) {
-    return instantiating(other, [&] { return self->reinstantiate(other); });
-  }));
-  *this = executable_handle(std::move(fresh));
+  const auto anew = [&](GraphState& other) -> Result<Ref<ExecutableState>> {
+    return SAFECU_TRY(held_executable(*this))->reinstantiate(other);
+  };
+  *this = SAFECU_TRY(instantiating(graph, "instantiating a graph anew", anew));
   return UpdateOutcome::reinstantiated;
 }
 

@@ -41,6 +41,7 @@ ExecutableState::~ExecutableState() {
 }
 
 Result<ExecutableState::Checked> ExecutableState::read_and_check(GraphState& graph) {
+  SAFECU_TRY(graph.graph().check_usable());
   SAFECU_TRY(graph.read_all());
   Checked checked;
   checked.survey = SAFECU_TRY(survey_graph(graph));
@@ -67,6 +68,7 @@ Result<Ref<ExecutableState>> ExecutableState::instantiate(GraphState& source,
 Result<Ref<ExecutableState>> ExecutableState::reinstantiate(GraphState& other) const {
   auto fresh = SAFECU_TRY(instantiate(other, options_));
   fresh->kept_.add(kept_);
+  fresh->table_.inherit_fields(table_);
   return fresh;
 }
 
@@ -132,7 +134,16 @@ Result<void> ExecutableState::submit(StreamState& stream, bool launch) {
                 graph().context()->ordinal(), ")");
   }
   repeatable_ = false;
-  if (!footprint_.empty()) SAFECU_TRY(footprint_.make_room(stream, *native_));
+  if (has_lost_change_) [[unlikely]] {
+    return fail(Errc::invalid_state,
+                "a raw call destroyed a node before its last change was sent, so it would run with "
+                "its old values; instantiate again (Graph::remove_node sends the change first)");
+  }
+  std::array<Ref<Shared>, 2> in_use;  // Making room can run a user's destructor.
+  if (!footprint_.empty()) {
+    in_use = {Ref<Shared>::share(this), Ref<Shared>::share(&stream)};
+    SAFECU_TRY(footprint_.make_room(stream, *native_));
+  }
   Work work(stream);
   SAFECU_TRY(work.begin_launch());
   SAFECU_TRY(work.refuse_capture("an executable cannot be a node (use add_child_graph)"));
@@ -183,6 +194,10 @@ void ExecutableState::allow_updates(bool allowed) {
 
 void ExecutableState::node_removed(NodeIndex index) {
   if (index >= table_.size()) return;
+  if (table_.slot(index).generation != 0 && sender_.owes_plain(index)) {
+    has_lost_change_ = true;
+    repeatable_ = false;
+  }
   table_.slots()[index].generation = 0;
   sender_.plain().node_removed(index);
 }

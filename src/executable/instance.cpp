@@ -198,7 +198,7 @@ Result<void> Instance::send_by_host(Patchable patchable) {
     const NodeIndex index = *next;
     Stage::Slot& slot = table.slots()[index];
     if (result && by_host(index)) {
-      // Only a raw call can remove a node whose changes have not been sent, and they go with it.
+      // Only a raw call can destroy a node with changes to send. No launch is made after that.
       if (slot.staged != Stage::listed && nodes_[index] != nullptr) {
         result = send_node(index, nullptr);
       }

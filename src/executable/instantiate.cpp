@@ -43,6 +43,10 @@ Result<CUgraphExec> create_instance(CUgraph from, GraphState& source, const Surv
     return driver_failure(result, {"the graph has a structure that the driver cannot run"});
   }
   if (!source.unused_conditions.empty()) return driver_failure(result, {"a condition has no node"});
+  if (source.has_lost_conditional) {
+    return driver_failure(result,
+                          {"a conditional node was removed, and left its condition behind"});
+  }
   const bool located = params.hErrNode_out != nullptr && from == graph.handle();
   return driver_failure(result, {located ? describe_node(source, params.hErrNode_out) : ""});
 }

@@ -58,6 +58,7 @@ NodeTable::NodeTable(const GraphState& source, Holdings::Watcher& watcher)
       watcher_(watcher),
       operations_(&watcher),
       of_no_node_(&watcher),
+      of_first_graph_(&watcher),
       prepared_(source.graph().nodes.size()) {
   const ChunkList<NativeGraph::Node>& nodes = source.graph().nodes;
   uses_ = &operations_.uses();
@@ -69,6 +70,7 @@ NodeTable::NodeTable(const GraphState& source, Holdings::Watcher& watcher)
     slots_[index].device_node = nodes[index].device_node;
     slots_[index].users_patch = nodes[index].device_node != nullptr;
   }
+  for (const Ref<Resource>& kept : source.kept()) of_first_graph_.add(*kept);
   take_all(source, true);
 }
 
@@ -173,17 +175,29 @@ void NodeTable::take_unpaired(const GraphState& source, Holdings& held,
   }
 }
 
-void NodeTable::take_all(const GraphState& source, bool paired) {
-  editor_.reset();
-  editor_.note_fields(unpaired_fields_);
+void NodeTable::note_fields(ArgumentEditor& editor) const {
+  editor.reset();
+  editor.note_fields(unpaired_fields_);
   const std::size_t known = has_known_values_ ? operations_.size() : 0;
-  for (NodeIndex index = 0; index < known; ++index)
-    editor_.note_fields(operations_[index].accesses);
+  for (NodeIndex index = 0; index < known; ++index) editor.note_fields(operations_[index].accesses);
+}
+
+void NodeTable::inherit_fields(const NodeTable& old) {
+  old.note_fields(editor_);
+  Operation next;
+  for (NodeIndex index = 0; index < size() && editor_.has_replaced(); ++index) {
+    editor_.pass_on(next = operations_[index]);
+    const Holdings::Removed removed = set(index, next);
+  }
+}
+
+void NodeTable::take_all(const GraphState& source, bool paired) {
+  note_fields(editor_);
 
   // The old ones end up in these, and are released last.
   OperationTable operations(&watcher_);
   Holdings held(&watcher_);
-  for (const Ref<Resource>& kept : source.kept) held.add(*kept);
+  for (const Ref<Resource>& kept : source.kept()) held.add(*kept);
   unpaired_fields_.clear();
   if (!paired) take_unpaired(source, held, unpaired_fields_);
   of_no_node_.swap(held);

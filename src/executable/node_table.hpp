@@ -34,6 +34,7 @@ class NodeTable final : public Stage {
   void for_each_holdings(Visit visit) const {
     visit(operations_.holdings());
     visit(of_no_node_);
+    visit(of_first_graph_);
   }
 
   /// The fast path takes the nodes of that graph, or none if it is null.
@@ -54,6 +55,8 @@ class NodeTable final : public Stage {
   /// Takes all of `source`'s values. Unless it is `paired` with this node by node, nobody knows
   /// which node has which, and only the resources are taken.
   void take_all(const GraphState& source, bool paired);
+  /// Holds the buffers in the fields of `old` that its own arguments point into.
+  void inherit_fields(const NodeTable& old);
   /// After an update from a graph that is not paired, any kernel may have a cluster size.
   void assume_own_clusters();
 
@@ -72,6 +75,7 @@ class NodeTable final : public Stage {
  private:
   friend Stage;
 
+  void note_fields(ArgumentEditor& editor) const;
   void refresh(NodeIndex index);
   void refresh_accesses(NodeIndex index);
   void stage_bytes(NodeIndex index, std::uint32_t offset, std::uint32_t size);
@@ -81,6 +85,7 @@ class NodeTable final : public Stage {
   Holdings::Watcher& watcher_;
   OperationTable operations_;
   Holdings of_no_node_;                          // What the graph keeps, and unpaired nodes name.
+  Holdings of_first_graph_;                      // What the graph that it was made from keeps.
   std::vector<ResourceAccess> unpaired_fields_;  // Those accesses that are in fields.
   ArgumentEditor editor_;
   std::vector<CUDA_KERNEL_NODE_PARAMS> prepared_;

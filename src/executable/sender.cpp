@@ -119,6 +119,14 @@ Result<void> Sender::send_changes(Instance& instance, Work& work) {
   return parts_.table.has_changes() ? send_by_patch(instance, work) : Result<void>();
 }
 
+bool Sender::owes_plain(NodeIndex index) const {
+  const Stage::Slot& slot = parts_.table.slot(index);
+  if (slot.users_patch) return false;
+  const bool has_values = (slot.staged & (Stage::new_args | Stage::new_grid)) != 0;
+  return has_values || plain_.sent(index).enabled != slot.enabled ||
+         (batcher_ && batcher_->plain_has_missed(index));
+}
+
 Result<void> Sender::settle() {
   if (batcher_) batcher_->aim_at(plain_);
   return plain_.send_by_host(patchable_in(plain_));

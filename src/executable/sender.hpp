@@ -27,6 +27,8 @@ class Sender {
   [[nodiscard]] Result<void> submit(Work& work, bool launch);
   /// Whether another launch like the last needs only `plain().launch_again`.
   bool last_launch_repeats() const;
+  /// Whether the node has a change that the plain instance can take only through the source graph.
+  bool owes_plain(NodeIndex index) const;
   /// Sends the staged changes that need the source graph's nodes.
   [[nodiscard]] Result<void> settle();
 

@@ -51,9 +51,7 @@ Result<ConditionalNode> add_conditional(Graph& handle, Dependencies dependencies
 
         ConditionalNode added{open.graph().handle_of(index), {}};
         for (std::size_t i = 0; i < bodies; ++i) {
-          const auto body = static_cast<BodyIndex>(open.graph().bodies.size());
-          const int depth = open.graph().bodies[open.body].depth + 1;
-          open.graph().bodies.push_back({params.phGraph_out[i], index, depth});
+          const BodyIndex body = open.graph().add_body(params.phGraph_out[i], index);
           added.bodies.push_back(graph_handle(*open.state, body));
         }
         return added;
@@ -66,7 +64,7 @@ Result<Graph> wrap(const Device& device, CUgraph graph, bool owned, KeepAlive ke
   const auto state =
       make_ref<GraphState>(make_ref<NativeGraph>(context_of(device), graph, owned, keep));
   state->expose();
-  if (keep.use_count() != 0) state->kept.push_back(hold_object(std::move(keep)));
+  if (keep.use_count() != 0) state->add_kept(hold_object(std::move(keep)));
   return graph_handle(*state);
 }
 

@@ -10,7 +10,7 @@ namespace {
 
 Result<GraphCapture> begin_capture(const Stream& stream, Graph* existing, Dependencies dependencies,
                                    CaptureMode mode) {
-  StreamState* origin = SAFECU_TRY(state_of(stream));
+  Ref<StreamState> origin = SAFECU_TRY(held(Access::state(stream), "Stream"));
   Ref<GraphState> graph;
   BodyIndex body = 0;
   if (existing != nullptr) {
@@ -22,8 +22,8 @@ Result<GraphCapture> begin_capture(const Stream& stream, Graph* existing, Depend
   } else {
     graph = SAFECU_TRY(GraphState::create(origin->context()));
   }
-  auto capture = make_ref<CaptureState>(Ref<StreamState>::share(origin), std::move(graph), body,
-                                        mode, existing != nullptr);
+  auto capture =
+      make_ref<CaptureState>(std::move(origin), std::move(graph), body, mode, existing != nullptr);
   SAFECU_TRY(capture->begin(dependencies));
   return Access::make<GraphCapture>(std::move(capture));
 }

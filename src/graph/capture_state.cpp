@@ -128,7 +128,9 @@ void CaptureState::keep_nodes() {
   if (!existing_ && !recorder_->has_seen_a_whole_line()) graph->has_unlisted = true;
   if (!recorder_ || recorder_->may_have_been_shared()) graph->has_added_edges = true;
   graph->reader.note_captured_priority(priority_);
-  if (recorder_) std::ranges::move(recorder_->kept, std::back_inserter(graph->kept));
+  if (recorder_) {
+    for (const Ref<Resource>& each : recorder_->kept) graph->add_kept(each);
+  }
   graph->lend_new_resources();
 }
 

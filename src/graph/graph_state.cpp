@@ -59,7 +59,7 @@ Result<Ref<GraphState>> GraphState::clone() {
     if (graph().exposed) node.knows_edges = false;
   }
   copy->operations_.copy_from(operations_);
-  copy->kept = kept;
+  for (const Ref<Resource>& each : kept_) copy->add_kept(each);
   copy->has_added_edges = has_added_edges || graph().exposed;
   copy->graph().last_generation = graph().last_generation;
   copy->cloned_from = {.graph = graph().id, .generation = graph().last_generation};
@@ -77,11 +77,11 @@ void GraphState::expose() {
 }
 
 Result<void> GraphState::lend_what_is_not() {
-  if (kept.size() == kept_lent_ && operations_.size() == 0) return {};
+  if (kept_.size() == kept_lent_ && operations_.size() == 0) return {};
   Scope scope;
   SAFECU_TRY(scope.enter_relaxed(graph().context()->native()));
-  SAFECU_TRY(loans_->lend({kept.begin() + static_cast<std::ptrdiff_t>(kept_lent_), kept.end()}));
-  kept_lent_ = kept.size();
+  SAFECU_TRY(loans_->lend({kept_.begin() + static_cast<std::ptrdiff_t>(kept_lent_), kept_.end()}));
+  kept_lent_ = kept_.size();
   for (NodeIndex index = 0; index < operations_.size(); ++index) {
     if (loans_->has(index)) continue;
     loans_->assign(index, SAFECU_TRY(loans_->lend(resources_of(operations_[index]))));
@@ -177,10 +177,12 @@ Result<GraphNode> GraphState::add_any_launch(BodyIndex body, Dependencies depend
                                              KernelState& kernel, const LaunchConfig& config,
                                              std::span<const Arg> args) {
   const Ref<CodeOwner> owner = SAFECU_TRY(kernel.own());
+  const auto self = Ref<GraphState>::share(this);  // Loading may make room.
   Context& context = *graph().context();
   Scope scope;
   SAFECU_TRY(scope.relax());
   SAFECU_TRY(kernel.load(context));
+  SAFECU_TRY(graph().check_usable());
   const Call call = SAFECU_TRY(check_call(kernel, context, graph().id, config, args));
   NodeSpec spec(CU_GRAPH_NODE_TYPE_KERNEL);
   const KernelLaunch& launch = assign_launch(spec.operation, call, *owner);
@@ -240,6 +242,7 @@ void GraphState::add_captured(CUgraphNode node, CUgraphNodeType type, BodyIndex 
 }
 
 void GraphState::forget(NodeIndex index) {
+  has_lost_conditional |= graph().nodes[index].kind == NodeKind::conditional;
   const std::vector<NodeIndex> erased = graph().erase(index);
   if (loans_) {
     for (const NodeIndex gone : erased) loans_->assign(gone, nullptr);
@@ -308,9 +311,10 @@ Result<void> GraphState::keep(std::span<const Ref<Resource>> resources) {
     Scope scope;
     SAFECU_TRY(scope.enter_relaxed(graph().context()->native()));
     SAFECU_TRY(loans_->lend({resources.begin(), resources.end()}));
-    if (kept_lent_ == kept.size()) kept_lent_ += resources.size();
   }
-  kept.insert(kept.end(), resources.begin(), resources.end());
+  const bool was_lent = loans_ && kept_lent_ == kept_.size();
+  for (const Ref<Resource>& each : resources) add_kept(each);
+  if (was_lent) kept_lent_ = kept_.size();
   return {};
 }
 

@@ -47,6 +47,13 @@ class GraphState final : public Updatable {
 
   [[nodiscard]] Result<void> keep(std::span<const Ref<Resource>> resources) override;
 
+  /// The same without a check or a loan.
+  void add_kept(const Ref<Resource>& resource) {
+    if (kept_set_.insert(resource.get()).second) kept_.push_back(resource);
+  }
+  /// What the whole graph holds.
+  const std::vector<Ref<Resource>>& kept() const { return kept_; }
+
   /// Raw calls may change, clone or instantiate it from now on.
   void expose();
   /// The nodes that a capture has added to an exposed graph, and `kept`, need their loans.
@@ -55,13 +62,13 @@ class GraphState final : public Updatable {
   Loans::Pause pause_loans() const { return Loans::Pause(loans_); }
 
   NodeReader reader;
-  std::vector<Ref<Resource>> kept;  ///< What the whole graph holds.
   /// `add_edge`, or other code in a capture, may have made edges that the driver mishandles.
   bool has_added_edges = false;
   /// A capture may have added nodes that have no index yet.
   bool has_unlisted = false;
   /// The graph that this is a clone of, and its `last_generation` then.
   NodeId cloned_from;
+  bool has_lost_conditional = false;  ///< The driver keeps the condition of one that is removed.
   /// The conditions that no node has yet.
   std::vector<CUgraphConditionalHandle> unused_conditions;
 
@@ -82,10 +89,12 @@ class GraphState final : public Updatable {
   Result<void> lend_what_is_not();
 
   OperationTable operations_;
+  std::vector<Ref<Resource>> kept_;
+  std::unordered_set<const Resource*> kept_set_;
   std::vector<CUgraphNode> dependencies_;
   CUDA_KERNEL_NODE_PARAMS plain_params_{};  // A member, as clearing it for each node is slow.
   Ref<Loans> loans_;                        // Null until it is exposed.
-  std::size_t kept_lent_ = 0;               // How many of `kept`.
+  std::size_t kept_lent_ = 0;               // How many of `kept_`.
   bool all_lent_ = false;
 };
 
@@ -123,6 +132,7 @@ inline Graph graph_handle(GraphState& state, BodyIndex body = 0) {
 template <class Body>
 auto on_graph(const Graph& graph, const char* action, Body body) {
   const auto run = [&]() -> decltype(body(OpenGraph{})) {
+    const Ref<Updatable> state = SAFECU_TRY(held(graph));
     Scope scope;
     return body(SAFECU_TRY(open(graph, scope)));
   };

@@ -115,7 +115,17 @@ NodeIndex NativeGraph::reuse_index(Node node) {
   return index;
 }
 
-void NativeGraph::add_to_index(CUgraphNode native, NodeIndex index) { by_native_[native] = index; }
+void NativeGraph::add_to_indices(NodeIndex index) {
+  if (indexed_) by_native_[nodes[index].native] = index;
+  if (nodes[index].body != 0) bodies[nodes[index].body].inner.insert(index);
+}
+
+BodyIndex NativeGraph::add_body(CUgraph native, NodeIndex parent) {
+  const auto body = static_cast<BodyIndex>(bodies.size());
+  bodies.push_back({native, parent, bodies[nodes[parent].body].depth + 1});
+  bodies_by_parent_.emplace(parent, body);
+  return body;
+}
 
 NodeIndex NativeGraph::find(CUgraphNode native) {
   if (!std::exchange(indexed_, true)) {
@@ -138,16 +148,15 @@ std::vector<NodeIndex> NativeGraph::erase(NodeIndex index) {
   std::vector<NodeIndex> erased{index};
   const auto followers = followers_.all();
   --bodies[nodes[index].body].node_count;  // The other bodies go whole.
+  bodies[nodes[index].body].inner.erase(index);
   for (std::size_t next = 0; next < erased.size(); ++next) {
     const NodeIndex gone = erased[next];
-    for (BodyIndex body = 1; nodes[gone].kind == NodeKind::conditional && body < bodies.size();
-         ++body) {
-      if (bodies[body].parent != gone) continue;
+    const auto [first, last] = bodies_by_parent_.equal_range(gone);
+    for (const auto& [parent, body] : std::ranges::subrange(first, last)) {
+      erased.insert(erased.end(), bodies[body].inner.begin(), bodies[body].inner.end());
       bodies[body] = {};
-      for (NodeIndex inner = 0; inner < nodes.size(); ++inner) {
-        if (nodes[inner].generation != 0 && nodes[inner].body == body) erased.push_back(inner);
-      }
     }
+    bodies_by_parent_.erase(first, last);
     if (find(nodes[gone].native) == gone) by_native_.erase(nodes[gone].native);
     nodes[gone] = {};
     free_indices_.push_back(gone);

@@ -3,6 +3,7 @@
 
 #include <safecu/graph/node.hpp>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "core/inline_vector.hpp"
 #include "resource/context.hpp"
@@ -54,7 +55,8 @@ class NativeGraph final : public Resource {
     CUgraph native = nullptr;  ///< Null once its node has been removed.
     NodeIndex parent = no_node;
     int depth = 0;
-    std::size_t node_count = 0;  ///< Those that have an index.
+    std::size_t node_count = 0;             ///< Those that have an index.
+    std::unordered_set<NodeIndex> inner{};  ///< Which those are, except in body 0.
   };
 
   /// The nodes that bound the life of some graph memory.
@@ -110,11 +112,12 @@ class NativeGraph final : public Resource {
     }
     ++bodies[body].node_count;
     if (state() == State::capturing) captured.push_back(index);
-    if (indexed_) [[unlikely]]
-      add_to_index(native, index);
+    if (indexed_ || body != 0) [[unlikely]]
+      add_to_indices(index);
     ++structure;
     return index;
   }
+  BodyIndex add_body(CUgraph native, NodeIndex parent);
   /// The index of a node that may have been added by others. It needs a scope.
   [[nodiscard]] Result<NodeIndex> find_or_add(CUgraphNode native, BodyIndex body);
   /// `no_node` if there is none.
@@ -148,7 +151,7 @@ class NativeGraph final : public Resource {
  private:
   CUresult release() noexcept override;
   NodeIndex reuse_index(Node node);
-  void add_to_index(CUgraphNode native, NodeIndex index);
+  void add_to_indices(NodeIndex index);
   [[gnu::cold]] Failure unusable() const;
   [[gnu::cold]] Failure no_such(const NodeId& node) const;
 
@@ -158,6 +161,7 @@ class NativeGraph final : public Resource {
   std::vector<NodeIndex> free_indices_;
   bool indexed_ = false;  // by_native_ is built on first need, which plain building never has.
   std::unordered_map<CUgraphNode, NodeIndex> by_native_;
+  std::unordered_multimap<NodeIndex, BodyIndex> bodies_by_parent_;
   Registry<GraphFollower> followers_;
 };
 

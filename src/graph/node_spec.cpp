@@ -56,7 +56,7 @@ void add_to_nested(const Operation& operation, Nested& nested) {
 /// Makes `operation`, which is empty, stand for all of `child`.
 Result<void> assign_child(Operation& operation, GraphState& child) {
   auto nested = std::make_shared<Nested>(Nested{SAFECU_TRY(survey_graph(child))});
-  for (const Ref<Resource>& kept : child.kept) operation.accesses.push_back(whole_access(*kept));
+  for (const Ref<Resource>& kept : child.kept()) operation.accesses.push_back(whole_access(*kept));
   for (NodeIndex index = 0; index < child.operations().size(); ++index) {
     for (ResourceAccess access : child.operations()[index].accesses) {
       access.offset = ResourceAccess::no_offset;

@@ -82,7 +82,9 @@ Result<void> Updatable::set_arg(const NodeId& node, std::size_t index,
     }
     return write_arg(node.index, old, write);
   };
-  return during(set(), "set_arg on a node of ", launch.kernel->label());
+  Result<void> result = set();  // After a success, a user's destructor may have changed the node.
+  if (!result) return fail_in(result.error(), "set_arg on a node of ", launch.kernel->label());
+  return {};
 }
 
 Result<void> Updatable::set_grid(const NodeId& node, const Dim3& grid) {
@@ -155,10 +157,10 @@ template <class MakeSpec>
 Result<void> set_from(const UpdatableGraph& handle, GraphNode node, const char* action,
                       MakeSpec make_spec) {
   const auto set = [&]() -> Result<void> {
-    Updatable& state = *SAFECU_TRY(state_of(handle));
-    const NodeIndex index = SAFECU_TRY(state.index_of(Access::state(node)));
-    NodeSpec spec = SAFECU_TRY(make_spec(state.graph(), state.graph().nodes[index]));
-    return state.set_node(Access::state(node), spec);
+    const Ref<Updatable> state = SAFECU_TRY(held(handle));
+    const NodeIndex index = SAFECU_TRY(state->index_of(Access::state(node)));
+    NodeSpec spec = SAFECU_TRY(make_spec(state->graph(), state->graph().nodes[index]));
+    return state->set_node(Access::state(node), spec);
   };
   return during(set(), action);
 }
@@ -166,12 +168,12 @@ Result<void> set_from(const UpdatableGraph& handle, GraphNode node, const char* 
 }  // namespace
 
 Result<void> UpdatableGraph::set_whole(const GraphNode& node, std::size_t index, const Arg& arg) {
-  return SAFECU_TRY(state_of(*this))->set_arg(Access::state(node), index, std::nullopt, arg);
+  return SAFECU_TRY(held(*this))->set_arg(Access::state(node), index, std::nullopt, arg);
 }
 
 Result<void> UpdatableGraph::set_part(GraphNode node, std::size_t index, const ArgField& field,
                                       const Arg& arg) {
-  return SAFECU_TRY(state_of(*this))->set_arg(Access::state(node), index, field, arg);
+  return SAFECU_TRY(held(*this))->set_arg(Access::state(node), index, field, arg);
 }
 
 Result<void> UpdatableGraph::set_grid(GraphNode node, const Dim3& grid) {
@@ -188,7 +190,7 @@ Result<void> UpdatableGraph::set_copy_bytes(GraphNode node, const Bytes& target,
 Result<void> UpdatableGraph::set_fill_bytes(GraphNode node, const Bytes& target, const void* value,
                                             std::size_t element) {
   return set_from(*this, node, "set_fill", [&](const NativeGraph& graph, const Node& old) {
-    return fill_spec(graph, target, value, element, &old);
+    return fill_spec(graph, target, value, element, old.kind == NodeKind::fill ? &old : nullptr);
   });
 }
 

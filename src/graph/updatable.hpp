@@ -67,4 +67,8 @@ class GraphFollower : public Updatable {
   return live(Access::state(graph), "graph");
 }
 
+[[nodiscard]] inline Result<Ref<Updatable>> held(const UpdatableGraph& graph) {
+  return held(Access::state(graph), "graph");
+}
+
 }  // namespace safecu::detail

@@ -155,9 +155,10 @@ Result<KernelInfo> KernelBase::info(DeviceChoice device) const {
 Result<void> KernelBase::launch_args(const Stream& stream, const LaunchConfig& config,
                                      Args args) const {
   const auto run = [&]() -> Result<void> {
-    StreamState& on = *SAFECU_TRY(state_of(stream));
     // A launch can allocate: it may load the kernel, and reserve local memory.
-    return with_room(*on.context(), [&] { return launch(*state(), on, config, args); });
+    return with_room(*SAFECU_TRY(state_of(stream))->context(), [&]() -> Result<void> {
+      return launch(*state(), *SAFECU_TRY(state_of(stream)), config, args);
+    });
   };
   return during(run(), "launch of ", state()->label());
 }
@@ -176,7 +177,7 @@ Result<GraphNode> KernelBase::add_args(Graph& graph, Dependencies dependencies,
 Result<void> KernelBase::set_args(UpdatableGraph& graph, GraphNode node, const LaunchConfig& config,
                                   Args args) const {
   const auto set = [&]() -> Result<void> {
-    return SAFECU_TRY(state_of(graph))->set_kernel(Access::state(node), *state(), config, args);
+    return SAFECU_TRY(held(graph))->set_kernel(Access::state(node), *state(), config, args);
   };
   return during(set(), "setting a node to ", state()->label());
 }

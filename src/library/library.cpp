@@ -169,6 +169,7 @@ LibraryKernel view_of(KernelState* kernel) {
 Result<BufferSlice<std::byte>> find_variable(const Library& handle, std::string_view name,
                                              DeviceChoice device, MemoryKind kind) {
   const LibraryState& library = *SAFECU_TRY(library_of(handle));
+  const Ref<LibraryState> kept = Access::state(handle);  // For while room is made.
   const Ref<Context> context = SAFECU_TRY(context_for(device, library.home()));
   Scope scope;
   SAFECU_TRY(scope.enter_relaxed(context->native()));

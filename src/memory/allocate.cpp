@@ -116,28 +116,33 @@ Result<Bytes> allocate_in(const Ref<Context>& context, MemoryKind kind, std::siz
 
 [[gnu::flatten]] Result<Bytes> allocate_on_stream(const Stream& stream, const MemoryPool* pool,
                                                   std::size_t count, std::size_t element) {
-  StreamState& state = *SAFECU_TRY(during(state_of(stream), "allocation"));
-  const Context& context = *state.context();
+  serve_drops_before(stream);
+  const Context& first = *SAFECU_TRY(during(state_of(stream), "allocation"))->context();
+  const int ordinal = first.ordinal();
   const std::size_t size = SAFECU_TRY(during(byte_count(count, element), "allocation"));
   const auto allocate = [&]() -> Result<Bytes> {
+    StreamState& state = *SAFECU_TRY(state_of(stream));
+    const Context& context = *state.context();
     PoolState* from = nullptr;
     if (pool != nullptr) from = SAFECU_TRY(live(Access::state(*pool), "MemoryPool"));
     if (from != nullptr && from->context()->ordinal() != context.ordinal()) {
       return fail(Errc::invalid_argument, "the pool is of device ", from->context()->ordinal());
     }
     if (size == 0) return empty_bytes(state.context());
-    if (context.limits().memory_pools == 0) [[unlikely]]
-      return allocate_reusable<PlainBacking>(state.context(), size);
     SAFECU_TRY(may_call_driver());
-    serve_drops({.callers = &state.timeline()});
-    return with_room(context, [&] { return from_pool(state, from, size); });
+    return from_pool(state, from, size);
   };
-  return during(allocate(), "allocation of ", size, " bytes on device ", context.ordinal());
+  // A device without pools has no `MemoryPool`.
+  const bool has_no_pools = first.limits().memory_pools == 0 && pool == nullptr && size != 0;
+  return during(has_no_pools ? allocate_reusable<PlainBacking>(
+                                   Ref<Context>(Access::state(stream)->context()), size)
+                             : with_room(first, allocate),
+                "allocation of ", size, " bytes on device ", ordinal);
 }
 
 Result<Bytes> allocate_now(const Device& device, MemoryKind kind, std::size_t count,
                            std::size_t element) {
-  const Ref<Context>& context = context_of(device);
+  const Ref<Context> context = context_of(device);
   const std::size_t size = SAFECU_TRY(during(byte_count(count, element), "allocation"));
   return during(allocate_in(context, kind, size), "allocation of ", size, " bytes of ",
                 to_string(kind), " memory on device ", device.ordinal());

@@ -59,7 +59,7 @@ void ArgumentEditor::note(const ResourceAccess& access) {
   // Graph memory belongs to its graph, which checks each node that is given it.
   if (resource.graph() != 0) range = {};
   replaced_.push_back({range, static_cast<std::uint32_t>(access.offset), &resource});
-  sorted_ = replaced_.size() == 1;
+  sorted_ = false;
 }
 
 void ArgumentEditor::note_all(std::span<const ResourceAccess> accesses) {
@@ -120,11 +120,9 @@ void ArgumentEditor::check_word(Operation& operation, std::size_t offset, Addres
 // Setting each field of a table of pointers must not read the whole table each time. So a search
 // leaves behind the widest range that no plain word points into, and later ones begin with that.
 void ArgumentEditor::pass_on_to_launch(Operation& operation, KernelLaunch& launch) {
-  const bool skips_large = std::ranges::all_of(replaced_, [&](const Replaced& each) {
-    return each.range.size == 0 ||
-           (launch.unnamed.contains(each.range.first) &&
-            launch.unnamed.contains(each.range.first + each.range.size - 1));
-  });
+  const bool skips_large =
+      span_.size == 0 || (launch.unnamed.contains(span_.first) &&
+                          launch.unnamed.contains(span_.first + span_.size - 1));
   AddressRange unnamed{0, skips_large ? 0 : UINT64_MAX};
   std::size_t offset = 0;
   const auto check_words_before = [&](std::size_t end) {
@@ -141,20 +139,33 @@ void ArgumentEditor::pass_on_to_launch(Operation& operation, KernelLaunch& launc
   if (!skips_large) launch.unnamed = unnamed;
 
   AddressRange ignored;
-  for (const Replaced& each : replaced_) {  // A packed struct's field is found in its old place.
-    if (each.offset % word_size != 0 && each.offset + word_size <= launch.bytes.size()) {
-      check_word(operation, each.offset, ignored);
-    }
+  for (const std::uint32_t place :
+       unaligned_) {  // A packed struct's field is found in its old place.
+    if (place + word_size > launch.bytes.size()) break;
+    check_word(operation, place, ignored);
   }
+}
+
+void ArgumentEditor::sort_replaced() {
+  std::ranges::sort(replaced_, {}, [](const Replaced& each) {
+    return std::pair(each.range.first, each.range.size);
+  });
+  std::uint64_t first = UINT64_MAX;
+  std::uint64_t end = 0;
+  unaligned_.clear();
+  for (const Replaced& each : replaced_) {
+    if (each.offset % word_size != 0) unaligned_.push_back(each.offset);
+    if (each.range.size == 0) continue;
+    first = std::min(first, each.range.first);
+    end = std::max(end, each.range.first + each.range.size);
+  }
+  keep_distinct(unaligned_, std::identity());
+  span_ = {first, end - std::min(first, end)};
 }
 
 void ArgumentEditor::pass_on(Operation& operation) {
   if (replaced_.empty()) return;
-  if (!std::exchange(sorted_, true)) {
-    std::ranges::sort(replaced_, {}, [](const Replaced& each) {
-      return std::pair(each.range.first, each.range.size);
-    });
-  }
+  if (!std::exchange(sorted_, true)) sort_replaced();
   if (auto* launch = operation.as<KernelLaunch>()) return pass_on_to_launch(operation, *launch);
   if (operation.nested() == nullptr) return;
   for (const std::uint64_t word : operation.nested()->words) {

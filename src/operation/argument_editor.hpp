@@ -58,12 +58,15 @@ class ArgumentEditor {
   };
 
   void note(const ResourceAccess& access);
+  void sort_replaced();
   const Replaced* find(std::uint64_t address) const;
   void check_word(Operation& operation, std::size_t offset, AddressRange& unnamed);
   void pass_on_to_launch(Operation& operation, KernelLaunch& launch);
 
   std::vector<Replaced> replaced_;
-  bool sorted_ = true;
+  bool sorted_ = true;                    // Then the two that follow are true of `replaced_`.
+  AddressRange span_;                     // It covers all their ranges.
+  std::vector<std::uint32_t> unaligned_;  // Their offsets that are no multiple of 8.
   std::vector<Resource*> added_;
 };
 

@@ -32,9 +32,13 @@ Context* context_to_hold(const Operation& operation) {
 }  // namespace
 
 void Holdings::Removed::drop(std::vector<Ref<Shared>>& references) noexcept {
-  while (!references.empty()) {
-    const Ref<Shared> last = std::move(references.back());
+  // The last drop may destroy the list, where the caller has no reference to its owner.
+  for (bool more = true; more;) {
+    Ref<Shared> last = std::move(references.back());
     references.pop_back();
+    more = !references.empty();
+    last = {};
+    more = more && !references.empty();
   }
 }
 

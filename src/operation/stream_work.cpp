@@ -37,9 +37,9 @@ Result<void> wait_for_event(const Stream& stream, const Event& handle) {
 }
 
 Result<void> queue_callback(const Stream& stream, Callback callback) {
+  serve_drops_before(stream);
   StreamState& state = *SAFECU_TRY(state_of(stream));
   SAFECU_TRY(may_call_driver());
-  serve_drops({.callers = &state.timeline()});
   const auto host = SAFECU_TRY(HostCallback::make(state.context(), std::move(callback)));
   Work work(state);
   SAFECU_TRY(work.begin());
@@ -92,9 +92,9 @@ Result<void> Stream::launch_callback(Callback callback) const {
 }
 
 Result<void> Stream::keep_all(std::initializer_list<Ref<Resource>> resources) const {
+  serve_drops_before(*this);
   StreamState& stream = *SAFECU_TRY(state_of(*this));
   SAFECU_TRY(may_call_driver());
-  serve_drops({.callers = &stream.timeline()});
   SAFECU_TRY(during(keep_on(stream, resources), "keep_alive"));
   return check_kept(resources);
 }

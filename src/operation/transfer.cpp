@@ -9,8 +9,9 @@
 namespace safecu::detail {
 namespace {
 
-Result<void> queue_fill(StreamState& stream, const Bytes& target, const void* value,
+Result<void> queue_fill(const Stream& handle, const Bytes& target, const void* value,
                         std::size_t element) {
+  StreamState& stream = *SAFECU_TRY(state_of(handle));
   const Allocation& allocation = *SAFECU_TRY(state_of(target));
   FillPlan plan;  // Its helpers are dropped after the work has left the stream's gate.
   Work work(stream);
@@ -97,12 +98,10 @@ Result<void> queue_prefetch(const Stream& stream, const Bytes& bytes, bool to_ho
 
 Result<void> Bytes::fill(const Stream& stream, const void* value, std::size_t element) const {
   const auto run = [&]() -> Result<void> {
-    StreamState& on = *SAFECU_TRY(state_of(stream));
     // The plan for a wide value leaves drops behind, which a loop of fills must not pile up.
-    if (!single_memset(*this, value, element) && may_call_driver()) {
-      serve_drops({.callers = &on.timeline()});
-    }
-    return with_room(*on.context(), [&] { return queue_fill(on, *this, value, element); });
+    if (!single_memset(*this, value, element)) serve_drops_before(stream);
+    const Context& context = *SAFECU_TRY(state_of(stream))->context();
+    return with_room(context, [&] { return queue_fill(stream, *this, value, element); });
   };
   return during(run(), "fill of ", size, " bytes");
 }

@@ -298,9 +298,12 @@ constinit thread_local Releaser::Thread Releaser::this_thread;
   Releaser::drop(resource);
 }
 
+bool has_drops_to_serve() noexcept { return queue().size() > queue().blocking_size(); }
+
 std::optional<Status> serve_drops(const WaitPolicy& policy) noexcept {
-  const std::size_t left_alone = policy.blocking == WaitPolicy::never ? queue().blocking_size() : 0;
-  const bool has_work = policy.everything || queue().size() > left_alone;
+  const bool has_work =
+      policy.everything ||
+      (policy.blocking == WaitPolicy::never ? has_drops_to_serve() : queue().size() > 0);
   if (!has_work || !may_call_driver()) [[likely]]
     return std::nullopt;
   return Releaser(policy).serve();

@@ -28,8 +28,12 @@ struct WaitPolicy {
 };
 
 /// Releases the queued resources that are ready, and returns the first failure. All failures go to
-/// the hook, and their resources stay for another try.
+/// the hook, and their resources stay for another try. It can run a user's destructor, which may
+/// assign to any handle: read the caller's handles afterwards, or hold their states.
 std::optional<Status> serve_drops(const WaitPolicy& policy = {}) noexcept;
+
+/// Whether `serve_drops` has anything to do that does not block.
+bool has_drops_to_serve() noexcept;
 
 /// Whether releases of that kind are waiting for a moment at which they may block.
 bool has_blocked_drops(Blocking kind);

@@ -21,6 +21,13 @@ template <class T>
   return state.get();
 }
 
+/// The same for a call that goes on after it has released something. A release can run a user's
+/// destructor, which may assign to the handle.
+template <class T>
+[[nodiscard]] Result<Ref<T>> held(const Ref<T>& state, const char* type) {
+  return Ref<T>::share(SAFECU_TRY(live(state, type)));
+}
+
 /// A process-wide object that is never destroyed, since handles in statics may outlive any static.
 template <class T>
 T& immortal() {

@@ -19,6 +19,7 @@ void make_room(const Context& context) noexcept;
 
 template <class Call>
 [[gnu::cold, gnu::noinline]] auto retry_with_room(const Context& context, Call& call) {
+  const Ref<Context> kept = Ref<Context>::share(const_cast<Context*>(&context));
   make_room(context);
   auto again = call();
   if (!again && again.error().code() == Errc::out_of_memory) {
@@ -28,7 +29,7 @@ template <class Call>
 }
 
 /// Runs `call()`, whose failure must change nothing. If it runs out of memory, this makes room and
-/// runs it again.
+/// runs it again. Making room serves the drops, so `call` must read its handles each time.
 template <class Call>
 [[nodiscard]] auto with_room(const Context& context, Call call) {
   auto result = call();

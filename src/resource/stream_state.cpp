@@ -35,10 +35,16 @@ Timeline& StreamState::thread_timeline() {
 void StreamState::unreferenced() noexcept {
   for (const Ref<Timeline>& timeline : thread_timelines_) timeline->close();
   if (timeline_) timeline_->stop_frees();
+  const bool may_record = process() == Process::running && !on_driver_thread;
+  // Raw work may be running, which a release that blocks must know of after the handle is gone. In
+  // a capture, no event could follow it, and all that the stream has used would wait for one.
+  if (owned_ && timeline_->is_open_to_others() &&
+      !(may_record && is_capturing(native_).value_or(false))) {
+    timeline_->after_work();
+  }
   // Any other stream stays usable until its release. A borrowed one may be destroyed as soon as
   // this returns, so its last event must be recorded now.
   if (!owned_ && !is_default(native_)) {
-    const bool may_record = process() == Process::running && !on_driver_thread;
     if (may_record && !timeline_->has_reached(timeline_->fence()) &&
         !timeline_->ensure_event_or_report()) {
       report_drop_error(Status(Errc::invalid_state,

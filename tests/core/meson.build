@@ -1,1 +1,1 @@
-test_sources += files('inline_vector_test.cpp', 'result_test.cpp')
+test_sources += files('chunks_test.cpp', 'inline_vector_test.cpp', 'result_test.cpp')

@@ -71,6 +71,44 @@ TEST_SUITE("graph") {
     CHECK_FALSE(held());
   }
 
+  TEST_CASE_FIXTURE(WithField, "a field's buffer is held by an executable that is made anew") {
+    auto executable = must(graph.instantiate());
+    give(executable);
+    Graph longer = naming_it();
+    must(longer.add_empty({}));
+    CHECK(must(executable.update_or_reinstantiate(longer)) == UpdateOutcome::reinstantiated);
+    CHECK(held());
+    CHECK(must(executable.update_or_reinstantiate(chain({1}))) == UpdateOutcome::reinstantiated);
+    CHECK_FALSE(held());
+  }
+
+  TEST_CASE_FIXTURE(WithField, "what a graph keeps lasts as long as its executable") {
+    must(graph.keep_alive(buffer));
+    drop(buffer);
+    auto executable = must(graph.instantiate());
+    drop(graph);
+    must(executable.update(naming_it()));
+    CHECK(held());
+    drop(executable);
+    CHECK_FALSE(held());
+  }
+
+  TEST_CASE_FIXTURE(Rig, "an executable refuses to launch once a raw call has cost it a change") {
+    const Nodes nodes = add_chain(graph, Words(30, 1));
+    bool batch = false;
+    SUBCASE("by host updates") {}
+    SUBCASE("batched") { batch = true; }
+    auto changed = must(graph.instantiate({.batch_updates = batch}));
+    auto unchanged = must(graph.instantiate({.batch_updates = batch}));
+    for (const GraphNode node : nodes) must(changed.set_arg(node, 1, 2U));
+    if (batch) CHECK(run(changed) == steps(Words(30, 2)));
+    const test::RawContext context;
+    must(raw().GraphDestroyNode(must(graph.native_node(nodes.back()))));
+    must(graph.nodes());
+    CHECK(fails_with(changed.launch(stream), Errc::invalid_state, "a raw call destroyed a node"));
+    CHECK(run(unchanged) == steps(Words(30, 1)));
+  }
+
   TEST_CASE_FIXTURE(WithField, "a field's buffer is held when its child graph is replaced") {
     give(graph);
     Graph outer = must(Graph::create(device));

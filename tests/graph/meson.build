@@ -11,6 +11,7 @@ test_sources += files(
   'meaning_test.cpp',
   'model_test.cpp',
   'nodes_test.cpp',
+  'reentry_test.cpp',
   'refusals_test.cpp',
   'rig.cpp',
   'topology_test.cpp',

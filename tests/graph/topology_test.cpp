@@ -6,6 +6,7 @@
 #include "graph/graph_state.hpp"
 #include "graph/order.hpp"
 #include "graph/rig.hpp"
+#include "support/allocations.hpp"
 
 namespace {
 
@@ -203,6 +204,84 @@ TEST_SUITE("graph") {
     CHECK(succeeds(executable.set_arg(between, 0, second)));
     CHECK(fails_with(executable.set_arg(after, 0, first), Errc::invalid_argument, "frees it"));
     CHECK(calls.count() == 0);
+  }
+
+  TEST_CASE_FIXTURE(Rig, "a plain launch becomes the same node on the fast and the checked path") {
+    const LaunchConfig config{.grid = {2, 3}, .block = {4, 2}, .shared_bytes = 16};
+    const auto mixed = must(library.kernel("echo_mixed"));
+    const auto out = must(Buffer<kernels::Mixed>::allocate(stream, 1));
+    const auto make = [&](auto place) {
+      return place('q', 0.5, short{-3}, kernels::Triple{1, 2.0F, 'z'}, state, true, out);
+    };
+    // A graph's first node takes the checked path, as the graph does not hold the code yet.
+    Nodes nodes;
+    for (int i = 0; i < 2; ++i) {
+      nodes.push_back(must(make(
+          [&](const auto&... args) { return mixed.add_to_graph(graph, {}, config, args...); })));
+    }
+    auto capture = must(GraphCapture::begin(stream, graph));
+    must(make([&](const auto&... args) { return mixed.launch(stream, config, args...); }));
+    nodes.push_back(must(capture.last_node()));
+    must(capture.end());
+    const KernelNodeInfo checked = must(graph.kernel_node(nodes.front()));
+    for (int pass = 0; pass < 2; ++pass) {
+      for (const GraphNode node : nodes) {
+        const KernelNodeInfo info = must(graph.kernel_node(node));
+        CHECK(info.config == config);
+        // The struct's padding is not compared.
+        for (const std::size_t i : {0, 1, 2, 4, 5, 6})
+          CHECK(info.arguments[i] == checked.arguments[i]);
+      }
+      graph.native_handle();  // The second pass reads what the driver has.
+    }
+  }
+
+  TEST_CASE_FIXTURE(Rig, "adding a node leaves another stream's global capture intact") {
+    const auto frames = must(Library::load_file(device, test::kernel_path("frames.fatbin")));
+    const auto with_frame = must(frames.kernel("frame_16000"));
+    // From then on the graph holds the code, and nodes take the fast path.
+    must(must(frames.kernel("frame_1000")).add_to_graph(graph, {}, one, state, 1U));
+    auto capture = must(GraphCapture::begin(other, CaptureMode::global));
+    for (int i = 0; i < 3000; ++i) must(with_frame.add_to_graph(graph, {}, one, state, 1U));
+    CHECK(succeeds(capture.end()));
+  }
+
+  TEST_CASE_FIXTURE(Rig, "building and capturing allocate far less than once a node") {
+    const auto build = [&] {
+      Graph made = must(Graph::create(device));
+      GraphNode last = add_step(made, {}, 1);
+      for (int i = 0; i < 500; ++i) last = add_step(made, {last}, 1);
+      auto capture = must(GraphCapture::begin(stream));
+      for (int i = 0; i < 500; ++i) must(step.launch(stream, one, state, 1U));
+      must(capture.end());
+    };
+    SIMULATED_ONLY();
+    build();
+    const test::AllocationCounter counter;
+    build();
+    const std::uint64_t allocations = counter.count();
+    CHECK(allocations < 100);
+  }
+
+  TEST_CASE_FIXTURE(Rig, "a conditional node goes with the nodes that are in its bodies now") {
+    const auto add_if = [&](Graph& to) {
+      return must(to.add_if({}, must(to.create_condition(1))));
+    };
+    ConditionalNode outer = add_if(graph);
+    ConditionalNode inner = add_if(outer.bodies[0]);
+    const GraphNode deep = add_step(inner.bodies[0], {}, 1);
+    must(outer.bodies[0].remove_node(add_step(outer.bodies[0], {}, 2)));
+    const GraphNode outside = add_step(graph, {}, 3);  // It has the removed node's index.
+    must(graph.remove_node(outer.node));
+    CHECK(fails_with(graph.kind(deep), Errc::not_found));
+    CHECK(fails_with(graph.kind(inner.node), Errc::not_found));
+    CHECK(must(graph.nodes()) == Nodes{outside});
+  }
+
+  TEST_CASE_FIXTURE(Rig, "set_fill names the kind of a node that is no fill, whatever the value") {
+    const auto wide = must(Buffer<double>::allocate(stream, 2));
+    CHECK(fails_with(graph.set_fill(add_step(graph, {}, 1), wide, 0.1), Errc::invalid_argument,
+                     "kind is kernel"));
   }
 
   TEST_CASE_FIXTURE(Rig, "only a batched executable has a second CUgraphExec") {

@@ -53,6 +53,21 @@ Buffer<char> watched_plain_memory(const Device& device, KeepAlive token) {
 }  // namespace
 
 TEST_SUITE("resource") {
+  TEST_CASE_FIXTURE(Rig, "a sync leaves releases that block while a dropped stream has raw work") {
+    Stream other = new_stream();
+    Watch watch;
+    auto plain = watched_plain_memory(device, watch.token());
+    warm_up();
+    Latch latch(other.native_handle());
+    drop(other);
+    drop(plain);
+    must(stream.sync());
+    CHECK(watch.alive());
+    latch.open();
+    must(collect());
+    CHECK_FALSE(watch.alive());
+  }
+
   TEST_CASE_FIXTURE(Rig, "a sync leaves releases that block while another stream has work") {
     const Stream other = new_stream();
     const auto word = zeros();
