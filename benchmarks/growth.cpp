@@ -95,7 +95,7 @@ std::vector<Contender> graph_allocations(const Setting& setting, std::size_t cou
 /// The steps alternate between a set of buffers that hold 1 and a set that hold 2.
 template <class AnyJob, class Buffers, class Step>
 Contender table_setter(const char* name, const std::shared_ptr<AnyJob>& job,
-                       const std::shared_ptr<Buffers>& sets, Step step) {
+                       const std::shared_ptr<Buffers>& sets, const Step& step) {
   const auto run_batch = [=, set = 0U]() mutable {
     set = 1 - set;
     const auto& buffers = sets->at(set);

@@ -74,8 +74,8 @@ class InlineVector {
     push_back(item);
     std::rotate(begin() + index, end() - 1, end());
   }
-  void erase(T* first, T* last) {
-    if (first != last) size_ = static_cast<std::uint32_t>(std::copy(last, end(), first) - begin());
+  void erase(T* gap, T* rest) {
+    if (gap != rest) size_ = static_cast<std::uint32_t>(std::copy(rest, end(), gap) - begin());
   }
 
   friend bool operator==(const InlineVector& left, const InlineVector& right) {

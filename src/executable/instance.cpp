@@ -128,7 +128,7 @@ Result<void> Instance::send_node(NodeIndex index, const KernelLaunch* next) {
 }
 
 Result<void> Instance::send_now(NodeIndex index, const KernelLaunch* next) {
-  const std::lock_guard lock(parts_.native.graph().mutex);
+  const std::lock_guard lock(parts_.native.source().mutex);
   return send_node(index, next);
 }
 
@@ -190,7 +190,7 @@ Result<void> Instance::send_by_host(Patchable patchable) {
   if (left == end) return {};
   Scope scope;  // The driver crashes if there is no current context.
   SAFECU_TRY(scope.enter_relaxed(parts_.native.context()->native()));
-  const std::lock_guard lock(parts_.native.graph().mutex);
+  const std::lock_guard lock(parts_.native.source().mutex);
   Result<void> result;
   for (const NodeIndex* next = left; next != end; ++next) {
     if (result && patchable != Patchable::all) result = send_params_only(next, end);

@@ -11,7 +11,7 @@ class NativeExecutable final : public Resource {
   explicit NativeExecutable(Ref<NativeGraph> graph)
       : Resource(graph->context()), graph_(std::move(graph)) {}
 
-  NativeGraph& graph() const { return *graph_; }
+  NativeGraph& source() const { return *graph_; }
 
   /// Takes over what its nodes name, for when a `keep_alive` outlasts the `ExecutableGraph`.
   void take_over(const std::vector<Ref<Resource>>& resources);

@@ -15,9 +15,10 @@ std::vector<CUgraphNode> handles_by_index(const NativeGraph& graph) {
 
 Sender::Sender(NativeExecutable& native, NodeTable& table, LaunchOrder& order, const Survey& survey)
     : parts_{native, table, order, info_},
-      plain_(parts_, native.handle, handles_by_index(native.graph()), survey.has_launch_completion),
-      has_users_nodes_(native.graph().has_device_updatable()),
-      allocates_(native.graph().has(NodeKind::allocate)) {}
+      plain_(parts_, native.handle, handles_by_index(native.source()),
+             survey.has_launch_completion),
+      has_users_nodes_(native.source().has_device_updatable()),
+      allocates_(native.source().has(NodeKind::allocate)) {}
 
 Result<void> Sender::start_batching(GraphState& source, const Survey& survey) {
   PatchableClone clone = SAFECU_TRY(PatchableClone::of(source, survey));

@@ -116,6 +116,7 @@ Result<bool> CaptureState::join_everything(bool check_joined) {
   }
   if (known.captured.empty() || (check_joined && SAFECU_TRY(all_lead_to(ends)))) return true;
   std::vector<CUgraphNode> added;
+  added.reserve(known.captured.size());
   for (const NodeIndex index : known.captured) added.push_back(known.nodes[index].native);
   keep_distinct(added, std::identity());
   std::erase(added, nullptr);

@@ -87,7 +87,7 @@ Result<std::span<const NativeGraph::Edge>> edges_into(NativeGraph& graph, NodeIn
   const auto is_gone = [&](const NativeGraph::Edge& edge) {
     return graph.nodes[edge.from].generation != edge.generation;
   };
-  edges.erase(std::remove_if(edges.begin(), edges.end(), is_gone), edges.end());
+  edges.erase(std::ranges::remove_if(edges, is_gone).begin(), edges.end());
   return std::span<const NativeGraph::Edge>(edges);
 }
 

@@ -10,9 +10,9 @@ namespace safecu::detail {
 namespace {
 
 Result<void> check_depth(const NativeGraph::Body& body, const NodeSpec& spec) {
-  const bool nests = spec.kind == NodeKind::conditional;
+  const int own_levels = spec.kind == NodeKind::conditional ? 1 : 0;
   const Nested* nested = spec.operation.nested();
-  const int depth = body.depth + (nested != nullptr ? nested->depth : nests ? 1 : 0);
+  const int depth = body.depth + (nested != nullptr ? nested->depth : own_levels);
   if (depth <= max_nesting_depth) return {};
   return fail(Errc::out_of_range, "child graphs and conditional bodies would nest ", depth,
               " deep, and the limit is ", max_nesting_depth);

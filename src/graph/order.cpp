@@ -1,5 +1,6 @@
 #include "graph/order.hpp"
 
+#include <ranges>
 #include <unordered_set>
 
 #include "graph/edges.hpp"
@@ -48,19 +49,19 @@ std::vector<NodeIndex> NodeOrder::last_to_first() const {
 void NodeOrder::build_tree(std::span<const NodeIndex> backwards) {
   const auto root = static_cast<NodeIndex>(backwards.size());  // The extra node.
   std::vector<NodeIndex> parents(backwards.size(), root);
-  for (auto node = backwards.rbegin(); node != backwards.rend(); ++node) {
-    for (const Edge& edge : edges_of(*node)) {
-      if (nodes_[edge.from].depth < nodes_[*node].depth) continue;
-      nodes_[*node].depth = nodes_[edge.from].depth + 1;
-      parents[*node] = edge.from;
+  for (const NodeIndex node : std::views::reverse(backwards)) {
+    for (const Edge& edge : edges_of(node)) {
+      if (nodes_[edge.from].depth < nodes_[node].depth) continue;
+      nodes_[node].depth = nodes_[edge.from].depth + 1;
+      parents[node] = edge.from;
     }
   }
   for (const NodeIndex node : backwards) nodes_[parents[node]].size += nodes_[node].size;
   std::vector<std::uint32_t> next_number(nodes_.size());
-  for (auto node = backwards.rbegin(); node != backwards.rend(); ++node) {
-    nodes_[*node].first = next_number[parents[*node]];
-    next_number[parents[*node]] += nodes_[*node].size;
-    next_number[*node] = nodes_[*node].first + 1;
+  for (const NodeIndex node : std::views::reverse(backwards)) {
+    nodes_[node].first = next_number[parents[node]];
+    next_number[parents[node]] += nodes_[node].size;
+    next_number[node] = nodes_[node].first + 1;
   }
 }
 

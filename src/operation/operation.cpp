@@ -99,7 +99,8 @@ CUgraphNodeParams node_params(const Operation& operation, const Context& context
         set->width,  set->rows,  context.native()};
   } else if (const auto* call = operation.as<HostCall>()) {
     params.type = CU_GRAPH_NODE_TYPE_HOST;
-    params.host = {HostCallback::run, call->callback};
+    params.host.fn = HostCallback::run;
+    params.host.userData = call->callback;
   } else if (const auto* record = operation.as<EventRecord>()) {
     params.type = CU_GRAPH_NODE_TYPE_EVENT_RECORD;
     params.eventRecord.event = record->event->native;

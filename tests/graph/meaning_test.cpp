@@ -97,7 +97,8 @@ TEST_SUITE("graph") {
 
   TEST_CASE_FIXTURE(Rig, "the grid of a __block_size__ kernel counts as any other's") {
     GPU_ONLY();
-    SKIP_UNLESS(has_clusters() && must(driver_version()) >= 13000, "needs CUDA 13 and clusters");
+    SKIP_UNLESS(has_clusters(), "needs clusters");
+    SKIP_UNLESS(must(driver_version()) >= 13000, "needs CUDA 13");
     const auto code = must(Library::load_data(device, std::as_bytes(std::span(block_size_ptx))));
     const LibraryKernel kernel = must(code.kernel("count_blocks"));
     for (const LaunchConfig& config : {LaunchConfig{.grid = 8, .block = 32},

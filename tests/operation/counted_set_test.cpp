@@ -4,6 +4,7 @@
 #include <random>
 #include <set>
 
+#include "resource/handle.hpp"
 #include "support/test.hpp"
 
 namespace {

@@ -123,10 +123,11 @@ TEST_SUITE("resource") {
 
   TEST_CASE_FIXTURE(Rig, "dropped pinned memory stays bounded on a device that is never idle") {
     const Stream other = new_stream();
-    const auto target = zeros<char>(2 * 65536);
+    constexpr std::size_t least = 65536;
+    const auto target = zeros<char>(2 * least);
     const Latch latch(other.native_handle());
     std::set<const void*> blocks;
-    for (std::size_t size = 65536; size < 2 * 65536; size += 257) {
+    for (std::size_t size = least; size < 2 * least; size += 257) {
       const auto staging = must(PinnedBuffer<char>::allocate(device, size));
       CHECK(staging.size() == size);
       blocks.insert(staging.span().data());

@@ -168,7 +168,8 @@ Result<void> begin_capture(Ground& g) {
 
 Result<void> end_capture(Ground& g) {
   if (!g.capture) return nothing_to_do();
-  GraphCapture capture = *std::exchange(g.capture, std::nullopt);
+  GraphCapture capture = std::move(*g.capture);
+  g.capture.reset();
   return g.below(5) == 0 ? Result<void>() : replace_graph(g, capture.end());
 }
 
