@@ -2,6 +2,7 @@
 // process has yet to touch, would cost more than the driver takes to add the node.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <memory>
@@ -49,8 +50,13 @@ class ChunkList {
     if (next_ == end_) [[unlikely]]
       grow();
     T* const item = new (next_) T{std::forward<Values>(values)...};
-    ++next_;
     ++size_;
+    if (++next_ == end_) [[unlikely]]
+      grow();
+    // The next item's memory arrives while the driver is busy with its node.
+    for (std::size_t line = 0; line < sizeof(T); line += 64) {
+      __builtin_prefetch(reinterpret_cast<std::byte*>(next_ + 1) - 1 - line, 1);
+    }
     return *item;
   }
 
@@ -90,6 +96,7 @@ class Arena {
     if (padded > left_) [[unlikely]]
       grow();
     left_ -= padded;
+    __builtin_prefetch(next_ + padded + std::min<std::size_t>(left_, 64), 1);
     return std::exchange(next_, next_ + padded);
   }
 

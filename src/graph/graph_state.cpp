@@ -232,7 +232,7 @@ Result<GraphNode> GraphState::add_any_launch(BodyIndex body, Dependencies depend
     edge++->data = {};
   }
   operations_.add_launch(index,
-                         {&kernel, known.context().get(), &config, binding, &args, owner, 0});
+                         {&kernel, &config, owner, &args, known.context().get(), 0, binding});
   return Access::make<GraphNode>(NodeId{known.id, index, added.generation});
 }
 

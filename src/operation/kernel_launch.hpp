@@ -63,15 +63,15 @@ class PackedConfig {
 
 /// A call that `plain_binding` has passed, for a graph that holds the kernel's code already.
 struct PlainCall {
-  // In the order of a `KernelLaunch`, these would be read in pairs just after being written one by
-  // one, which stalls the processor.
+  // No two that a `KernelLaunch` takes are neighbours. They would be read as a pair just after
+  // being written one by one, which stalls the processor.
   KernelState* kernel;
-  Context* context;
   const LaunchConfig* config;
-  const Binding* binding;
-  const std::span<const Arg>* args;
   CodeOwner* owner;
+  const std::span<const Arg>* args;
+  Context* context;
   int inherited_priority;
+  const Binding* binding;
 
   Call general() const { return {kernel, context, binding, config, *args}; }
 };

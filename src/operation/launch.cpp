@@ -120,7 +120,7 @@ Result<void> queue_launch(KernelState& kernel, Resource& code, Work& work,
   std::array<void*, most_plain_args> pointers;  // NOLINT(*-member-init): as far as it is used.
   for (std::size_t i = 0; i < args.size(); ++i) pointers[i] = const_cast<void*>(args[i].data);
   const int priority = slot.recorder->target.origin_priority;
-  const PlainCall call{&kernel, &context, &config, binding, &args, owner, priority};
+  const PlainCall call{&kernel, &config, owner, &args, &context, priority, binding};
   const CUresult result = submit_plain(binding->function, config, stream.native(), pointers.data());
   if (result != CUDA_SUCCESS) [[unlikely]] {
     const Result<CaptureInfo> info = capture_info(stream.native());
