@@ -1,6 +1,7 @@
 test_sources += files(
   'drop_test.cpp',
   'handles_test.cpp',
+  'many_streams_test.cpp',
   'misuse_test.cpp',
   'process_test.cpp',
   'unload_test.cpp',
