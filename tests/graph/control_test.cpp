@@ -89,8 +89,7 @@ TEST_CASE("if-else and switch nodes are not supported by an older driver") {
 }
 
 TEST_CASE_FIXTURE(ControlRig, "a while node loops over a captured body with a nested if") {
-  // compute-sanitizer can take a loop's read of a whole allocation for an overrun.
-  const auto remaining = must(must(Buffer<unsigned>::allocate(stream, 4)).slice(1, 1));
+  const auto remaining = word(0);
   const auto again = must(graph.create_condition(1));
   const auto reset = must(graph.add_fill({}, remaining, 3));
   auto loop = must(graph.add_while({reset}, again));
