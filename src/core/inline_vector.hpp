@@ -14,7 +14,7 @@
 namespace safecu::detail {
 
 /// Up to `Count` items lie in the object itself, so moving it moves them. More lie on the heap, or
-/// in an arena.
+/// in memory that others own.
 template <class T, std::uint32_t Count>
   requires std::is_trivially_copyable_v<T>
 class InlineVector {
@@ -38,8 +38,8 @@ class InlineVector {
   }
   ~InlineVector() { free(); }
 
-  T* data() { return room_.capacity > Count ? storage_.outside : storage_.inside; }
-  const T* data() const { return room_.capacity > Count ? storage_.outside : storage_.inside; }
+  T* data() { return room_.is_outside ? storage_.outside : storage_.inside; }
+  const T* data() const { return room_.is_outside ? storage_.outside : storage_.inside; }
   std::size_t size() const { return size_; }
   bool empty() const { return size_ == 0; }
   T* begin() { return data(); }
@@ -61,9 +61,15 @@ class InlineVector {
     size_ = static_cast<std::uint32_t>(count);
     if (count <= Count) return storage_.inside;
     const bool on_heap = count * sizeof(T) > Arena::largest;
-    room_ = {size_ & Room::most, on_heap};
+    room_ = {size_ & Room::most, true, on_heap};
     return storage_.outside = on_heap ? std::allocator<T>().allocate(count)
                                       : static_cast<T*>(arena.allocate(count * sizeof(T)));
+  }
+  /// Has a new vector use `memory`, which must outlive it and what it is moved to.
+  void use(std::span<T> memory) {
+    if (memory.empty()) return;
+    storage_.outside = memory.data();
+    room_ = {static_cast<std::uint32_t>(memory.size()) & Room::most, true, false};
   }
   void push_back(T item) {
     reserve(size() + 1);
@@ -84,9 +90,10 @@ class InlineVector {
 
  private:
   struct Room {
-    static constexpr std::uint32_t most = INT32_MAX;
+    static constexpr std::uint32_t most = (1U << 30) - 1;
 
-    std::uint32_t capacity : 31 = Count;
+    std::uint32_t capacity : 30 = Count;
+    bool is_outside : 1 = false;
     bool on_heap : 1 = false;
   };
 
@@ -102,7 +109,7 @@ class InlineVector {
     std::memcpy(larger, data(), size() * sizeof(T));
     free();
     storage_.outside = larger;
-    room_ = {static_cast<std::uint32_t>(capacity) & Room::most, true};
+    room_ = {static_cast<std::uint32_t>(capacity) & Room::most, true, true};
   }
   void free() {
     if (room_.on_heap) std::allocator<T>().deallocate(storage_.outside, room_.capacity);

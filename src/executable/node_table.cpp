@@ -203,15 +203,14 @@ void NodeTable::take_all(const GraphState& source, bool paired) {
   of_no_node_.swap(held);
   if (!paired && !has_known_values_) return;
 
+  if (paired) operations.copy_from(source.operations(), size());
   Operation next;
-  for (NodeIndex index = 0; index < size(); ++index) {
-    if (!paired) {
-      operations.append(without_values(operations_[index]));
-    } else if (editor_.has_replaced()) {
-      editor_.pass_on(next = source.operations()[index]);
-      operations.append(next);
+  for (NodeIndex index = 0; index < size() && (!paired || editor_.has_replaced()); ++index) {
+    if (paired) {
+      editor_.pass_on(next = operations[index]);
+      const Holdings::Removed removed = operations.set(index, next);
     } else {
-      operations.append(source.operations()[index]);
+      operations.add(index, without_values(operations_[index]));
     }
   }
   operations_.swap(operations);

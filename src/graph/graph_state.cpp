@@ -58,7 +58,7 @@ Result<Ref<GraphState>> GraphState::clone() {
     SAFECU_TRY(check(api().GraphNodeFindInClone(&node.native, node.native, native)));
     if (graph().exposed) node.knows_edges = false;
   }
-  copy->operations_.copy_from(operations_);
+  copy->operations_.copy_from(operations_, operations_.size());
   for (const Ref<Resource>& each : kept_) copy->add_kept(each);
   copy->has_added_edges = has_added_edges || graph().exposed;
   copy->graph().last_generation = graph().last_generation;

@@ -44,15 +44,6 @@ void OperationTable::add_launch(std::size_t index, const PlainCall& call) {
       operation.accesses.assign_unset(count, arena_));
 }
 
-void OperationTable::append(const Operation& operation) {
-  Operation& copy = operations_.emplace_back();
-  copy.accesses.assign_unset(operation.accesses.size(), arena_);
-  if (const auto* launch = operation.as<KernelLaunch>()) {
-    copy.action.emplace<KernelLaunch>().bytes.assign_unset(launch->bytes.size(), arena_);
-  }
-  holdings_.add(copy = operation);
-}
-
 Holdings::Removed OperationTable::set(std::size_t index, const Operation& operation) {
   holdings_.add(operation);
   holdings_.remove(place(index));
@@ -69,12 +60,36 @@ Holdings::Removed OperationTable::erase(std::span<const std::uint32_t> indices) 
   return Holdings::Removed(holdings_);
 }
 
-void OperationTable::copy_from(const OperationTable& other) {
-  for (std::size_t index = 0; index < other.size(); ++index) append(other[index]);
+// A step of updates reads each node's accesses and arguments in turn, so these lie close together.
+void OperationTable::copy_from(const OperationTable& other, std::size_t count) {
+  const auto words_for = [](std::size_t bytes) { return (bytes + 7) / 8; };
+  const auto size_of_arguments = [](const Operation& operation) {
+    const auto* launch = operation.as<KernelLaunch>();
+    return launch != nullptr ? launch->bytes.size() : 0;
+  };
+  std::size_t words = 0;
+  for (std::size_t index = 0; index < count; ++index) {
+    words += words_for(other[index].accesses.size() * sizeof(ResourceAccess) +
+                       size_of_arguments(other[index]));
+  }
+  copied_ = std::make_unique_for_overwrite<std::byte[]>(8 * words);  // NOLINT(*-avoid-c-arrays)
+  std::byte* next = copied_.get();
+  for (std::size_t index = 0; index < count; ++index) {
+    const Operation& original = other[index];
+    Operation& copy = operations_.emplace_back();
+    copy.accesses.use({reinterpret_cast<ResourceAccess*>(next), original.accesses.size()});
+    next += original.accesses.size() * sizeof(ResourceAccess);
+    if (const std::size_t size = size_of_arguments(original); size != 0) {
+      copy.action.emplace<KernelLaunch>().bytes.use({next, size});
+      next += 8 * words_for(size);
+    }
+    holdings_.add(copy = original);
+  }
 }
 
 void OperationTable::swap(OperationTable& other) noexcept {
   std::swap(arena_, other.arena_);
+  copied_.swap(other.copied_);
   operations_.swap(other.operations_);
   holdings_.swap(other.holdings_);
 }

@@ -24,13 +24,11 @@ class OperationTable {
   void add(std::size_t index, Operation&& operation);
   /// The same for a launch, which is made in its place.
   void add_launch(std::size_t index, const PlainCall& call);
-  /// Gives the next index a copy.
-  void append(const Operation& operation);
   /// Sets any index, in the memory that it has.
   Holdings::Removed set(std::size_t index, const Operation& operation);
   Holdings::Removed erase(std::span<const std::uint32_t> indices);
-  /// Becomes a copy of `other`. It must be empty.
-  void copy_from(const OperationTable& other);
+  /// Becomes a copy of the first `count` indices of `other`. It must be empty.
+  void copy_from(const OperationTable& other, std::size_t count);
   /// Both must have the same watcher.
   void swap(OperationTable& other) noexcept;
 
@@ -52,6 +50,7 @@ class OperationTable {
   Operation& place(std::size_t index);
 
   Arena arena_;  // For each index's first operation alone, so that edits do not fill it.
+  std::unique_ptr<std::byte[]> copied_;  // NOLINT(*-avoid-c-arrays): the same for `copy_from`.
   ChunkList<Operation> operations_;
   Holdings holdings_;
 };

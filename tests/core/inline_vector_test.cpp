@@ -21,6 +21,16 @@ TEST_SUITE("core") {
     CHECK(std::ranges::equal(moved, std::vector{0, 1, 2, 3}));
   }
 
+  TEST_CASE("an InlineVector stays in the memory that it is given, until it outgrows that") {
+    std::array<int, 2> memory{};
+    InlineVector<int, 3> items;
+    items.use(memory);
+    for (const int item : {4, 5}) items.push_back(item);
+    CHECK(memory == std::array{4, 5});
+    items.push_back(6);
+    CHECK(std::ranges::equal(items, std::vector{4, 5, 6}));
+  }
+
   TEST_CASE("an InlineVector holds what a std::vector would after random changes") {
     std::mt19937 random(1);
     std::array<InlineVector<int, 3>, 2> ours;

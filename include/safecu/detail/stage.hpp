@@ -105,8 +105,8 @@ class SAFECU_API Stage {
   std::vector<std::uint32_t> changed_;  // The first changed_count_; it has room for every node.
   std::size_t changed_count_ = 0;
   std::vector<Range> ranges_;
-  UseCounts* uses_ =
-      nullptr;  // A buffer is approved once any node in the graph's context can have it.
+  // It approves the buffers that any node in the graph's context can have.
+  UseCounts* uses_ = nullptr;
 
  private:
   [[gnu::always_inline]] bool try_set_buffer(Slot& slot, std::uint32_t node, ParamSpec spec,
