@@ -1,7 +1,7 @@
 safecu_sources = []
 foreach layer : [
-  'core', 'symbol', 'image', 'driver', 'resource', 'device', 'memory', 'launch', 'operation', 'graph',
-  'executable', 'library', 'compile',
+  'core', 'debug', 'symbol', 'image', 'driver', 'resource', 'device', 'memory', 'launch', 'operation',
+  'graph', 'executable', 'library', 'compile',
 ]
   subdir(layer)
 endforeach

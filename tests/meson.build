@@ -60,7 +60,7 @@ subdir('support')
 # TEST_SUITE of the layer's name. Each is a target, so a unity file holds only one layer's tests.
 test_depends = [test_driver, test_kernels]
 test_layers = [
-  'core', 'driver', 'resource', 'device', 'memory', 'launch', 'operation', 'graph', 'library',
+  'core', 'debug', 'driver', 'resource', 'device', 'memory', 'launch', 'operation', 'graph', 'library',
   'compile',
 ]
 test_libraries = [test_support]

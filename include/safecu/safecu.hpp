@@ -5,8 +5,10 @@
 #include <safecu/compile/linker.hpp>
 #include <safecu/compile/object_code.hpp>
 #include <safecu/compile/program.hpp>
+#include <safecu/core/check.hpp>
 #include <safecu/core/result.hpp>
 #include <safecu/core/status.hpp>
+#include <safecu/debug/nvtx.hpp>
 #include <safecu/device/device.hpp>
 #include <safecu/device/event.hpp>
 #include <safecu/device/properties.hpp>

@@ -8,6 +8,10 @@
 #include <string>
 #include <string_view>
 
+// A trace has only the user's lines.
+#undef SAFECU_TRY
+#define SAFECU_TRY SAFECU_DETAIL_TRY
+
 namespace safecu::detail {
 
 /// One piece of a message: text, a whole number or an address. It does not own its text.
@@ -22,14 +26,23 @@ class Piece {
   Piece(T number)
       : kind_(std::signed_integral<T> ? Kind::signed_number : Kind::unsigned_number),
         number_(static_cast<std::uint64_t>(number)) {}
+  /// For text that is worth making only once a call has failed.
+  template <std::invocable Make>
+  Piece(const Make& make)
+      : kind_(Kind::made),
+        number_(reinterpret_cast<std::uintptr_t>(&make)),
+        make_([](const void* erased) -> std::string {
+          return (*static_cast<const Make*>(erased))();
+        }) {}
 
   void append_to(std::string& out) const;
 
  private:
-  enum class Kind { text, signed_number, unsigned_number, address };
+  enum class Kind { text, signed_number, unsigned_number, address, made };
   Kind kind_ = Kind::text;
   std::string_view text_;
   std::uint64_t number_ = 0;
+  std::string (*make_)(const void*) = nullptr;
 };
 
 using Pieces = std::initializer_list<Piece>;

@@ -2,6 +2,7 @@
 #include <atomic>
 #include <charconv>
 #include <safecu/core/status.hpp>
+#include <vector>
 
 #include "core/fail.hpp"
 
@@ -11,6 +12,7 @@ struct Status::Details {
   Errc code;
   CUresult driver_code;
   std::string message;
+  std::vector<SourceLine> trace{};
   std::atomic<std::size_t> copies{1};
 };
 
@@ -26,6 +28,20 @@ void Status::release(Details* details) noexcept {
   if (details->copies.fetch_sub(1, std::memory_order_acq_rel) == 1) delete details;
 }
 
+Status::Details* Status::add_line(Details* details, const char* file, int line) {
+  if (details == nullptr) return nullptr;
+  SourceLine added{file, line};
+  if (details->copies.load(std::memory_order_acquire) == 1) {
+    details->trace.push_back(std::move(added));
+    return details;
+  }
+  std::vector<SourceLine> trace = details->trace;
+  trace.push_back(std::move(added));
+  auto* own = new Details{details->code, details->driver_code, details->message, std::move(trace)};
+  release(details);
+  return own;
+}
+
 const Status::Details& Status::details() const noexcept {
   if (details_ != nullptr) return *details_;
   static const Details moved_from{Errc::expired, CUDA_SUCCESS, "moved from"};
@@ -37,14 +53,23 @@ Errc Status::code() const noexcept { return details().code; }
 CUresult Status::driver_code() const noexcept { return details().driver_code; }
 const std::string& Status::message() const noexcept { return details().message; }
 
+std::span<const SourceLine> Status::trace() const& noexcept { return details().trace; }
+
+std::string to_string(const Status& status) {
+  std::string all = status.message();
+  for (const SourceLine& at : status.trace()) all += detail::text("\n  at ", at.file, ":", at.line);
+  return all;
+}
+
 std::string_view to_string(Errc code) noexcept {
   static constexpr auto names = std::to_array<std::string_view>(
       {"invalid_argument",  "out_of_range",    "not_found",     "ambiguous",
        "argument_mismatch", "expired",         "invalid_state", "out_of_memory",
        "not_supported",     "no_driver",       "no_device",     "no_compiler",
        "invalid_image",     "compile_failed",  "io_error",      "capture_invalidated",
-       "update_refused",    "callback_failed", "context_lost",  "driver_error"});
-  static_assert(names.size() == static_cast<std::size_t>(Errc::driver_error));
+       "update_refused",    "callback_failed", "context_lost",  "driver_error",
+       "raw_call_failed"});
+  static_assert(names.size() == static_cast<std::size_t>(Errc::raw_call_failed));
   const auto index = static_cast<std::size_t>(code) - 1;
   return index < names.size() ? names[index] : "unknown";
 }
@@ -61,6 +86,9 @@ void Piece::append_to(std::string& out) const {
       break;
     case Kind::unsigned_number:
       out += std::to_string(number_);
+      break;
+    case Kind::made:
+      out += make_(reinterpret_cast<const void*>(number_));
       break;
     case Kind::address: {
       std::array<char, 16> digits{};

@@ -38,6 +38,9 @@ inline const Ref<Context>& context_of(const Device& device) { return Access::sta
   return live(Access::state(stream), "Stream");
 }
 
+/// The piece of a message that says which stream, if that has a name.
+inline auto on_named(const Stream& stream) { return name_of(Access::state(stream), " on stream "); }
+
 /// Serves the drops for a call that is about to queue work on `stream`.
 inline void serve_drops_before(const Stream& stream) {
   if (!has_drops_to_serve() || !may_call_driver()) [[likely]]

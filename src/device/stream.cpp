@@ -1,5 +1,6 @@
 #include <safecu/device/unsafe.hpp>
 
+#include "debug/nvtx.hpp"
 #include "device/states.hpp"
 #include "resource/room.hpp"
 
@@ -84,10 +85,13 @@ Result<int> Stream::priority() const {
   return priority;
 }
 
-Result<void> Stream::sync() const { return during(synchronize(*this), "sync of a stream"); }
+Result<void> Stream::sync() const {
+  return during(synchronize(*this), "sync of a stream", name_of(state_));
+}
 
 Result<bool> Stream::is_done() const {
-  return during(catch_up(*SAFECU_TRY(state_of(*this)), false), "query of a stream");
+  return during(catch_up(*SAFECU_TRY(state_of(*this)), false), "query of a stream",
+                name_of(state_));
 }
 
 Result<bool> Stream::is_capturing() const {
@@ -95,6 +99,13 @@ Result<bool> Stream::is_capturing() const {
   Scope scope;
   SAFECU_TRY(scope.enter(stream->context()->native()));
   return detail::is_capturing(stream->native());
+}
+
+Result<void> Stream::set_name(std::string_view name) const {
+  StreamState& stream = *SAFECU_TRY(state_of(*this));
+  SAFECU_TRY(during(stream.set_name(name), "naming a stream"));
+  name_for_profiler(stream.native(), std::string(name));
+  return {};
 }
 
 CUstream Stream::native_handle() const noexcept {

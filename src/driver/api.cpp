@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <mutex>
 
+#include "debug/modes.hpp"
 #include "driver/check.hpp"
 
 namespace safecu::detail {
@@ -84,6 +85,7 @@ Result<void> find_entry_points(void* library) {
 }
 
 Result<void> load() {
+  SAFECU_TRY(read_debug_modes());
   // Never closed: the driver's threads outlive every handle.
   void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) {

@@ -1,5 +1,9 @@
 #include "driver/check.hpp"
 
+#include <safecu/core/check.hpp>
+
+#include "debug/modes.hpp"
+
 namespace safecu::detail {
 namespace {
 
@@ -53,6 +57,33 @@ Errc classify(CUresult result) {
   }
 }
 
+/// Empty if the driver does not know the code.
+std::string meaning_of(CUresult result) {
+  const char* name = nullptr;
+  const char* meaning = nullptr;
+  if (api().GetErrorName != nullptr && api().GetErrorString != nullptr) {
+    api().GetErrorName(result, &name);
+    api().GetErrorString(result, &meaning);
+  }
+  return name != nullptr && meaning != nullptr ? text(meaning, " (", name, ")") : "";
+}
+
+Failure explained(CUresult result, std::string message, const char* origin) {
+  if (!message.empty()) message += ": ";
+  const std::string meaning = meaning_of(result);
+  message += !meaning.empty() ? meaning : text("driver error ", static_cast<int>(result));
+  if (result == CUDA_ERROR_LAUNCH_FAILED) {
+    message +=
+        "; a kernel has trapped or faulted, as one does that synchronizes its grid and was not "
+        "launched with `cooperative`";
+  }
+  message += origin;
+  if (is_fatal(result)) {
+    message += "; this is fatal to the context, and the process must restart to use it again";
+  }
+  return Failure(Status(classify(result), std::move(message), result));
+}
+
 }  // namespace
 
 bool is_fatal(CUresult result) {
@@ -81,27 +112,37 @@ bool is_fatal(CUresult result) {
   }
 }
 
+bool is_kernel_fault(CUresult result) {
+  return is_fatal(result) && result != CUDA_ERROR_ECC_UNCORRECTABLE &&
+         result != CUDA_ERROR_NVLINK_UNCORRECTABLE && result != CUDA_ERROR_EXTERNAL_DEVICE &&
+         result != CUDA_ERROR_CONTEXT_IS_DESTROYED && result != CUDA_ERROR_MPS_CLIENT_TERMINATED;
+}
+
 Failure driver_failure(CUresult result, Pieces action) {
-  const char* name = nullptr;
-  const char* meaning = nullptr;
-  if (api().GetErrorName != nullptr && api().GetErrorString != nullptr) {
-    api().GetErrorName(result, &name);
-    api().GetErrorString(result, &meaning);
+  if (!is_kernel_fault(result)) return explained(result, join(action), "");
+  return explained(result, join(action),
+                   debug_modes().sync
+                       ? "; the fault is of earlier work that safecu has not waited for, such as a "
+                         "raw launch, or that it has reported already"
+                       : "; the fault is of earlier work on the device, which SAFECU_DEBUG=sync or "
+                         "compute-sanitizer will name");
+}
+
+Failure fault_of(CUresult result, std::string_view culprit) {
+  return explained(result, text(culprit, " faulted"), "");
+}
+
+Status raw_failure(std::int64_t status, std::string_view type, std::string_view what) {
+  // The runtime has the driver's numbers for the errors that they share.
+  const bool is_cudas = type == type_name<CUresult>() || type == "cudaError";
+  if (is_cudas && status > 0 && status <= CUDA_ERROR_UNKNOWN) {
+    const auto result = static_cast<CUresult>(status);
+    if (type != "cudaError" || !meaning_of(result).empty()) {
+      return driver_failure(result, {what}).value();
+    }
   }
-  std::string message = join(action);
-  if (!message.empty()) message += ": ";
-  message += name != nullptr && meaning != nullptr
-                 ? text(meaning, " (", name, ")")
-                 : text("driver error ", static_cast<int>(result));
-  if (result == CUDA_ERROR_LAUNCH_FAILED) {
-    message +=
-        "; a kernel has trapped or faulted, as one does that synchronizes its grid and was not "
-        "launched with `cooperative`";
-  }
-  if (is_fatal(result)) {
-    message += "; this is fatal to the context, and the process must restart to use it again";
-  }
-  return Failure(Status(classify(result), std::move(message), result));
+  return {Errc::raw_call_failed, text(what, what.empty() ? "" : ": ", "it returned ", status,
+                                      type == "int" ? "" : text(" (", type, ")"))};
 }
 
 }  // namespace safecu::detail

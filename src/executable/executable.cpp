@@ -35,7 +35,7 @@ auto from_graph(const Graph& graph, const char* action, const WaitPolicy& policy
     Scope scope;
     return body(*SAFECU_TRY(open_outermost(graph, scope)));
   };
-  return during(run(), action);
+  return during(run(), action, name_of(graph));
 }
 
 template <class Make>
@@ -55,11 +55,12 @@ Result<ExecutableGraph> Graph::instantiate(const InstantiateOptions& options) co
 }
 
 Result<void> ExecutableGraph::launch(const Stream& stream) {
-  return during(submit(*this, stream, true), "launch of a graph");
+  return during(submit(*this, stream, true), "launch of a graph", name_of(*this), on_named(stream));
 }
 
 Result<void> ExecutableGraph::upload(const Stream& stream) {
-  return during(submit(*this, stream, false), "upload of a graph");
+  return during(submit(*this, stream, false), "upload of a graph", name_of(*this),
+                on_named(stream));
 }
 
 Result<void> ExecutableGraph::set_enabled(GraphNode node, bool enabled) {

@@ -76,12 +76,13 @@ Result<NodeIndex> capture_memory_node(CaptureState& capture, const Stream& strea
 }  // namespace
 
 Result<GraphCapture> GraphCapture::begin(const Stream& stream, CaptureMode mode) {
-  return during(begin_capture(stream, nullptr, {}, mode), "beginning a capture");
+  return during(begin_capture(stream, nullptr, {}, mode), "beginning a capture", on_named(stream));
 }
 
 Result<GraphCapture> GraphCapture::begin(const Stream& stream, Graph& graph,
                                          Dependencies dependencies, CaptureMode mode) {
-  return during(begin_capture(stream, &graph, dependencies, mode), "beginning a capture");
+  return during(begin_capture(stream, &graph, dependencies, mode), "beginning a capture",
+                on_named(stream));
 }
 
 Result<GraphNode> GraphCapture::last_node() const {

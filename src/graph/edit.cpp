@@ -1,9 +1,5 @@
 // Inspecting and editing a Graph.
-#include <sys/mman.h>
-#include <unistd.h>
-
-#include <array>
-
+#include "graph/dot.hpp"
 #include "graph/edges.hpp"
 #include "graph/survey.hpp"
 #include "symbol/mangled_name.hpp"
@@ -58,31 +54,6 @@ Result<void> check_removal(CUresult result, const NativeGraph& graph) {
                           "the driver removes nothing from a graph with allocate nodes", result));
   }
   return check(result);
-}
-
-/// The driver writes DOT only to a path, so it gets that of a file in memory.
-Result<std::string> print_dot(CUgraph graph, unsigned flags) {
-  struct File {
-    int descriptor = memfd_create("safecu-dot", MFD_CLOEXEC);
-    File() = default;
-    File(const File&) = delete;
-    File& operator=(const File&) = delete;
-    ~File() {
-      if (descriptor >= 0) close(descriptor);
-    }
-  };
-  const File file;
-  if (file.descriptor < 0) return fail(Errc::io_error, "no file descriptor is left");
-  SAFECU_TRY(check(
-      api().GraphDebugDotPrint(graph, text("/proc/self/fd/", file.descriptor).c_str(), flags)));
-  std::string dot;
-  std::array<char, 4096> chunk{};
-  for (;;) {
-    const ssize_t got = ::read(file.descriptor, chunk.data(), chunk.size());
-    if (got < 0) return fail(Errc::io_error, "the driver's output could not be read back");
-    if (got == 0) return dot;
-    dot.append(chunk.data(), got);
-  }
 }
 
 Result<Graph> clone_of(const Graph& handle) {
@@ -172,10 +143,13 @@ Result<std::vector<GraphNode>> Graph::find_kernel_nodes(std::string_view text) c
   });
 }
 
+Result<void> Graph::set_name(std::string_view name) {
+  return during(SAFECU_TRY(state_of(*this))->graph().set_name(name), "naming a graph");
+}
+
 Result<std::string> Graph::to_dot(const DotOptions& options) const {
-  return on_graph(*this, "printing a graph", [&](OpenGraph open) {
-    return print_dot(open.native(), options.verbose ? CU_GRAPH_DEBUG_DOT_FLAGS_VERBOSE : 0);
-  });
+  return on_graph(*this, "printing a graph",
+                  [&](OpenGraph open) { return print_dot(open, options); });
 }
 
 Result<void> Graph::add_edge(GraphNode from, GraphNode to, EdgeKind kind) {

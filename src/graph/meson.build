@@ -2,6 +2,7 @@ safecu_sources += files(
   'build.cpp',
   'capture.cpp',
   'capture_state.cpp',
+  'dot.cpp',
   'edges.cpp',
   'edit.cpp',
   'graph_recorder.cpp',

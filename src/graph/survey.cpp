@@ -49,6 +49,11 @@ Result<FixedAttributes> place_fixed_attributes(GraphState& state) {
   return fixed;
 }
 
+std::string what_it_does(NodeKind kind, const Operation& operation) {
+  const KernelLaunch* launch = operation.known_launch();
+  return launch != nullptr ? text("kernel ", launch->kernel->label()) : text(to_string(kind));
+}
+
 }  // namespace
 
 Result<void> check_clonable(const NativeGraph& graph) {
@@ -108,13 +113,16 @@ std::string describe_node(GraphState& state, CUgraphNode node) {
   const NodeIndex index = graph.find(node);
   if (index == no_node) return "a node of a child graph";
   const NativeGraph::Node& entry = graph.nodes[index];
-  const KernelLaunch* launch = state.operations()[index].known_launch();
-  const std::string what =
-      launch != nullptr ? text("kernel ", launch->kernel->label()) : text(to_string(entry.kind));
+  const Operation& operation = state.operations()[index];
   const auto order = native_nodes(graph.bodies[entry.body].native);
-  if (!order) return text("a node (", what, ")");
-  return text("node ", std::ranges::find(*order, node) - order->begin(),
-              entry.body != 0 ? " of a body" : "", " (", what, ")");
+  if (!order) return text("a node (", what_it_does(entry.kind, operation), ")");
+  return text(
+      describe_node(std::ranges::find(*order, node) - order->begin(), entry.kind, operation),
+      entry.body != 0 ? " of a body" : "");
+}
+
+std::string describe_node(std::size_t position, NodeKind kind, const Operation& operation) {
+  return text("node ", position, " (", what_it_does(kind, operation), ")");
 }
 
 }  // namespace safecu::detail

@@ -7,7 +7,7 @@ namespace {
 Result<void> check_field(const Layout& layout, std::size_t index, const ArgField& field,
                          const Arg& arg) {
   const std::size_t size = layout.specs[index].size;
-  if (arg.type == 0) return mismatch(layout, index, arg);
+  if (arg.type == moved_from_type) return check_argument(layout, index, arg);
   if (field.struct_size != 0 && field.struct_size != size) {
     return fail(Errc::argument_mismatch, "the struct is ", field.struct_size,
                 " bytes, and argument ", index, " is ", size);
@@ -16,10 +16,9 @@ Result<void> check_field(const Layout& layout, std::size_t index, const ArgField
     return fail(Errc::out_of_range, arg.size, " bytes at offset ", field.offset,
                 " do not fit in argument ", index, ", which is ", size);
   }
-  if (layout.types[index] != ArgType{} && !layout.specs[index].takes(arg)) {
-    return mismatch(layout, index, arg);  // It is no struct, so it has no fields.
-  }
-  return {};
+  const ArgType type = layout.types[index];
+  const bool may_have_fields = type.form == Form::value && type.scalar == Scalar::unknown;
+  return may_have_fields ? Result<void>() : check_argument(layout, index, arg);
 }
 
 Result<ArgWrite> check_write(const KernelLaunch& launch, std::uint64_t graph, std::size_t index,
@@ -30,8 +29,7 @@ Result<ArgWrite> check_write(const KernelLaunch& launch, std::uint64_t graph, st
                 layout.specs.size());
   }
   const ParamSpec& param = layout.specs[index];
-  if (field) SAFECU_TRY(check_field(layout, index, *field, arg));
-  if (!field && !param.takes(arg)) return mismatch(layout, index, arg);
+  SAFECU_TRY(field ? check_field(layout, index, *field, arg) : check_argument(layout, index, arg));
   SAFECU_TRY(check_reach(arg, index, *launch.context, graph));
   const auto offset = static_cast<std::uint32_t>(param.offset + (field ? field->offset : 0));
   ArgWrite write{static_cast<std::uint32_t>(index), offset, arg.size, arg.data, std::nullopt};
@@ -83,7 +81,9 @@ Result<void> Updatable::set_arg(const NodeId& node, std::size_t index,
     return write_arg(node.index, old, write);
   };
   Result<void> result = set();  // After a success, a user's destructor may have changed the node.
-  if (!result) return fail_in(result.error(), "set_arg on a node of ", launch.kernel->label());
+  if (!result)
+    return fail_in(result.error(), "set_arg on a node of ", launch.kernel->label(),
+                   graph().quoted_name(" in graph "));
   return {};
 }
 
@@ -97,7 +97,8 @@ Result<void> Updatable::set_grid(const NodeId& node, const Dim3& grid) {
     }
     return write_grid(node.index, old, grid);
   };
-  return during(set(), "set_grid on a node of ", launch.kernel->label());
+  return during(set(), "set_grid on a node of ", launch.kernel->label(),
+                name_of(graph_, " in graph "));
 }
 
 Result<void> Updatable::set_kernel(const NodeId& node, KernelState& kernel,
@@ -162,7 +163,7 @@ Result<void> set_from(const UpdatableGraph& handle, GraphNode node, const char* 
     NodeSpec spec = SAFECU_TRY(make_spec(state->graph(), state->graph().nodes[index]));
     return state->set_node(Access::state(node), spec);
   };
-  return during(set(), action);
+  return during(set(), action, name_of(handle, " in graph "));
 }
 
 }  // namespace

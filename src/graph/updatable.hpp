@@ -67,6 +67,14 @@ class GraphFollower : public Updatable {
   return live(Access::state(graph), "graph");
 }
 
+/// The piece of a message that gives the name of a graph, or of an executable's.
+inline auto name_of(const UpdatableGraph& graph, const char* before = " ") {
+  return [&graph, before] {
+    const Ref<Updatable>& state = Access::state(graph);
+    return state ? state->graph().quoted_name(before) : std::string();
+  };
+}
+
 [[nodiscard]] inline Result<Ref<Updatable>> held(const UpdatableGraph& graph) {
   return held(Access::state(graph), "graph");
 }

@@ -2,6 +2,7 @@
 #include <elf.h>
 
 #include <algorithm>
+#include <unordered_map>
 #include <vector>
 
 #include "core/fail.hpp"
@@ -18,6 +19,7 @@ constexpr Elf64_Word nv_compat_section = SHT_LOPROC + 0x86;
 /// The symbol type of a relocatable cubin's variables, and the flag of those in shared memory.
 constexpr unsigned nv_variable_symbol = STT_LOPROC;
 constexpr unsigned nv_shared_symbol = 0x40;
+constexpr unsigned nv_kernel_symbol = 0x10;
 
 /// The head of a record in .nv.info and .nv.compat.
 struct Attribute {
@@ -27,6 +29,11 @@ struct Attribute {
 };
 constexpr std::uint8_t value_is_a_size = 4;
 constexpr std::uint8_t compat_architecture_specific = 9;
+/// A kernel's .nv.info has one of these for each parameter: the second where they are large.
+constexpr std::uint8_t info_param = 0x17;
+constexpr std::uint8_t info_large_param = 0x45;
+/// It has this, with the size of all parameters, if there are any.
+constexpr std::uint8_t info_param_bytes = 0x19;
 
 template <class... Parts>
 Failure damaged(const Parts&... parts) {
@@ -242,6 +249,8 @@ class Cubin {
   }
 
   Result<void> check_attributes(std::size_t index, ByteView table) {
+    std::size_t params = 0;
+    bool has_param_bytes = false;
     for (std::uint64_t offset = 0; holds(table, offset, sizeof(Attribute));) {
       const auto attribute = read_at<Attribute>(table, offset);
       offset += sizeof attribute + (attribute.format == value_is_a_size ? attribute.value : 0);
@@ -250,6 +259,12 @@ class Cubin {
           attribute.name == compat_architecture_specific) {
         architecture_specific_ = attribute.value != 0;
       }
+      if (attribute.name == info_param || attribute.name == info_large_param) ++params;
+      if (attribute.name == info_param_bytes && attribute.value != 0) has_param_bytes = true;
+    }
+    // A later compiler may describe parameters in a way that is not known here.
+    if (sections_[index].sh_type == nv_info_section && (params != 0 || !has_param_bytes)) {
+      param_counts_[sections_[index].sh_info] = params;
     }
     return {};
   }
@@ -283,6 +298,12 @@ class Cubin {
       }
       found.push_back({std::string(name), linkage, is_data && !is_shared,
                        std::ranges::binary_search(in_data_, index)});
+      const auto count = param_counts_.find(symbol.st_shndx);
+      if (type == STT_FUNC && (symbol.st_other & nv_kernel_symbol) != 0 &&
+          linkage != Linkage::undefined && symbol.st_shndx < SHN_LORESERVE &&
+          count != param_counts_.end()) {
+        found.back().param_count = count->second;
+      }
     }
     return found;
   }
@@ -311,6 +332,7 @@ class Cubin {
   std::size_t symbol_table_ = 0;
   /// The positions of the symbols whose addresses are in variables' initial values.
   std::vector<std::uint64_t> in_data_;
+  std::unordered_map<std::size_t, std::size_t> param_counts_;  // By the section of the code.
 };
 
 }  // namespace

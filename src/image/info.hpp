@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -38,6 +39,8 @@ struct ImageSymbol {
   bool is_variable = false;
   /// Whether a variable's initial value holds its address. Only set for a cubin.
   bool in_data = false;
+  /// How many parameters it has, if it is a kernel.
+  std::optional<std::size_t> param_count{};
 
   /// Whether it is a variable that is defined here, and not one that the compiler made up.
   bool is_named_variable() const {

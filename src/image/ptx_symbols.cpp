@@ -25,6 +25,17 @@ std::string_view take_ptx_token(std::string_view& ptx) {
   return token;
 }
 
+/// Counts the parameters of the kernel whose name `ptx` follows.
+std::size_t count_params(std::string_view ptx) {
+  std::size_t count = 0;
+  while (!ptx.empty()) {
+    const std::string_view token = take_ptx_token(ptx);
+    if (token == ")" || token == "{" || token == ";" || token == ".entry") break;
+    if (token == ".param" || token.starts_with(".param.")) ++count;
+  }
+  return count;
+}
+
 }  // namespace
 
 std::vector<ImageSymbol> ptx_symbols(std::string_view ptx) {
@@ -32,6 +43,7 @@ std::vector<ImageSymbol> ptx_symbols(std::string_view ptx) {
   std::vector<ImageSymbol> symbols;
   ImageSymbol next;
   bool declaring = false;
+  bool is_kernel = false;
   std::size_t depth = 0;
   while (!ptx.empty()) {
     const std::string_view token = take_ptx_token(ptx);
@@ -47,12 +59,14 @@ std::vector<ImageSymbol> ptx_symbols(std::string_view ptx) {
     } else if (token == ".entry" || token == ".func" || token == ".global" || token == ".const") {
       next.is_variable = token == ".global" || token == ".const";
       declaring = true;
+      is_kernel = token == ".entry";
     } else if (first == '_' || first == '$' || is_alphabetic(first)) {
       // Shared memory has no address on the host, and `.extern` marks its dynamic part.
       const bool wanted = next.linkage == Linkage::undefined
                               ? declaring && !driver_provides(token)
                               : declaring || next.linkage == Linkage::unique;
       next.name = token;
+      if (declaring && is_kernel) next.param_count = count_params(ptx);
       if (wanted) symbols.push_back(std::move(next));
       next = {};
       declaring = false;

@@ -3,7 +3,7 @@
 #include <array>
 #include <bit>
 
-#include "symbol/mangled_name.hpp"
+#include "memory/host_access.hpp"
 
 namespace safecu {
 namespace detail {
@@ -26,8 +26,32 @@ constexpr unsigned type_count = 3 * scalars.size();
 
 const ScalarSpec& spec_of(Scalar scalar) { return scalars[static_cast<std::size_t>(scalar)]; }
 
+constexpr auto special_names =
+    std::to_array<const char*>({"", "__half", "__nv_bfloat16", "__nv_fp8_e4m3", "__nv_fp8_e5m2",
+                                "__nv_fp8_e8m0", "__nv_fp4_e2m1", "std::span"});
+constexpr std::uint32_t span_bit = type_bits({.special = Special::span}) & ~type_bits({});
+
 ArgType type_at(unsigned bit) {
   return {static_cast<Form>(bit / scalars.size()), static_cast<Scalar>(bit % scalars.size())};
+}
+
+ArgType type_of_arg(const Arg& arg) {
+  ArgType type = type_at(std::countr_zero(arg.type));
+  type.special = static_cast<Special>(std::bit_width(arg.type >> type_count));
+  return type;
+}
+
+/// What is known of a type without strict checks.
+ArgType lenient(ArgType type) { return {type.form, type.scalar}; }
+
+bool is_float(ArgType type) {
+  return type.scalar == Scalar::float32 || type.scalar == Scalar::float64 ||
+         (type.special != Special::none && type.special != Special::span);
+}
+
+/// Whether both are floats, or pointers to them, and of different formats.
+bool mixes_floats(ArgType arg, ArgType param) {
+  return is_float(arg) && is_float(param) && arg.special != param.special;
 }
 
 /// False only where passing `arg` for `param` is certain to be a mistake.
@@ -41,11 +65,45 @@ bool may_stand_for(ArgType arg, ArgType param) {
          (spec_of(arg.scalar).size == 1 && spec_of(param.scalar).size == 1);
 }
 
+std::uint32_t accepted_bits(ArgType param, bool strict) {
+  std::uint32_t bits = param.form == Form::const_pointer ? ParamSpec::read_only : 0;
+  for (unsigned bit = 0; bit < type_count; ++bit) {
+    const ArgType arg = type_at(bit);
+    if (may_stand_for(arg, lenient(param)) && !(strict && mixes_floats(arg, param)))
+      bits |= 1U << bit;
+  }
+  for (unsigned special = 1; special < special_names.size(); ++special) {
+    const ArgType arg{.special = static_cast<Special>(special)};
+    // A span passes only once `check_argument` has seen its memory.
+    if (strict && (arg.special == Special::span || mixes_floats(arg, param))) continue;
+    bits |= type_bits(arg) & ~type_bits({});
+  }
+  return bits;
+}
+
 std::string describe(ArgType type) {
-  const char* name = spec_of(type.scalar).name;
+  const bool is_special = type.special != Special::none;
+  const char* name = is_special ? special_names[static_cast<std::size_t>(type.special)]
+                                : spec_of(type.scalar).name;
   if (type.form == Form::value) return text(type.scalar == Scalar::int8 ? "an " : "a ", name);
   const char* pointer = type.form == Form::const_pointer ? "a read-only pointer" : "a pointer";
-  return type.scalar == Scalar::unknown ? pointer : text(pointer, " to ", name);
+  return type.scalar == Scalar::unknown && !is_special ? pointer : text(pointer, " to ", name);
+}
+
+/// Fails if a span that is not empty begins in memory that the driver does not know.
+Result<void> check_span(const Arg& arg, std::size_t index) {
+  if (arg.data == nullptr) return {};  // It is part of a signature.
+  const std::byte* first = nullptr;
+  if (arg.size == sizeof(std::span<const std::byte>)) {
+    std::span<const std::byte> span;
+    std::memcpy(static_cast<void*>(&span), arg.data, sizeof span);
+    first = span.empty() ? nullptr : span.data();
+  } else if (arg.size == sizeof first) {  // Its extent is static.
+    std::memcpy(static_cast<void*>(&first), arg.data, sizeof first);
+  }
+  if (first == nullptr || !SAFECU_TRY(is_pageable(reinterpret_cast<CUdeviceptr>(first)))) return {};
+  return fail(Errc::argument_mismatch, "argument ", index,
+              " is a std::span of ordinary host memory (use a buffer's memory)");
 }
 
 std::string size_hint(ArgType arg, ArgType param, std::size_t param_size) {
@@ -61,23 +119,26 @@ std::string size_hint(ArgType arg, ArgType param, std::size_t param_size) {
 
 }  // namespace
 
-void describe_parameters(std::string_view symbol, Layout& layout) {
-  auto proven = parameter_types(symbol);
-  if (proven && proven->size() == layout.params.size()) layout.types = std::move(*proven);
+void describe_parameters(std::vector<ArgType> proven, bool strict, Layout& layout) {
+  if (proven.size() == layout.params.size()) layout.types = std::move(proven);
   layout.types.resize(layout.params.size());
   for (std::size_t i = 0; i < layout.params.size(); ++i) {
     const KernelParamInfo& param = layout.params[i];
     ArgType& type = layout.types[i];
     // Where the name and the binary disagree, the binary is right.
-    if (param.size != (type.form == Form::value ? spec_of(type.scalar).size : 8)) type = {};
-    ParamSpec spec{static_cast<std::uint16_t>(param.offset),
-                   static_cast<std::uint16_t>(param.size)};
-    for (unsigned bit = 0; bit < type_count; ++bit) {
-      if (may_stand_for(type_at(bit), type)) spec.accepts |= type_bit(type_at(bit));
-    }
-    if (type.form == Form::const_pointer) spec.accepts |= ParamSpec::read_only;
-    layout.specs.push_back(spec);
+    const bool is_class = type.form == Form::value && type.scalar == Scalar::unknown;
+    if (!is_class && param.size != (type.form == Form::value ? spec_of(type.scalar).size : 8))
+      type = {};
+    if (!strict) type = lenient(type);
+    layout.specs.push_back({static_cast<std::uint16_t>(param.offset),
+                            static_cast<std::uint16_t>(param.size), accepted_bits(type, strict)});
   }
+}
+
+std::string name_of(const Arg& arg) {
+  const std::string name =
+      arg.resource != nullptr ? resource_of(arg)->quoted_name(" (buffer ") : "";
+  return name.empty() ? name : name + ")";
 }
 
 Failure wrong_count(const Layout& layout, std::size_t count) {
@@ -85,16 +146,20 @@ Failure wrong_count(const Layout& layout, std::size_t count) {
               " given, the kernel takes ", layout.specs.size());
 }
 
-Failure mismatch(const Layout& layout, std::size_t index, const Arg& arg) {
-  if (arg.type == 0) return fail(Errc::expired, "argument ", index, " is a moved-from buffer");
-  const ArgType given = type_at(std::countr_zero(arg.type));
-  const ArgType taken = layout.types[index];
-  const std::size_t size = layout.specs[index].size;
-  if (arg.size != size) {
-    return fail(Errc::argument_mismatch, "argument ", index, " is ", arg.size,
-                " bytes, the kernel takes ", size, size_hint(given, taken, size));
+Result<void> check_untaken(const Layout& layout, std::size_t index, const Arg& arg) {
+  if (arg.type == moved_from_type) {
+    return fail(Errc::expired, "argument ", index, " is a moved-from buffer");
   }
-  return fail(Errc::argument_mismatch, "argument ", index, " is ", describe(given),
+  ParamSpec spec = layout.specs[index];
+  spec.accepts |= span_bit;
+  if (spec.takes(arg)) return check_span(arg, index);
+  const ArgType given = type_of_arg(arg);
+  const ArgType taken = layout.types[index];
+  if (arg.size != spec.size) {
+    return fail(Errc::argument_mismatch, "argument ", index, name_of(arg), " is ", arg.size,
+                " bytes, the kernel takes ", spec.size, size_hint(given, taken, spec.size));
+  }
+  return fail(Errc::argument_mismatch, "argument ", index, name_of(arg), " is ", describe(given),
               ", the kernel takes ", describe(taken));
 }
 
@@ -122,7 +187,7 @@ ArgumentPack& ArgumentPack::append(detail::Arg arg) {
 
 ArgumentPack& ArgumentPack::add_bytes(std::span<const std::byte> value) {
   const auto size = static_cast<std::uint32_t>(std::min<std::size_t>(value.size(), UINT32_MAX));
-  return append({value.data(), nullptr, size, detail::type_bit({})});
+  return append({value.data(), nullptr, size, detail::type_bits({})});
 }
 
 void ArgumentPack::clear() noexcept {

@@ -2,36 +2,46 @@
 #pragma once
 
 #include <span>
-#include <string_view>
 
 #include "launch/kernel_state.hpp"
 
 namespace safecu::detail {
 
-/// Fills in the specs and types of a layout whose `params` have been read.
-void describe_parameters(std::string_view symbol, Layout& layout);
+/// Fills in the specs and types of a layout whose `params` have been read. `proven` are the types
+/// that the kernel's name shows.
+void describe_parameters(std::vector<ArgType> proven, bool strict, Layout& layout);
 
-/// Why parameter `index` does not take `arg`.
-[[nodiscard, gnu::cold]] Failure mismatch(const Layout& layout, std::size_t index, const Arg& arg);
+/// For an argument that `ParamSpec::takes` has refused. Only a span can still pass.
+[[nodiscard, gnu::cold]] Result<void> check_untaken(const Layout& layout, std::size_t index,
+                                                    const Arg& arg);
 [[nodiscard, gnu::cold]] Failure wrong_count(const Layout& layout, std::size_t count);
 
 inline Resource* resource_of(const Arg& arg) { return static_cast<Resource*>(arg.resource); }
+
+/// ` (buffer "weights")`, or nothing unless it is a buffer with a name.
+std::string name_of(const Arg& arg);
 
 /// Fails unless a kernel in `context` and `graph` can reach what argument `index` points to.
 [[nodiscard]] inline Result<void> check_reach(const Arg& arg, std::size_t index,
                                               const Context& context, std::uint64_t graph) {
   if (arg.resource == nullptr) return {};
-  return during(check_reach(*resource_of(arg), context, graph), "argument ", index);
+  return during(check_reach(*resource_of(arg), context, graph), "argument ", index,
+                [&] { return name_of(arg); });
 }
 
-/// Checks the count, sizes and types.
+/// Checks the size and type of one argument.
+[[nodiscard]] inline Result<void> check_argument(const Layout& layout, std::size_t index,
+                                                 const Arg& arg) {
+  if (layout.specs[index].takes(arg)) [[likely]]
+    return {};
+  return check_untaken(layout, index, arg);
+}
+
+/// The same for all, and their count.
 [[nodiscard]] inline Result<void> check_signature(const Layout& layout, std::span<const Arg> args) {
   if (args.size() != layout.specs.size()) [[unlikely]]
     return wrong_count(layout, args.size());
-  for (std::size_t i = 0; i < args.size(); ++i) {
-    if (!layout.specs[i].takes(args[i])) [[unlikely]]
-      return mismatch(layout, i, args[i]);
-  }
+  for (std::size_t i = 0; i < args.size(); ++i) SAFECU_TRY(check_argument(layout, i, args[i]));
   return {};
 }
 

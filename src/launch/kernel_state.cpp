@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "debug/modes.hpp"
 #include "launch/arguments.hpp"
 #include "launch/fixed_shape.hpp"
 #include "symbol/mangled_name.hpp"
@@ -21,11 +22,12 @@ class BorrowedCode final : public Resource {
 
 }  // namespace
 
-KernelState::KernelState(CodeOwner& owner, CUkernel kernel, CUfunction function, std::string symbol)
+KernelState::KernelState(CodeOwner& owner, CUkernel kernel, CUfunction function,
+                         KernelSource source)
     : kernel_(kernel),
       function_(function),
-      symbol_(std::move(symbol)),
-      label_(short_name(symbol_)),
+      source_(std::move(source)),
+      label_(short_name(symbol())),
       home_ordinal_(owner.home()->ordinal()),
       home_context_(owner.home()->id()),
       code_(owner.code()),
@@ -65,15 +67,25 @@ void KernelState::expire() {
   unpin();
 }
 
-Result<Layout> KernelState::read_layout(CUfunction function) const {
+// Before CUDA 13.2 the driver has no call for the count. Asking for one parameter too many finds it
+// too, but compute-sanitizer reports that as an error of the program.
+Result<Layout> KernelState::read_layout(const Context& context, CUfunction function) const {
+  const auto& home = code_->context()->limits();
+  const bool same_architecture =
+      context.limits().major == home.major && context.limits().minor == home.minor;
+  std::optional<std::vector<ArgType>> proven = parameter_types(symbol());
+  std::optional<std::size_t> count = source_.param_count;
+  // Another architecture's code may differ, unless the name vouches for it.
+  if (count && !same_architecture && (!proven || proven->size() != count)) count.reset();
+  if (!source_.param_count && proven) count = proven->size();
   Layout layout;
-  for (;;) {
+  while (layout.params.size() != count) {
     KernelParamInfo param;
     const std::size_t index = layout.params.size();
     const CUresult result =
         kernel_ != nullptr ? api().KernelGetParamInfo(kernel_, index, &param.offset, &param.size)
                            : api().FuncGetParamInfo(function, index, &param.offset, &param.size);
-    if (result == CUDA_ERROR_INVALID_VALUE) break;  // The driver has no call for the count.
+    if (result == CUDA_ERROR_INVALID_VALUE) break;
     SAFECU_TRY(check(result, "reading its parameters"));
     layout.block_size = std::max(layout.block_size, param.offset + param.size);
     if (layout.block_size > UINT16_MAX) {
@@ -84,7 +96,8 @@ Result<Layout> KernelState::read_layout(CUfunction function) const {
   std::size_t used = 0;
   for (const KernelParamInfo& param : layout.params) used += param.size;
   layout.has_padding = used != layout.block_size;
-  describe_parameters(symbol_, layout);
+  describe_parameters(std::move(proven).value_or(std::vector<ArgType>()),
+                      source_.strict_types || debug_modes().types, layout);
   return layout;
 }
 
@@ -107,7 +120,7 @@ Result<const Binding*> KernelState::add_binding(const Context& context) {
   }
   SAFECU_TRY(check(api().FuncGetAttribute(
       &binding->max_threads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, binding->function)));
-  binding->layout = SAFECU_TRY(read_layout(binding->function));
+  binding->layout = SAFECU_TRY(read_layout(context, binding->function));
   binding->grid_unit = SAFECU_TRY(find_grid_unit(context, binding->function));
   if (context.id() == home_context_) prefetch_attributes();
 
@@ -133,7 +146,7 @@ Result<Ref<CodeOwner>> CodeOwner::borrow(Ref<Context> context, CUkernel kernel, 
   auto owner = make_ref<CodeOwner>(
       make_ref<BorrowedCode>(std::move(context), std::move(keep)).as<Resource>());
   owner->exposed_ = true;
-  SAFECU_TRY(owner->add_kernel(kernel, function, symbol).bind(*owner->home()));
+  SAFECU_TRY(owner->add_kernel(kernel, function, {symbol}).bind(*owner->home()));
   return owner;
 }
 
@@ -141,9 +154,9 @@ CodeOwner::~CodeOwner() {
   for (const Ref<KernelState>& kernel : kernels_) kernel->expire();
 }
 
-KernelState& CodeOwner::add_kernel(CUkernel kernel, CUfunction function, std::string symbol) {
+KernelState& CodeOwner::add_kernel(CUkernel kernel, CUfunction function, KernelSource source) {
   KernelState& added =
-      *kernels_.emplace_back(make_ref<KernelState>(*this, kernel, function, std::move(symbol)));
+      *kernels_.emplace_back(make_ref<KernelState>(*this, kernel, function, std::move(source)));
   if (exposed_) added.stop_caching_settable();
   return added;
 }

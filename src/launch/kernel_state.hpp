@@ -25,6 +25,14 @@ struct Layout {
   bool has_padding = false;
 };
 
+/// What is known of a kernel before the driver is asked.
+struct KernelSource {
+  std::string symbol;
+  /// As the image has it for the device that the code was loaded through.
+  std::optional<std::size_t> param_count{};
+  bool strict_types = false;
+};
+
 /// A kernel as loaded in one context.
 struct Binding {
   std::uint64_t context = 0;
@@ -78,9 +86,9 @@ class RaisedLimit {
 class KernelState final : public Shared {
  public:
   /// Either handle may be null. With only a function, the kernel runs in the owner's context alone.
-  KernelState(CodeOwner& owner, CUkernel kernel, CUfunction function, std::string symbol);
+  KernelState(CodeOwner& owner, CUkernel kernel, CUfunction function, KernelSource source);
 
-  const std::string& symbol() const { return symbol_; }
+  const std::string& symbol() const { return source_.symbol; }
   /// The name for messages.
   const std::string& label() const { return label_; }
   CUkernel native() const { return kernel_; }
@@ -169,7 +177,7 @@ class KernelState final : public Shared {
     if (pins_.fetch_sub(1, std::memory_order_acq_rel) == 1) code_ = {};
   }
   Result<const Binding*> add_binding(const Context& context);
-  Result<Layout> read_layout(CUfunction function) const;
+  Result<Layout> read_layout(const Context& context, CUfunction function) const;
   Result<void> enter(Scope& scope, const Resource& code, int ordinal) const;
   CUresult ask_driver(int& value, FunctionAttribute which, int ordinal) const;
   Result<int> read_attribute(FunctionAttribute which, int ordinal, bool raw_sets);
@@ -183,7 +191,7 @@ class KernelState final : public Shared {
 
   const CUkernel kernel_;
   const CUfunction function_;
-  const std::string symbol_;
+  const KernelSource source_;
   const std::string label_;
   const int home_ordinal_;
   const std::uint64_t home_context_;
@@ -227,7 +235,7 @@ class CodeOwner : public Shared {
  protected:
   ~CodeOwner() override;
   /// The caller holds `mutex`.
-  KernelState& add_kernel(CUkernel kernel, CUfunction function, std::string symbol);
+  KernelState& add_kernel(CUkernel kernel, CUfunction function, KernelSource source);
 
   std::mutex mutex;
 

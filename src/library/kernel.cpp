@@ -160,7 +160,7 @@ Result<void> KernelBase::launch_args(const Stream& stream, const LaunchConfig& c
       return launch(*state(), *SAFECU_TRY(state_of(stream)), config, args);
     });
   };
-  return during(run(), "launch of ", state()->label());
+  return during(run(), "launch of ", state()->label(), on_named(stream));
 }
 
 Result<GraphNode> KernelBase::add_args(Graph& graph, Dependencies dependencies,
@@ -170,7 +170,9 @@ Result<GraphNode> KernelBase::add_args(Graph& graph, Dependencies dependencies,
   Result<GraphNode> added =
       target ? target->state->add_launch(target->body, dependencies, *state(), config, args)
              : Failure(target.error());
-  if (!added) added = fail_in(added.error(), "adding a node of ", state()->label());
+  if (!added)
+    added =
+        fail_in(added.error(), "adding a node of ", state()->label(), name_of(graph, " to graph "));
   return added;
 }
 
@@ -179,7 +181,7 @@ Result<void> KernelBase::set_args(UpdatableGraph& graph, GraphNode node, const L
   const auto set = [&]() -> Result<void> {
     return SAFECU_TRY(held(graph))->set_kernel(Access::state(node), *state(), config, args);
   };
-  return during(set(), "setting a node to ", state()->label());
+  return during(set(), "setting a node", name_of(graph, " of graph "), " to ", state()->label());
 }
 
 Result<Ref<Shared>> KernelBase::own(const Args* signature) const {

@@ -70,7 +70,12 @@ Result<void> LibraryState::list_kernels() {
 KernelState& LibraryState::state_at(std::size_t index) {
   const std::lock_guard lock(mutex);
   Entry& entry = entries_[index];
-  if (entry.state == nullptr) entry.state = &add_kernel(entry.kernel, nullptr, entry.symbol);
+  if (entry.state != nullptr) return *entry.state;
+  KernelSource source{.symbol = entry.symbol, .strict_types = strict_types_};
+  const auto& counts = contents_.parts[entry.part].param_counts;
+  if (const auto count = counts.find(entry.symbol); count != counts.end())
+    source.param_count = count->second;
+  entry.state = &add_kernel(entry.kernel, nullptr, std::move(source));
   return *entry.state;
 }
 
@@ -117,12 +122,16 @@ Result<std::optional<Allocation::Memory>> LibraryState::variable_at(const std::s
 Result<Allocation::Memory> LibraryState::find_variable(std::string_view name,
                                                        MemoryKind kind) const {
   const std::string asked(symbol_for(name));
-  if (const auto memory = SAFECU_TRY(variable_at(asked, kind))) return *memory;
+  const Result<std::size_t> index = variable_names_.find(asked);
+  // Asking for a symbol that is not there is an error to compute-sanitizer. With several
+  // images, though, some may be unread, and a symbol comes before another image's C++ name.
+  if (!index || (contents_.parts.size() > 1 && asked.find(':') == std::string::npos)) {
+    if (const auto memory = SAFECU_TRY(variable_at(asked, kind))) return *memory;
+  }
   const auto missing = [](std::string message) {
     return Failure(Status(Errc::not_found, std::move(message), CUDA_ERROR_NOT_FOUND));
   };
 
-  const Result<std::size_t> index = variable_names_.find(asked);
   if (index) {
     const std::string& symbol = variable_names_.symbols()[*index];
     if (const auto memory = SAFECU_TRY(variable_at(symbol, kind))) return *memory;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <safecu/library/library.hpp>
+#include <unordered_map>
 
 #include "launch/kernel_state.hpp"
 #include "memory/allocation.hpp"
@@ -42,6 +43,8 @@ struct LibraryContents {
     /// Ends a message about a kernel or variable that the driver does not give; empty unless the
     /// part is a relocatable cubin.
     std::string unlinked;
+    /// By the symbol of each kernel, if the image could be read.
+    std::unordered_map<std::string, std::size_t> param_counts{};
   };
 
   /// The images that were loaded, in the input's order. There is at least one.
@@ -56,11 +59,12 @@ struct LibraryContents {
 
 class LibraryState final : public CodeOwner {
  public:
-  LibraryState(Ref<Code> code, std::vector<SymbolMapping> mapping, LibraryContents contents)
+  LibraryState(Ref<Code> code, const LibraryOptions& options, LibraryContents contents)
       : CodeOwner(std::move(code).as<Resource>()),
         variable_names_(std::move(contents.variables), "variable", contents.variables_of_first),
         contents_(std::move(contents)),
-        mapping_(std::move(mapping)) {}
+        mapping_(options.symbol_mapping),
+        strict_types_(options.strict_types) {}
 
   CUlibrary native() const { return contents_.parts[0].native; }
   const std::string& jit_log() const { return contents_.jit_log; }
@@ -91,6 +95,7 @@ class LibraryState final : public CodeOwner {
   const NameIndex variable_names_;
   const LibraryContents contents_;  // Its variables have moved to the index.
   const std::vector<SymbolMapping> mapping_;
+  const bool strict_types_;
   std::vector<Entry> entries_;  // By part, then by symbol; with names_, fixed once listed.
   std::optional<NameIndex> names_;
   std::atomic<bool> listed_{false};

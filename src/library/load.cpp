@@ -129,6 +129,8 @@ class Loader {
     if (one_of_several) log_repeats(part, chosen->symbols);
     for (const ImageSymbol& symbol : chosen->symbols) {
       if (symbol.is_named_variable()) contents_.variables.push_back(symbol.name);
+      if (symbol.param_count)
+        contents_.parts.back().param_counts[symbol.name] = *symbol.param_count;
     }
     if (contents_.parts.size() == 1) contents_.variables_of_first = contents_.variables.size();
     return {};
@@ -199,7 +201,7 @@ Result<Library> load(const Device& device, std::span<const std::byte> bytes,
     SAFECU_TRY(scope.enter_relaxed(device.native_handle()));
     LibraryContents contents = SAFECU_TRY(loader.run(parts));
     return Access::make<Library>(
-        make_ref<LibraryState>(std::move(code), options.symbol_mapping, std::move(contents)));
+        make_ref<LibraryState>(std::move(code), options, std::move(contents)));
   });
 }
 
@@ -212,8 +214,7 @@ Result<Library> wrap(const Device& device, CUlibrary library, bool owned, KeepAl
   code->keep = std::move(keep);
   LibraryContents contents;
   contents.parts.push_back({library, ""});
-  auto state =
-      make_ref<LibraryState>(std::move(code), std::vector<SymbolMapping>(), std::move(contents));
+  auto state = make_ref<LibraryState>(std::move(code), LibraryOptions(), std::move(contents));
   state->expose();
   return Access::make<Library>(std::move(state));
 }

@@ -137,7 +137,7 @@ Result<Bytes> allocate_in(const Ref<Context>& context, MemoryKind kind, std::siz
   return during(has_no_pools ? allocate_reusable<PlainBacking>(
                                    Ref<Context>(Access::state(stream)->context()), size)
                              : with_room(first, allocate),
-                "allocation of ", size, " bytes on device ", ordinal);
+                "allocation of ", size, " bytes on device ", ordinal, on_named(stream));
 }
 
 Result<Bytes> allocate_now(const Device& device, MemoryKind kind, std::size_t count,

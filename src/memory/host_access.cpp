@@ -25,6 +25,14 @@ CUmemLocation location_of(const Context* context) {
   return location;
 }
 
+Result<bool> is_pageable(CUdeviceptr address) {
+  unsigned type = 0;
+  CUpointer_attribute name = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
+  void* value = &type;
+  SAFECU_TRY(check(api().PointerGetAttributes(1, &name, &value, address)));
+  return type == 0;
+}
+
 Result<void> require_concurrent_access(const Context& context, const char* feature) {
   if (context.limits().concurrent_managed_access != 0) return {};
   return fail(Errc::not_supported, feature, " needs concurrent_managed_access, which device ",
@@ -39,7 +47,7 @@ Result<void> wait_idle(const Bytes& bytes) {
   Allocation& allocation = *SAFECU_TRY(state_of(bytes));
   Result<void> idle = allocation.wait_idle();
   if (idle && allocation.memory().kind == MemoryKind::managed) idle = wait_for_managed_access();
-  return during(std::move(idle), "waiting for a buffer");
+  return during(std::move(idle), "waiting for a buffer", name_of(bytes.allocation));
 }
 
 Result<void> advise(const Bytes& bytes, MemoryAdvice advice, const Device* device) {

@@ -8,6 +8,9 @@ namespace safecu::detail {
 /// The device of `context`, or the host if that is null.
 CUmemLocation location_of(const Context* context);
 
+/// Whether `address` lies in ordinary host memory, or any other that the driver does not know.
+[[nodiscard]] Result<bool> is_pageable(CUdeviceptr address);
+
 /// Fails unless the device shares managed memory with the host while its kernels run, which
 /// `feature` needs.
 [[nodiscard]] Result<void> require_concurrent_access(const Context& context, const char* feature);

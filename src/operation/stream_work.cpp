@@ -76,19 +76,20 @@ Result<Event> Stream::record(const EventOptions& options) const {
 }
 
 Result<void> Stream::record(const Event& event) const {
-  return during(record_event(*this, event), "recording an event");
+  return during(record_event(*this, event), "recording an event", on_named(*this));
 }
 
 Result<void> Stream::wait(const Event& event) const {
-  return during(wait_for_event(*this, event), "making a stream wait");
+  return during(wait_for_event(*this, event), "making a stream", name_of(state_), " wait");
 }
 
 Result<void> Stream::wait(const Stream& other) const {
-  return wait(SAFECU_TRY(during(other.record(), "making a stream wait")));
+  return wait(SAFECU_TRY(during(other.record(), "making a stream", name_of(state_), " wait")));
 }
 
 Result<void> Stream::launch_callback(Callback callback) const {
-  return during(queue_callback(*this, std::move(callback)), "queuing a host callback");
+  return during(queue_callback(*this, std::move(callback)), "queuing a host callback",
+                on_named(*this));
 }
 
 Result<void> Stream::keep_all(std::initializer_list<Ref<Resource>> resources) const {

@@ -39,16 +39,6 @@ Result<void> queue_copy(const Stream& stream, const Bytes& target, const Bytes& 
   return work.submit(std::move(copy));
 }
 
-/// The driver stages pageable memory before the copy call returns. Memory that it knows, which a
-/// span can point into as well, it reads only when the copy executes.
-Result<bool> is_pageable(CUdeviceptr address) {
-  unsigned type = 0;
-  CUpointer_attribute name = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
-  void* value = &type;
-  SAFECU_TRY(check(api().PointerGetAttributes(1, &name, &value, address)));
-  return type == 0;
-}
-
 Result<void> copy_with_host(const Stream& stream, const Bytes& buffer,
                             std::span<const std::byte> host, bool upload, std::size_t element) {
   Allocation& allocation = *SAFECU_TRY(state_of(buffer));
@@ -64,6 +54,8 @@ Result<void> copy_with_host(const Stream& stream, const Bytes& buffer,
     SAFECU_TRY(check_graph(allocation, 0));
     SAFECU_TRY(work.retain(allocation));
     SAFECU_TRY(work.scope().relax());
+    // The driver stages pageable memory before the copy call returns. Memory that it knows, which a
+    // span can point into as well, it reads only when the copy executes.
     const bool staged =
         upload && work.context().limits().reads_host_pages == 0 && SAFECU_TRY(is_pageable(address));
     SAFECU_TRY(
@@ -103,26 +95,32 @@ Result<void> Bytes::fill(const Stream& stream, const void* value, std::size_t el
     const Context& context = *SAFECU_TRY(state_of(stream))->context();
     return with_room(context, [&] { return queue_fill(stream, *this, value, element); });
   };
-  return during(run(), "fill of ", size, " bytes");
+  return during(run(), "fill of ", size, " bytes", name_of(allocation, " of buffer "),
+                on_named(stream));
 }
 
 Result<void> Bytes::copy_from(const Stream& stream, const Bytes& source,
                               std::size_t element) const {
-  return during(queue_copy(stream, *this, source, element), "copy between buffers");
+  return during(queue_copy(stream, *this, source, element), "copy between buffers",
+                name_of(source.allocation, " from "), name_of(allocation, " to "),
+                on_named(stream));
 }
 
 Result<void> Bytes::upload(const Stream& stream, std::span<const std::byte> source,
                            std::size_t element) const {
-  return during(copy_with_host(stream, *this, source, true, element), "copy from the host");
+  return during(copy_with_host(stream, *this, source, true, element), "copy from the host",
+                name_of(allocation, " to buffer "), on_named(stream));
 }
 
 Result<void> Bytes::download(const Stream& stream, std::span<std::byte> target,
                              std::size_t element) const {
-  return during(copy_with_host(stream, *this, target, false, element), "copy to the host");
+  return during(copy_with_host(stream, *this, target, false, element), "copy to the host",
+                name_of(allocation, " from buffer "), on_named(stream));
 }
 
 Result<void> prefetch(const Stream& stream, const Bytes& bytes, bool to_host) {
-  return during(queue_prefetch(stream, bytes, to_host), "prefetch of ", bytes.size, " bytes");
+  return during(queue_prefetch(stream, bytes, to_host), "prefetch of ", bytes.size, " bytes",
+                name_of(bytes.allocation, " of buffer "), on_named(stream));
 }
 
 }  // namespace safecu::detail

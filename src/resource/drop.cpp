@@ -74,6 +74,7 @@ class Releaser {
     resource.ordered_on_ = resource.noted_on_ = nullptr;
     resource.first_use_ = {};
     resource.more_uses_.clear();
+    resource.name_.reset();
   }
 
  private:

@@ -160,6 +160,27 @@ Result<void> Resource::wait_idle() {
   return {};
 }
 
+Result<void> Resource::set_name(std::string_view name) {
+  constexpr std::size_t longest = 255;
+  if (process() == Process::forked) return driver_off_limits();
+  if (name.size() > longest) {
+    return fail(Errc::out_of_range, "a name has at most ", longest, " bytes, not ", name.size());
+  }
+  if (std::ranges::any_of(name, [](unsigned char byte) { return byte < ' '; })) {
+    return fail(Errc::invalid_argument, "a name cannot have a line break or other control code");
+  }
+  auto own = name.empty() ? nullptr : std::make_unique<std::string>(name);
+  const std::lock_guard lock(mutex_);
+  name_.swap(own);
+  return {};
+}
+
+std::string Resource::quoted_name(std::string_view before) const {
+  if (process() == Process::forked) return {};
+  const std::lock_guard lock(mutex_);
+  return name_ ? text(before, "\"", *name_, "\"") : std::string();
+}
+
 UserObject::~UserObject() {
   if (object_.use_count() == 0) return;
   const InUserCode in_user_code;

@@ -88,6 +88,11 @@ class Resource : public Shared {
   /// Whether the host can touch it, so that `wait_idle` must know of every use at once.
   bool host_visible() const { return host_visible_; }
 
+  /// Gives it a name for messages, or takes that away with an empty one.
+  [[nodiscard]] Result<void> set_name(std::string_view name);
+  /// `before` and the name in quotes, or nothing if it has none.
+  std::string quoted_name(std::string_view before) const;
+
   /// Empty unless it is memory.
   virtual AddressRange addresses() const { return {}; }
 
@@ -163,7 +168,8 @@ class Resource : public Shared {
   bool stream_ordered_ = false;
   bool host_visible_ = false;
 
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
+  std::unique_ptr<std::string> name_;
   Use first_use_;
   std::vector<Use> more_uses_;  // Sorted by the timeline's address.
 
@@ -187,6 +193,12 @@ class UserObject {
  private:
   KeepAlive object_;
 };
+
+/// The piece of a message that gives the name of what `state` refers to when the call has failed.
+template <class T>
+auto name_of(const Ref<T>& state, const char* before = " ") {
+  return [&state, before] { return state ? state->quoted_name(before) : std::string(); };
+}
 
 inline Ref<Resource> hold(Resource& resource) { return Ref<Resource>::share(&resource); }
 

@@ -27,6 +27,11 @@ std::string print_or_keep(const NameNode* node, std::string_view symbol,
   return text ? std::move(*text) : std::string(symbol);
 }
 
+Special special_of_node(const NameNode& node) {
+  const bool is_one_name = node.kind == Kind::word || node.kind == Kind::builtin;
+  return is_one_name ? special_named(node.text) : Special::none;
+}
+
 /// Works out a function's parameter types, with its template arguments filled in.
 class TypeReader {
  public:
@@ -74,13 +79,15 @@ class TypeReader {
   ArgType type_of_node(const NameNode& node) const {
     const Bare value = strip(&node);
     if (value.node == nullptr || value.is_array) return {};
-    if (value.node->kind != Kind::pointer) return {Form::value, value.node->scalar};
+    if (value.node->kind != Kind::pointer)
+      return {Form::value, value.node->scalar, special_of_node(*value.node)};
     if (value.node->text != "*") return {};
     const Bare target = strip(value.node->parts[0]);
     if (target.node == nullptr) return target.is_const ? ArgType{Form::const_pointer} : ArgType{};
     if (target.node->kind == Kind::function) return {};
     return {target.is_const ? Form::const_pointer : Form::pointer,
-            target.is_array ? Scalar::unknown : target.node->scalar};
+            target.is_array ? Scalar::unknown : target.node->scalar,
+            target.is_array ? Special::none : special_of_node(*target.node)};
   }
 
   /// Handles `T...`, `const T*...` and the like: a pack under qualifiers and pointers.

@@ -58,7 +58,7 @@ TEST_SUITE("core") {
   }
 
   TEST_CASE("every kind of failure has a name of its own") {
-    const int last = static_cast<int>(Errc::driver_error);
+    const int last = static_cast<int>(Errc::raw_call_failed);
     std::set<std::string_view> names;
     for (int code = 1; code <= last; ++code) names.insert(to_string(static_cast<Errc>(code)));
     CHECK(std::ssize(names) == last);

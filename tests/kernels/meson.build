@@ -11,6 +11,7 @@ kernel_files = {
   'frames': ['fatbin'],
   'graphs': ['fatbin'],
   'half': ['fatbin'],
+  'structs': ['fatbin'],
   'names': ['fatbin', 'ptx'],
   'variables': ['fatbin', 'ptx'],
 }

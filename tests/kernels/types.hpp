@@ -20,10 +20,15 @@ struct Fields {
   unsigned long long fourth;
 };
 
-/// An address inside a struct, which safecu cannot see.
+/// An address inside a struct.
 struct Indirect {
   unsigned* state;
   unsigned value;
+};
+
+struct Job {
+  unsigned* state;
+  const unsigned* value;
 };
 
 struct Triple {

@@ -45,6 +45,9 @@ class Controls {
   /// The calls so far, failed ones included.
   virtual std::uint64_t calls(std::string_view name = "") = 0;
 
+  /// The calls that have failed since the last call of this, as compute-sanitizer would list them.
+  virtual std::vector<std::string> take_failed_calls() = 0;
+
   /// Makes the `nth` next call (1 is the very next) return `code` and do nothing else. It replaces
   /// an earlier request. cuGetErrorName and cuGetErrorString do not count as "any".
   virtual void fail_call(std::string_view name, CUresult code, std::uint64_t nth = 1) = 0;

@@ -44,6 +44,7 @@ struct Entry {
   bool needs_init;
   bool releases;  // After a fault it reports that, but still does its job.
   std::uint64_t calls = 0;
+  bool has_failed = false;
 };
 
 enum Index {
@@ -128,6 +129,11 @@ CUresult dispatch(Index index, CUresult (*invoke)(const void*), const void* clos
   }
 }
 
+void note_failure(Index index) {
+  const Inside inside;
+  the<Entries>()[index].has_failed = true;
+}
+
 template <Index Which, auto Function>
 struct Thunk;
 
@@ -136,8 +142,10 @@ struct Thunk<Which, Function> {
   static CUresult call(Args... arguments) {
     const auto bound = [&] { return Function(arguments...); };
     using Bound = decltype(bound);
-    return dispatch(
+    const CUresult result = dispatch(
         Which, [](const void* closure) { return (*static_cast<Bound*>(closure))(); }, &bound);
+    if (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY) note_failure(Which);
+    return result;
   }
 };
 
@@ -156,6 +164,15 @@ class TheControls final : public Controls {
     const Inside inside;
     const Entry* entry = entry_for(name);
     return entry == nullptr ? the<Entries>().calls : entry->calls;
+  }
+
+  std::vector<std::string> take_failed_calls() override {
+    const Inside inside;
+    std::vector<std::string> names;
+    for (Entry& entry : the<Entries>()) {
+      if (std::exchange(entry.has_failed, false)) names.emplace_back(entry.name);
+    }
+    return names;
   }
 
   void fail_call(std::string_view name, CUresult code, std::uint64_t nth) override {

@@ -41,10 +41,10 @@ class SAFECU_API Error : public std::runtime_error {
   Status status_;
 };
 
-/// The value of `result`. Throws `Error` if there is none.
+/// The value of `result`. Throws `Error` if there is none, with the caller's line in its trace.
 template <class T>
-T unwrap(Result<T> result) {
-  if (!result) throw Error(std::move(result.error()));
+T unwrap(Result<T> result, const char* file = __builtin_FILE(), int line = __builtin_LINE()) {
+  if (!result) throw Error(detail::passing(std::move(result.error()), file, line));
   return detail::take(std::move(result));
 }
 
@@ -53,7 +53,8 @@ T unwrap(Result<T> result) {
 }  // namespace safecu
 
 /// \def SAFECU_TRY
-/// Yields the value of a `Result`, or returns its error from the enclosing function.
+/// Yields the value of a `Result`, or returns its error from the enclosing function, with this
+/// line added to its trace.
 ///
 /// Bind owners to locals first: g++ 12 skips the destructors of what is already built when this
 /// returns from inside an aggregate initializer, an initializer list, a lambda capture or `new`.
@@ -61,17 +62,24 @@ T unwrap(Result<T> result) {
 #if defined(__CUDA_ARCH__) || defined(SAFECU_DOXYGEN)
 // nvcc's device pass only parses host code, and crashes on nested statement expressions.
 #define SAFECU_TRY(...) ::safecu::detail::take(__VA_ARGS__)
+/// The same for safecu's own code, which leaves the trace alone.
+#define SAFECU_DETAIL_TRY(...) ::safecu::detail::take(__VA_ARGS__)
 #else
-#define SAFECU_TRY(...) SAFECU_DETAIL_TRY(SAFECU_DETAIL_NAME(__COUNTER__), __VA_ARGS__)
+#define SAFECU_TRY(...) \
+  SAFECU_DETAIL_TRY_AS(SAFECU_DETAIL_NAME(__COUNTER__), SAFECU_DETAIL_TRACED, __VA_ARGS__)
+#define SAFECU_DETAIL_TRY(...) \
+  SAFECU_DETAIL_TRY_AS(SAFECU_DETAIL_NAME(__COUNTER__), ::std::move, __VA_ARGS__)
+#define SAFECU_DETAIL_TRACED(error) \
+  ::safecu::detail::passing(::safecu::Status(error), __FILE__, __LINE__)
 #define SAFECU_DETAIL_NAME(counter) SAFECU_DETAIL_PASTE(safecu_result_, counter)
 #define SAFECU_DETAIL_PASTE(left, right) left##right
 // NOLINTBEGIN(bugprone-macro-parentheses): `name` is declared here.
-#define SAFECU_DETAIL_TRY(name, ...)                                        \
-  __extension__({                                                           \
-    auto name = (__VA_ARGS__);                                              \
-    if (__builtin_expect(!name.has_value(), 0))                             \
-      return ::tl::unexpected<::safecu::Status>(::std::move(name.error())); \
-    ::safecu::detail::take(::std::move(name));                              \
+#define SAFECU_DETAIL_TRY_AS(name, pass, ...)                                     \
+  __extension__({                                                                 \
+    auto name = (__VA_ARGS__);                                                    \
+    if (__builtin_expect(!name.has_value(), 0))                                   \
+      return ::tl::unexpected<::safecu::Status>(pass(::std::move(name.error()))); \
+    ::safecu::detail::take(::std::move(name));                                    \
   })
 // NOLINTEND(bugprone-macro-parentheses)
 #endif

@@ -4,7 +4,10 @@
 
 #include <cuda.h>
 
+#include <concepts>
+#include <iosfwd>
 #include <safecu/core/macros.hpp>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -33,10 +36,24 @@ enum class Errc {
   callback_failed,       ///< A user's callable threw.
   context_lost,          ///< A kernel faulted, and every later call on its context fails.
   driver_error,          ///< Any other failure of the driver; see `Status::driver_code()`.
+  raw_call_failed,       ///< A call of another library, such as cuBLAS, failed; see `check`.
 };
 
 /// The enumerator's name, such as "not_found".
 SAFECU_API std::string_view to_string(Errc code) noexcept;
+
+/// A line of the user's code.
+struct SourceLine {
+  std::string file;  ///< As the compiler was given it.
+  int line = 0;      ///< Counted from 1.
+};
+
+class Status;
+
+namespace detail {
+/// `status` with one more line in its trace. Its copies stay as they are.
+inline Status passing(Status status, const char* file, int line);
+}  // namespace detail
 
 /// A failure: its kind, the driver's code and a message for people. Copies are cheap.
 class SAFECU_API Status {
@@ -66,14 +83,37 @@ class SAFECU_API Status {
   /// The action, the object and the numbers. The wording may change between releases.
   const std::string& message() const noexcept;
 
+  /// Each `SAFECU_TRY` and `unwrap` that it has passed in the user's code, the innermost first.
+  std::span<const SourceLine> trace() const& noexcept SAFECU_LIFETIMEBOUND;
+  /// The trace of a temporary could dangle.
+  void trace() const&& = delete;
+
  private:
+  friend Status detail::passing(Status status, const char* file, int line);
+
   // One pointer that never has its address taken, so that a Result<int> can live in registers.
   struct Details;
   static Details* share(Details* details) noexcept;
   static void release(Details* details) noexcept;
+  [[gnu::cold]] static Details* add_line(Details* details, const char* file, int line);
   const Details& details() const noexcept;
 
   Details* details_;
 };
+
+/// The message, and then one line such as "  at model.cpp:42" for each line of the trace.
+SAFECU_API std::string to_string(const Status& status);
+
+/// Prints `to_string(status)`. It is a template, so that a program's own operator comes first.
+template <class Traits, std::same_as<Status> S>
+std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& out,
+                                             const S& status) {
+  return out << to_string(status);
+}
+
+inline Status detail::passing(Status status, const char* file, int line) {
+  status.details_ = Status::add_line(status.details_, file, line);
+  return status;
+}
 
 }  // namespace safecu

@@ -54,7 +54,7 @@ class SAFECU_API DeviceProperties {
 
   template <class T>
   Result<T> typed(DeviceAttribute which) const {
-    return static_cast<T>(SAFECU_TRY(attribute(which)));
+    return static_cast<T>(SAFECU_DETAIL_TRY(attribute(which)));
   }
 
   int ordinal_;

@@ -72,6 +72,9 @@ class SAFECU_API Stream {
     return keep_all({detail::keep(std::forward<Resources>(resources))...});
   }
 
+  /// Names it in messages and races and, through NVTX, to a profiler. See `BufferSlice::set_name`.
+  [[nodiscard]] Result<void> set_name(std::string_view name) const;
+
   /// The stream, or null once moved from.
   CUstream native_handle() const noexcept;
 

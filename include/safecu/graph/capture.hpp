@@ -55,7 +55,7 @@ class SAFECU_API GraphCapture {
   [[nodiscard]] Result<BufferSlice<T>> allocate_graph_memory(const Stream& stream,
                                                              std::size_t count) {
     return detail::Access::make<BufferSlice<T>>(
-        SAFECU_TRY(allocate_bytes(stream, count, sizeof(T))));
+        SAFECU_DETAIL_TRY(allocate_bytes(stream, count, sizeof(T))));
   }
 
   /// Captures the freeing of graph memory; see `Graph::add_free`.

@@ -74,8 +74,8 @@ class SAFECU_API Graph : public UpdatableGraph {
   template <BufferElement T>
   [[nodiscard]] Result<GraphAllocation<T>> add_allocate(Dependencies dependencies,
                                                         std::size_t count) {
-    auto added = SAFECU_TRY(add_allocate_bytes(dependencies, count, sizeof(T)));
-    auto memory = SAFECU_TRY(added.memory.template as<T>());
+    auto added = SAFECU_DETAIL_TRY(add_allocate_bytes(dependencies, count, sizeof(T)));
+    auto memory = SAFECU_DETAIL_TRY(added.memory.template as<T>());
     return GraphAllocation<T>{added.node, std::move(memory)};
   }
 
@@ -123,7 +123,11 @@ class SAFECU_API Graph : public UpdatableGraph {
   /// Those of `nodes()` that launch a kernel with `text` in its mangled or demangled name.
   [[nodiscard]] Result<std::vector<GraphNode>> find_kernel_nodes(std::string_view text) const;
 
-  /// The graph in Graphviz's DOT language.
+  /// Names the outermost graph and its executables in messages, races and DOT output. See
+  /// `BufferSlice::set_name`.
+  [[nodiscard]] Result<void> set_name(std::string_view name);
+
+  /// The graph in Graphviz's DOT language, with a note on each named buffer that its nodes use.
   [[nodiscard]] Result<std::string> to_dot(const DotOptions& options = {}) const;
 
   /// Makes `to` run after `from`. A cycle is refused by `instantiate`.

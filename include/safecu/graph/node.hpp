@@ -113,7 +113,7 @@ struct KernelNodeInfo {
   template <DeviceValue T>
   [[nodiscard]] Result<T> argument(std::size_t index) const {
     T value{};
-    SAFECU_TRY(
+    SAFECU_DETAIL_TRY(
         detail::read_argument(arguments, index, std::as_writable_bytes(std::span(&value, 1))));
     return value;
   }

@@ -38,7 +38,7 @@ class SAFECU_API UpdatableGraph {
         return {};
     }
     // With a Result of its own, so that the one returned can stay in registers.
-    SAFECU_TRY(set_whole(node, index, detail::make_arg(value)));
+    SAFECU_DETAIL_TRY(set_whole(node, index, detail::make_arg(value)));
     return {};
   }
 

@@ -24,30 +24,36 @@ struct KernelParamInfo {
 
 namespace detail {
 
-/// An argument's type as one bit, to be tested against the set that its parameter accepts.
-constexpr std::uint32_t type_bit(ArgType type) {
-  return 1U << (static_cast<unsigned>(type.form) * 8 + static_cast<unsigned>(type.scalar));
+/// An argument's type as bits, all of which its parameter must accept: one of the first 24 for the
+/// form and the scalar, and one of the next 7 if it is special.
+constexpr std::uint32_t type_bits(ArgType type) {
+  const auto special = static_cast<unsigned>(type.special);
+  return 1U << (static_cast<unsigned>(type.form) * 8 + static_cast<unsigned>(type.scalar)) |
+         (special != 0 ? 1U << (23 + special) : 0);
 }
+
+/// Stands for the type of a moved-from buffer. Nothing accepts it.
+inline constexpr std::uint32_t moved_from_type = UINT32_MAX;
 
 /// One argument on its way to the validator. It points into the caller's expression.
 struct Arg {
   const void* data;
   Shared* resource;  ///< What must outlive the work, or null.
   std::uint32_t size;
-  std::uint32_t type;  ///< Its `type_bit`, or 0, which nothing accepts, for a moved-from buffer.
+  std::uint32_t type;      ///< Its `type_bits`, or `moved_from_type`.
   std::size_t extent = 0;  ///< A slice's length in bytes.
 };
 
 /// A parameter as the validator needs it.
 struct ParamSpec {
   static constexpr std::uint32_t read_only = 1U << 31;  ///< It is a pointer to const.
-  static constexpr std::uint32_t writable_pointers = 0xff * type_bit({Form::pointer});
+  static constexpr std::uint32_t writable_pointers = 0xff * type_bits({Form::pointer});
 
   std::uint16_t offset = 0;
   std::uint16_t size = 0;
-  std::uint32_t accepts = 0;  ///< The `type_bit`s that it takes, and `read_only`.
+  std::uint32_t accepts = 0;  ///< The `type_bits` that it takes, and `read_only`.
 
-  bool takes(const Arg& arg) const { return arg.size == size && (arg.type & accepts) != 0; }
+  bool takes(const Arg& arg) const { return arg.size == size && (arg.type & ~accepts) == 0; }
   bool may_write(const Arg& arg) const {
     return (arg.type & writable_pointers) != 0 && (accepts & read_only) == 0;
   }
@@ -59,18 +65,18 @@ template <class T>
 Arg address_arg(const BufferSlice<T>& slice) noexcept {
   const Bytes& bytes = Access::state(slice);
   return {&bytes.address, bytes.allocation.shared(), sizeof(CUdeviceptr),
-          bytes.allocation ? type_bit(type_of<T*>()) : 0, bytes.size};
+          bytes.allocation ? type_bits(type_of<T*>()) : moved_from_type, bytes.size};
 }
 
 template <class T>
 Arg address_arg(const unsafe::Pointer<T>& pointer) noexcept {
   const auto& state = Access::state(pointer);
-  return {&state.address, state.keep.shared(), sizeof(CUdeviceptr), type_bit(type_of<T*>())};
+  return {&state.address, state.keep.shared(), sizeof(CUdeviceptr), type_bits(type_of<T*>())};
 }
 
 template <std::same_as<std::nullptr_t> Null>
 Arg address_arg(const Null& /*null*/) noexcept {
-  return {&null_address, nullptr, sizeof(CUdeviceptr), type_bit(type_of<void*>())};
+  return {&null_address, nullptr, sizeof(CUdeviceptr), type_bits(type_of<void*>())};
 }
 
 /// The pointer type that an address argument stands for.
@@ -101,7 +107,7 @@ Arg make_arg(const T& value) noexcept {
   if constexpr (Address<T>) {
     return detail::address_arg(value);
   } else {
-    return {std::addressof(value), nullptr, sizeof(T), type_bit(type_of<T>())};
+    return {std::addressof(value), nullptr, sizeof(T), type_bits(type_of<T>())};
   }
 }
 

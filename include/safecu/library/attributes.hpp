@@ -104,7 +104,8 @@ class SAFECU_API KernelAttributes {
       if (value != detail::not_cached) [[likely]]
         return static_cast<T>(value);
     }
-    return static_cast<T>(SAFECU_TRY(fetch(attribute, device.is_default(), device.ordinal())));
+    return static_cast<T>(
+        SAFECU_DETAIL_TRY(fetch(attribute, device.is_default(), device.ordinal())));
   }
   [[gnu::cold]] Result<int> fetch(FunctionAttribute attribute, bool by_default, int ordinal) const;
 

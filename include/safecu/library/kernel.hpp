@@ -43,7 +43,7 @@ class SAFECU_API KernelBase {
   [[nodiscard]] Result<KernelParamInfo> param_info(std::size_t index) const {
     if (index < params_->count.load(std::memory_order_acquire)) [[likely]]
       return params_->params[index];
-    return SAFECU_TRY(fetch_param(index));
+    return SAFECU_DETAIL_TRY(fetch_param(index));
   }
 
   /// The offsets and sizes of all parameters.
@@ -127,10 +127,10 @@ class SAFECU_API LibraryKernel : public KernelBase {
   template <class Signature = void>
   [[nodiscard]] Result<Kernel<Signature>> to_owned() const {
     if constexpr (std::is_void_v<Signature>) {
-      return detail::Access::make<Kernel<Signature>>(state(), SAFECU_TRY(own(nullptr)));
+      return detail::Access::make<Kernel<Signature>>(state(), SAFECU_DETAIL_TRY(own(nullptr)));
     } else {
       const Args signature = Kernel<Signature>::signature;
-      return detail::Access::make<Kernel<Signature>>(state(), SAFECU_TRY(own(&signature)));
+      return detail::Access::make<Kernel<Signature>>(state(), SAFECU_DETAIL_TRY(own(&signature)));
     }
   }
 
@@ -210,7 +210,7 @@ class Kernel<void(Params...)> : public KernelBase {
   static constexpr std::array<detail::Arg, sizeof...(Params)> signature{
       // NOLINTNEXTLINE(bugprone-sizeof-expression): pointers are parameters too.
       detail::Arg{nullptr, nullptr, sizeof(Params),
-                  detail::type_bit(detail::type_of<Params>())}...};
+                  detail::type_bits(detail::type_of<Params>())}...};
 
   detail::Copied<detail::Shared> owner_;
 };

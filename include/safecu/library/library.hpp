@@ -22,7 +22,7 @@ struct SymbolMapping {
   std::string symbol;  ///< Its name in the binary.
 };
 
-/// Options for loading a library. All but `symbol_mapping` are for the driver's PTX compiler.
+/// Options for loading a library. All but the last two are for the driver's PTX compiler.
 struct LibraryOptions {
   std::optional<int> max_register_count{};      ///< The most registers for a thread.
   std::optional<int> optimization_level{};      ///< From 0 to 4, the default.
@@ -30,6 +30,10 @@ struct LibraryOptions {
   bool debug = false;                           ///< Generates debug information.
   bool verbose = false;                         ///< Puts each kernel's use in `Library::jit_log`.
   std::vector<SymbolMapping> symbol_mapping{};  ///< Names that lookups try first.
+  /// Refuses one small float type for another or for `float` or `double`, where a kernel's mangled
+  /// name shows it, and a `std::span` of ordinary host memory. `SAFECU_DEBUG=types` does so for
+  /// all.
+  bool strict_types = false;
 };
 
 /// Loaded GPU code, which runs on any device that it was built for. It is unloaded once its last
@@ -62,7 +66,7 @@ class SAFECU_API Library {
   /// unless that signature fits the binary, or `kernel<>(name)` for none.
   template <class Signature = void>
   [[nodiscard]] Result<Kernel<Signature>> kernel(std::string_view name) const& {
-    return SAFECU_TRY(kernel(name)).template to_owned<Signature>();
+    return SAFECU_DETAIL_TRY(kernel(name)).template to_owned<Signature>();
   }
 
   /// All kernels, sorted by name. None is loaded until it is used.
@@ -75,13 +79,13 @@ class SAFECU_API Library {
   template <DeviceValue T = std::byte>
   [[nodiscard]] Result<BufferSlice<T>> global(std::string_view name,
                                               DeviceChoice device = {}) const {
-    return SAFECU_TRY(global_bytes(name, device)).template as<T>();
+    return SAFECU_DETAIL_TRY(global_bytes(name, device)).template as<T>();
   }
 
   /// A `__managed__` variable, which all devices share. Otherwise as `global`.
   template <DeviceValue T = std::byte>
   [[nodiscard]] Result<BufferSlice<T>> managed(std::string_view name) const {
-    return SAFECU_TRY(managed_bytes(name)).template as<T>();
+    return SAFECU_DETAIL_TRY(managed_bytes(name)).template as<T>();
   }
 
   /// What the driver's PTX compiler said while loading, if it ran, and which of several images

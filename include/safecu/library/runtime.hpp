@@ -21,13 +21,13 @@ template <class... Params>
   // With no context current, the runtime would make one current and leave it so.
   const detail::Callback lookup = detail::erase(
       [&] { error = cudaGetKernel(&kernel, reinterpret_cast<const void*>(function)); });
-  SAFECU_TRY(detail::in_context(device, lookup));
+  SAFECU_DETAIL_TRY(detail::in_context(device, lookup));
   if (error != cudaSuccess) {
     static_cast<void>(cudaGetLastError());  // Or the runtime's next check would report it again.
     return tl::unexpected(Status(Errc::not_found, std::string("finding a __global__ function: ") +
                                                       cudaGetErrorString(error)));
   }
-  return SAFECU_TRY(borrow_kernel(device, kernel)).template to_owned<void(Params...)>();
+  return SAFECU_DETAIL_TRY(borrow_kernel(device, kernel)).template to_owned<void(Params...)>();
 }
 
 }  // namespace safecu::unsafe

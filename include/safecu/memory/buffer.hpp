@@ -45,19 +45,20 @@ class Buffer : public BufferSlice<T> {
   /// queued or synchronized in between. In a capture this is still ordinary memory, not a node.
   /// On a device without memory pools it is plain memory.
   [[nodiscard]] static Result<Buffer> allocate(const Stream& stream, std::size_t count) {
-    return Buffer(SAFECU_TRY(detail::allocate_on_stream(stream, nullptr, count, sizeof(T))));
+    return Buffer(SAFECU_DETAIL_TRY(detail::allocate_on_stream(stream, nullptr, count, sizeof(T))));
   }
 
   /// The same from `pool`, which must be of the stream's device.
   [[nodiscard]] static Result<Buffer> allocate(const Stream& stream, std::size_t count,
                                                const MemoryPool& pool) {
-    return Buffer(SAFECU_TRY(detail::allocate_on_stream(stream, &pool, count, sizeof(T))));
+    return Buffer(SAFECU_DETAIL_TRY(detail::allocate_on_stream(stream, &pool, count, sizeof(T))));
   }
 
   /// Allocates outside any pool, as `cudaMalloc` does. Freeing such memory blocks: see
   /// `set_release_when_idle`.
   [[nodiscard]] static Result<Buffer> allocate_plain(const Device& device, std::size_t count) {
-    return Buffer(SAFECU_TRY(detail::allocate_now(device, MemoryKind::plain, count, sizeof(T))));
+    return Buffer(
+        SAFECU_DETAIL_TRY(detail::allocate_now(device, MemoryKind::plain, count, sizeof(T))));
   }
 
   /// Leaves the source empty; calls on it fail with `expired`.

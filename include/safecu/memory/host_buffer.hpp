@@ -65,7 +65,7 @@ class PinnedBuffer : public HostBuffer<T> {
   /// Allocates `count` elements. Fails as `Buffer::allocate` does.
   [[nodiscard]] static Result<PinnedBuffer> allocate(const Device& device, std::size_t count) {
     return PinnedBuffer(
-        SAFECU_TRY(detail::allocate_now(device, MemoryKind::pinned, count, sizeof(T))));
+        SAFECU_DETAIL_TRY(detail::allocate_now(device, MemoryKind::pinned, count, sizeof(T))));
   }
 
  private:
@@ -79,7 +79,7 @@ class ManagedBuffer : public HostBuffer<T> {
   /// Allocates `count` elements. Fails as `Buffer::allocate` does.
   [[nodiscard]] static Result<ManagedBuffer> allocate(const Device& device, std::size_t count) {
     return ManagedBuffer(
-        SAFECU_TRY(detail::allocate_now(device, MemoryKind::managed, count, sizeof(T))));
+        SAFECU_DETAIL_TRY(detail::allocate_now(device, MemoryKind::managed, count, sizeof(T))));
   }
 
   /// Queues a migration to the stream's device. Refused in a capture, and `not_supported` on a

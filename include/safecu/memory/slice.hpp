@@ -30,6 +30,7 @@ struct SAFECU_API Bytes {
 
   Result<Bytes> slice(std::size_t offset, std::size_t count, std::size_t element) const;
   Result<Bytes> cast(std::size_t element, std::size_t alignment) const;
+  Result<void> set_name(std::string_view name) const;
   Result<void> fill(const Stream& stream, const void* value, std::size_t element) const;
   Result<void> copy_from(const Stream& stream, const Bytes& source, std::size_t element) const;
   Result<void> upload(const Stream& stream, std::span<const std::byte> source,
@@ -117,14 +118,18 @@ class BufferSlice {
   /// The elements after the stream's queued work, as `copy_to` gives them.
   [[nodiscard]] Result<std::vector<value_type>> to_vector(const Stream& stream) const {
     if constexpr (std::is_same_v<value_type, bool>) {
-      const auto bytes = SAFECU_TRY(SAFECU_TRY(as<const char>()).to_vector(stream));
+      const auto bytes = SAFECU_DETAIL_TRY(SAFECU_DETAIL_TRY(as<const char>()).to_vector(stream));
       return std::vector<bool>(bytes.begin(), bytes.end());
     } else {
       std::vector<value_type> values(size());
-      SAFECU_TRY(copy_to(stream, std::span(values)));
+      SAFECU_DETAIL_TRY(copy_to(stream, std::span(values)));
       return values;
     }
   }
+
+  /// Names the whole buffer in messages, races and DOT output. A name is one line of at most 255
+  /// bytes, and an empty one takes it away.
+  [[nodiscard]] Result<void> set_name(std::string_view name) const { return state_.set_name(name); }
 
   /// The address of the first element; 0 if empty. safecu does not see work that uses it, so
   /// declare that with `keep_alive`.
@@ -139,7 +144,7 @@ class BufferSlice {
 
   template <class U>
   static Result<BufferSlice<U>> typed(Result<detail::Bytes> bytes) {
-    return detail::Access::make<BufferSlice<U>>(SAFECU_TRY(std::move(bytes)));
+    return detail::Access::make<BufferSlice<U>>(SAFECU_DETAIL_TRY(std::move(bytes)));
   }
 
   detail::Ref<detail::Resource> kept() const noexcept {

@@ -54,8 +54,8 @@ template <DeviceValue T>
 [[nodiscard]] Result<BufferSlice<T>> borrow_memory(const Device& device, T* address,
                                                    std::size_t count, KeepAlive keep = {}) {
   return detail::Access::make<BufferSlice<T>>(
-      SAFECU_TRY(detail::wrap_memory(device, reinterpret_cast<CUdeviceptr>(address), count,
-                                     sizeof(T), alignof(T), std::move(keep), false)));
+      SAFECU_DETAIL_TRY(detail::wrap_memory(device, reinterpret_cast<CUdeviceptr>(address), count,
+                                            sizeof(T), alignof(T), std::move(keep), false)));
 }
 
 /// Takes over the allocation that starts at `address`. On failure the caller still owns it.
@@ -66,8 +66,8 @@ template <BufferElement T>
 [[nodiscard]] Result<Buffer<T>> adopt_memory(const Device& device, T* address, std::size_t count,
                                              KeepAlive keep = {}) {
   return detail::Access::make<Buffer<T>>(
-      SAFECU_TRY(detail::wrap_memory(device, reinterpret_cast<CUdeviceptr>(address), count,
-                                     sizeof(T), alignof(T), std::move(keep), true)));
+      SAFECU_DETAIL_TRY(detail::wrap_memory(device, reinterpret_cast<CUdeviceptr>(address), count,
+                                            sizeof(T), alignof(T), std::move(keep), true)));
 }
 
 }  // namespace unsafe

@@ -1,0 +1,1 @@
+safecu_sources += files('modes.cpp', 'nvtx.cpp')

@@ -1,0 +1,31 @@
+#include "debug/nvtx.hpp"
+
+#include <array>
+#include <safecu/debug/nvtx.hpp>
+
+// A toolkit that was installed in parts may lack NVTX, and safecu needs only cuda.h.
+#if __has_include(<nvtx3/nvToolsExtCuda.h>)
+#include <nvtx3/nvToolsExtCuda.h>
+#else
+namespace {
+void nvtxRangePushA(const char* /*name*/) {}
+void nvtxRangePop() {}
+void nvtxNameCuStreamA(CUstream /*stream*/, const char* /*name*/) {}
+}  // namespace
+#endif
+
+namespace safecu {
+
+NvtxRange::NvtxRange(std::string_view name) noexcept {
+  std::array<char, 256> terminated;  // NOLINT(*-member-init): as far as it is used.
+  terminated[name.copy(terminated.data(), terminated.size() - 1)] = '\0';
+  nvtxRangePushA(terminated.data());
+}
+
+NvtxRange::~NvtxRange() { nvtxRangePop(); }
+
+void detail::name_for_profiler(CUstream stream, const std::string& name) {
+  nvtxNameCuStreamA(stream, name.c_str());
+}
+
+}  // namespace safecu
