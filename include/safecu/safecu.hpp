@@ -23,6 +23,8 @@
 #include <safecu/launch/arguments.hpp>
 #include <safecu/launch/attribute.hpp>
 #include <safecu/launch/config.hpp>
+#include <safecu/launch/enqueue.hpp>
+#include <safecu/launch/uses.hpp>
 #include <safecu/library/attributes.hpp>
 #include <safecu/library/kernel.hpp>
 #include <safecu/library/kernel_info.hpp>

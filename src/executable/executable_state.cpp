@@ -134,7 +134,7 @@ Result<void> ExecutableState::submit(StreamState& stream, bool launch) {
                 graph().context()->ordinal(), ")");
   }
   repeatable_ = false;
-  if (has_lost_change_) [[unlikely]] {
+  if (sender_.has_lost_change()) [[unlikely]] {
     return fail(Errc::invalid_state,
                 "a raw call destroyed a node before its last change was sent, so it would run with "
                 "its old values; instantiate again (Graph::remove_node sends the change first)");
@@ -194,12 +194,9 @@ void ExecutableState::allow_updates(bool allowed) {
 
 void ExecutableState::node_removed(NodeIndex index) {
   if (index >= table_.size()) return;
-  if (table_.slot(index).generation != 0 && sender_.owes_plain(index)) {
-    has_lost_change_ = true;
-    repeatable_ = false;
-  }
+  if (table_.slot(index).generation != 0) sender_.node_removed(index);
   table_.slots()[index].generation = 0;
-  sender_.plain().node_removed(index);
+  repeatable_ = false;
 }
 
 Result<NodeIndex> ExecutableState::index_of(const NodeId& node) const {
@@ -214,7 +211,9 @@ Result<void> ExecutableState::keep(std::span<const Ref<Resource>> resources) {
 }
 
 Result<void> ExecutableState::check_graph_memory(NodeIndex index, const Resource& memory) const {
-  const auto is_it = [&](const ResourceAccess& access) { return &resource_of(access) == &memory; };
+  const auto is_it = [&](const ResourceAccess& access) {
+    return &resource_of(access) == &memory && access.origin != ResourceAccess::Origin::found;
+  };
   if (std::ranges::any_of(table_[index].accesses, is_it)) return {};
   return rules_.check_graph_memory(index, memory);
 }

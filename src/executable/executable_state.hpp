@@ -76,7 +76,6 @@ class ExecutableState final : public GraphFollower {
 
   bool repeatable_ = false;  // The last launch allows the fast path.
   bool exposed_ = false;
-  bool has_lost_change_ = false;  // Its node was destroyed by a raw call.
   const InstantiateOptions options_;
   const Ref<NativeExecutable> native_;
   LaunchOrder order_;  // The two that follow report to it, until they are destroyed.

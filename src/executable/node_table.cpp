@@ -59,6 +59,7 @@ NodeTable::NodeTable(const GraphState& source, Holdings::Watcher& watcher)
       operations_(&watcher),
       of_no_node_(&watcher),
       of_first_graph_(&watcher),
+      finder_(source.graph().id),
       prepared_(source.graph().nodes.size()) {
   const ChunkList<NativeGraph::Node>& nodes = source.graph().nodes;
   uses_ = &operations_.uses();
@@ -123,11 +124,13 @@ void NodeTable::stage_bytes(NodeIndex index, std::uint32_t offset, std::uint32_t
 
 void NodeTable::stage_arg(NodeIndex index, const ArgWrite& write) {
   const Slot& slot = slots_[index];
-  const bool same = std::memcmp(slot.bytes + write.offset, write.data, write.size) == 0;
-  if (!same || slot.users_patch) stage_bytes(index, write.offset, write.size);
-  if (same && !write.access) return;
-  const Holdings::Removed removed = operations_.write(index, write, editor_);
-  if (editor_.has_replaced() || write.access) refresh_accesses(index);
+  const bool same = std::memcmp(slot.bytes + write.offset, write.arg.data, write.arg.size) == 0;
+  if (!same || slot.users_patch) stage_bytes(index, write.offset, write.arg.size);
+  // Even the same bytes may point into a new buffer, or come with another `uses`.
+  const std::size_t accesses = operations_[index].accesses.size();
+  const Holdings::Removed removed = operations_.write(index, write, editor_, finder_);
+  if (editor_.has_replaced() || operations_[index].accesses.size() != accesses)
+    refresh_accesses(index);
 }
 
 void NodeTable::stage_grid(NodeIndex index, const Dim3& grid) {

@@ -88,6 +88,7 @@ class NodeTable final : public Stage {
   Holdings of_first_graph_;                      // What the graph that it was made from keeps.
   std::vector<ResourceAccess> unpaired_fields_;  // Those accesses that are in fields.
   ArgumentEditor editor_;
+  Finder finder_;
   std::vector<CUDA_KERNEL_NODE_PARAMS> prepared_;
   std::vector<void*> pointers_;
   std::size_t host_changes_ = 0;

@@ -128,6 +128,11 @@ bool Sender::owes_plain(NodeIndex index) const {
          (batcher_ && batcher_->plain_has_missed(index));
 }
 
+void Sender::node_removed(NodeIndex index) {
+  plain_is_stale_ = plain_is_stale_ || owes_plain(index);
+  plain_.node_removed(index);
+}
+
 Result<void> Sender::settle() {
   if (batcher_) batcher_->aim_at(plain_);
   return plain_.send_by_host(patchable_in(plain_));
@@ -139,7 +144,9 @@ Result<void> Sender::submit(Work& work, bool launch) {
   if (patcher_ && order.stream() != &work.timeline()) SAFECU_TRY(mind_priority(work));
   SAFECU_TRY(order.prepare(work.timeline()));
 
-  Instance& instance = batcher_ ? *SAFECU_TRY(batcher_->choose()) : plain_;
+  Instance* chosen = &plain_;
+  if (batcher_) chosen = plain_is_stale_ ? &batcher_->patchable() : SAFECU_TRY(batcher_->choose());
+  Instance& instance = *chosen;
   const bool has_changes =
       parts_.table.has_changes() || (batcher_ && batcher_->has_missed(instance));
   // Only a launch that repeats the last one is sure to allocate nothing, which a capture forbids.

@@ -27,8 +27,10 @@ class Sender {
   [[nodiscard]] Result<void> submit(Work& work, bool launch);
   /// Whether another launch like the last needs only `plain().launch_again`.
   bool last_launch_repeats() const;
-  /// Whether the node has a change that the plain instance can take only through the source graph.
-  bool owes_plain(NodeIndex index) const;
+  /// The source graph has lost a node, through which alone the plain instance takes changes.
+  void node_removed(NodeIndex index);
+  /// Whether no instance can run with all that has been set.
+  bool has_lost_change() const { return plain_is_stale_ && !batcher_; }
   /// Sends the staged changes that need the source graph's nodes.
   [[nodiscard]] Result<void> settle();
 
@@ -44,6 +46,7 @@ class Sender {
 
  private:
   Result<void> start_batching(GraphState& source, const Survey& survey);
+  bool owes_plain(NodeIndex index) const;
   Result<void> check_patches();
   Result<void> mind_priority(const Work& work);
   Result<void> send_changes(Instance& instance, Work& work);
@@ -58,6 +61,7 @@ class Sender {
   const bool has_users_nodes_;
   const bool allocates_;
   bool has_staged_enabled_ = false;
+  bool plain_is_stale_ = false;  // A raw call has destroyed a node that it was owed a change to.
 };
 
 }  // namespace safecu::detail

@@ -40,12 +40,14 @@ Result<void> CaptureState::begin(Dependencies dependencies) {
   if (result != CUDA_SUCCESS) stream->timeline().set_in_our_capture(false);
   SAFECU_TRY(check(result));
   graph->graph().set_state(NativeGraph::State::capturing);
+  watch_.emplace(stream->timeline());
+  if (!graph->graph().owned()) watch_->widen();
   if (graph->graph().owned()) {
     recorder_ =
         make_ref<GraphRecorder>(Recorder::Target{native(), graph->graph().id, body != 0,
                                                  Ref<Timeline>::share(&stream->timeline()),
                                                  priority_, &graph->operations().holdings()},
-                                *graph, body);
+                                *graph, body, *watch_);
     const auto lock = lock_recorder();
     recorder_->open();
   }
@@ -125,10 +127,42 @@ Result<bool> CaptureState::join_everything(bool check_joined) {
   return false;
 }
 
+Result<void> CaptureState::read_others_nodes() {
+  NativeGraph& known = graph->graph();
+  if (!existing_ && SAFECU_TRY(native_node_count(native())) != known.bodies[body].node_count) {
+    SAFECU_TRY(graph->list(body));
+  }
+  std::vector<Ref<Resource>> named;
+  for (const NodeIndex index : std::vector(known.captured)) {
+    if (known.nodes[index].generation == 0 ||
+        graph->operations()[index].as<std::monostate>() == nullptr)
+      continue;
+    const Operation& operation = *SAFECU_TRY(graph->read(index));
+    if (!known.owned()) std::ranges::move(resources_of(operation), std::back_inserter(named));
+  }
+  // Only a user object makes a borrowed graph's own executables keep them.
+  if (!named.empty()) SAFECU_TRY(give_to_graph(native(), std::move(named)));
+  return {};
+}
+
+/// The buffers that other code's nodes point into may be dropped as soon as the capture has ended.
+void CaptureState::hold_what_others_name() {
+  Result<void> read = read_others_nodes();
+  if (!read) read = read_others_nodes();
+  if (read) return;
+  const std::vector<Ref<Resource>> all = AddressIndex::Reader().all();
+  for (const Ref<Resource>& each : all) {
+    if (each->graph() == 0) graph->add_kept(each);
+  }
+  report_drop_error(
+      fail_in(read.error(),
+              "a graph keeps every buffer whose address was taken, as its nodes cannot be read")
+          .value());
+}
+
 void CaptureState::keep_nodes() {
   if (!existing_ && !recorder_->has_seen_a_whole_line()) graph->has_unlisted = true;
-  if (!recorder_ || recorder_->may_have_been_shared()) graph->has_added_edges = true;
-  graph->reader.note_captured_priority(priority_);
+  if (watch_->is_shared()) graph->has_added_edges = true;
   if (recorder_) {
     for (const Ref<Resource>& each : recorder_->kept) graph->add_kept(each);
   }
@@ -162,6 +196,10 @@ Result<void> CaptureState::finish(bool keep) {
   lock = {};
 
   const bool survives = result == CUDA_SUCCESS;
+  if (survives && keep && joined) {
+    graph->reader.note_captured_priority(priority_);
+    if (watch_->is_shared()) hold_what_others_name();
+  }
   graph->graph().set_state(survives ? NativeGraph::State::usable : NativeGraph::State::destroyed);
   if (survives && keep && joined) {
     keep_nodes();
@@ -169,6 +207,7 @@ Result<void> CaptureState::finish(bool keep) {
     discard_nodes();
   }
   recorder_ = {};
+  watch_.reset();
   if (!survives && body != 0) {
     report_drop_error(Status(Errc::capture_invalidated,
                              "leaking a graph: the driver has destroyed one of its conditional "

@@ -45,6 +45,8 @@ class CaptureState final : public Resource {
   Result<std::vector<NodeIndex>> indices_of(std::span<const CUgraphNode> nodes);
   Result<bool> all_lead_to(std::span<const NodeIndex> ends);
   Result<bool> join_everything(bool check_joined);
+  Result<void> read_others_nodes();
+  void hold_what_others_name();
   void keep_nodes();
   void discard_nodes();
 
@@ -53,6 +55,7 @@ class CaptureState final : public Resource {
   const std::thread::id thread_ = std::this_thread::get_id();
   bool running_ = false;
   int priority_ = 0;  // The first stream's.
+  std::optional<DropWatch> watch_;
   // Null for a borrowed graph, which holds resources like any foreign one.
   Ref<GraphRecorder> recorder_;
 };

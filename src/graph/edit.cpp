@@ -114,7 +114,12 @@ Result<KernelNodeInfo> Graph::kernel_node(GraphNode node) const {
   return on_graph(*this, "reading a kernel node", [&](OpenGraph open) -> Result<KernelNodeInfo> {
     const NodeIndex index =
         SAFECU_TRY(open.state->index_of_kind(Access::state(node), NodeKind::kernel));
-    const auto& call = std::get<KernelLaunch>(SAFECU_TRY(open.state->read(index))->action);
+    const Operation& operation = *SAFECU_TRY(open.state->read(index));
+    for (const ResourceAccess& access : operation.accesses) {  // Their addresses are handed out.
+      if (auto* allocation = dynamic_cast<Allocation*>(&resource_of(access)))
+        allocation->add_to_index();
+    }
+    const auto& call = std::get<KernelLaunch>(operation.action);
     KernelNodeInfo info{call.kernel->symbol(), call.config(), {}};
     for (const ParamSpec& param : call.layout().specs) {
       const std::byte* first = call.bytes.data() + param.offset;

@@ -1,5 +1,8 @@
 #include "graph/graph_recorder.hpp"
 
+#include "graph/edges.hpp"
+#include "operation/work.hpp"
+
 namespace safecu::detail {
 
 void GraphRecorder::record(CUgraphNode node, Operation&& operation) {
@@ -22,7 +25,49 @@ void GraphRecorder::record_launch(CUgraphNode node, const PlainCall& call) {
     return graph_.add_captured(node, body_, call);
   Operation operation;
   assign_launch(operation, call.general(), *call.owner);
+  Finder finder(call.graph);
+  finder.search_launch(operation);
   record(nullptr, std::move(operation));
+}
+
+Recorder::RawStart GraphRecorder::before_raw(std::span<const CUgraphNode> last_nodes) {
+  return {{last_nodes.begin(), last_nodes.end()}, graph_.graph().last_generation};
+}
+
+// It walks back from the stream's end, since listing the graph at each call would take quadratic
+// time.
+Result<std::vector<NodeIndex>> GraphRecorder::raw_nodes_since(CUstream stream,
+                                                              const RawStart& start) {
+  const CaptureInfo now = SAFECU_TRY(capture_info(stream));
+  std::vector<NodeIndex> raw;
+  if (now.graph != target.graph) return raw;
+  NativeGraph& known = graph_.graph();
+  std::unordered_set<CUgraphNode> seen(start.last_nodes.begin(), start.last_nodes.end());
+  for (std::vector<CUgraphNode> open(now.last_nodes.begin(), now.last_nodes.end());
+       !open.empty();) {
+    const CUgraphNode node = open.back();
+    open.pop_back();
+    if (!seen.insert(node).second) continue;
+    const NodeIndex index = SAFECU_TRY(known.find_or_add(node, body_));
+    if (known.nodes[index].generation <= start.generation) continue;
+    if (graph_.operations()[index].as<std::monostate>() != nullptr) raw.push_back(index);
+    std::ranges::copy(SAFECU_TRY(InEdges::of(node)).from, std::back_inserter(open));
+  }
+  return raw;
+}
+
+void GraphRecorder::record_raw(CUstream stream, const RawStart& start,
+                               const Operation& work) noexcept {
+  const Result<std::vector<NodeIndex>> nodes = raw_nodes_since(stream, start);
+  if (!nodes || nodes->empty()) {
+    std::ranges::move(resources_of(work), std::back_inserter(kept));
+    return;
+  }
+  const std::uint32_t call = graph_.graph().nodes[nodes->front()].generation;
+  for (const NodeIndex index : *nodes) {
+    graph_.graph().nodes[index].raw_call = call;
+    graph_.add_accesses(index, work.accesses);
+  }
 }
 
 }  // namespace safecu::detail

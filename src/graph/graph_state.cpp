@@ -186,6 +186,8 @@ Result<GraphNode> GraphState::add_any_launch(BodyIndex body, Dependencies depend
   const Call call = SAFECU_TRY(check_call(kernel, context, graph().id, config, args));
   NodeSpec spec(CU_GRAPH_NODE_TYPE_KERNEL);
   const KernelLaunch& launch = assign_launch(spec.operation, call, *owner);
+  Finder finder(graph().id);
+  finder.search_launch(spec.operation);
   RaisedLimit limit;
   SAFECU_TRY(limit.raise(kernel, context, config.shared_bytes));
   const NodeIndex index = SAFECU_TRY(with_kernel_params(
@@ -231,14 +233,20 @@ Result<GraphNode> GraphState::add_any_launch(BodyIndex body, Dependencies depend
     edge->generation = Access::state(dependency).generation;
     edge++->data = {};
   }
-  operations_.add_launch(index,
-                         {&kernel, &config, owner, &args, known.context().get(), 0, binding});
+  operations_.add_launch(
+      index, {&kernel, &config, owner, &args, known.context().get(), 0, binding, known.id});
   return Access::make<GraphNode>(NodeId{known.id, index, added.generation});
 }
 
 void GraphState::add_captured(CUgraphNode node, CUgraphNodeType type, BodyIndex body,
                               Operation&& operation) {
   operations_.add(graph().add(node, kind_of(type), type, body), std::move(operation));
+}
+
+void GraphState::add_accesses(NodeIndex index, std::span<const ResourceAccess> accesses) {
+  Operation operation = operations_[index];
+  for (const ResourceAccess& access : accesses) operation.accesses.push_back(access);
+  const Holdings::Removed none = operations_.set(index, operation);
 }
 
 void GraphState::forget(NodeIndex index) {
@@ -277,13 +285,17 @@ Result<std::vector<NodeIndex>> GraphState::list(BodyIndex body) {
 
 Result<const Operation*> GraphState::read(NodeIndex index) {
   const CUgraphNodeType type = graph().nodes[index].type;
-  if (is_known(index) || (type != CU_GRAPH_NODE_TYPE_KERNEL && type != CU_GRAPH_NODE_TYPE_MEMSET)) {
+  const bool is_others_copy =
+      type == CU_GRAPH_NODE_TYPE_MEMCPY && operations_[index].as<Memcpy>() == nullptr;
+  if (is_known(index) ||
+      (type != CU_GRAPH_NODE_TYPE_KERNEL && type != CU_GRAPH_NODE_TYPE_MEMSET && !is_others_copy)) {
     return &operations_[index];
   }
   Scope scope;
   SAFECU_TRY(scope.enter_relaxed(graph().context()->native()));
   Operation operation = operations_[index];
-  SAFECU_TRY(reader.read(graph(), index, operation));
+  Finder finder(graph().id);
+  SAFECU_TRY(reader.read(graph(), index, operation, finder));
   const Holdings::Removed removed = operations_.set(index, operation);
   return &operations_[index];
 }

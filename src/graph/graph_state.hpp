@@ -31,6 +31,8 @@ class GraphState final : public Updatable {
     operations_.add_launch(graph().add(node, NodeKind::kernel, CU_GRAPH_NODE_TYPE_KERNEL, body),
                            call);
   }
+  /// Adds to what a node of other code's is known to touch. The accesses have no offsets.
+  void add_accesses(NodeIndex index, std::span<const ResourceAccess> accesses);
   /// Sets `resolved` to the native nodes of `dependencies`, which must be in `body`.
   [[nodiscard]] Result<void> resolve(BodyIndex body, Dependencies dependencies);
   const std::vector<CUgraphNode>& resolved() const { return dependencies_; }

@@ -47,7 +47,8 @@ class NativeGraph final : public Resource {
     CUgraphNodeType type = CU_GRAPH_NODE_TYPE_EMPTY;  ///< A fill can be a child graph.
     CUgraphDeviceNode device_node = nullptr;          ///< Set if the user made it device-updatable.
     InlineVector<Edge, 1> edges;                      ///< Those that lead here. See `edges_into`.
-    bool knows_edges = false;                         ///< Otherwise the driver has yet to be asked.
+    std::uint32_t raw_call = 0;  ///< The same for the nodes of one `enqueue`, and otherwise 0.
+    bool knows_edges = false;    ///< Otherwise the driver has yet to be asked.
   };
 
   /// The outermost graph, which is body 0, or the body of a conditional node.

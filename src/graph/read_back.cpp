@@ -97,6 +97,48 @@ Result<void> take_kernel(CodeOwner& owner, Operation& operation) {
   return {};
 }
 
+Result<void> read_fill(CUgraphNode node, Operation& operation, Finder& finder) {
+  CUDA_MEMSET_NODE_PARAMS set{};
+  SAFECU_TRY(check(api().GraphMemsetNodeGetParams(node, &set), "reading a fill node"));
+  operation.action = Memset{set.dst, set.width, set.elementSize, set.value, set.height, set.pitch};
+  const std::size_t rows = std::max<std::size_t>(set.height, 1);
+  finder.search_range(operation, {set.dst, (rows - 1) * set.pitch + set.width * set.elementSize},
+                      true);
+  return {};
+}
+
+/// One side of a copy, as the driver describes it.
+struct CopySide {
+  CUmemorytype type;
+  const void* host;
+  CUdeviceptr device;
+  std::size_t x, y, z, pitch, rows;
+
+  /// From the first byte to the last, with the gaps between rows. It is empty for an array.
+  AddressRange range(const CUDA_MEMCPY3D& copy) const {
+    if (type == CU_MEMORYTYPE_ARRAY || copy.Height == 0 || copy.Depth == 0) return {};
+    const CUdeviceptr base =
+        type == CU_MEMORYTYPE_HOST ? reinterpret_cast<CUdeviceptr>(host) : device;
+    return {base + (z * rows + y) * pitch + x,
+            ((copy.Depth - 1) * rows + copy.Height - 1) * pitch + copy.WidthInBytes};
+  }
+};
+
+Result<void> read_copy(CUgraphNode node, Operation& operation, Finder& finder) {
+  CUDA_MEMCPY3D copy{};
+  const CUresult result = api().GraphMemcpyNodeGetParams(node, &copy);
+  // A copy that the driver cannot describe this way can still run.
+  if (result == CUDA_ERROR_INVALID_VALUE || result == CUDA_ERROR_NOT_SUPPORTED) return {};
+  SAFECU_TRY(check(result, "reading a copy node"));
+  const CopySide target{copy.dstMemoryType, copy.dstHost, copy.dstDevice, copy.dstXInBytes,
+                        copy.dstY,          copy.dstZ,    copy.dstPitch,  copy.dstHeight};
+  const CopySide source{copy.srcMemoryType, copy.srcHost, copy.srcDevice, copy.srcXInBytes,
+                        copy.srcY,          copy.srcZ,    copy.srcPitch,  copy.srcHeight};
+  finder.search_range(operation, target.range(copy), true);
+  finder.search_range(operation, source.range(copy), false);
+  return {};
+}
+
 }  // namespace
 
 void NodeReader::note_captured_priority(int priority) {
@@ -140,14 +182,19 @@ Result<void> NodeReader::read_launch(NativeGraph& graph, NodeIndex index, Operat
   return {};
 }
 
-Result<void> NodeReader::read(NativeGraph& graph, NodeIndex index, Operation& operation) {
-  if (graph.nodes[index].kind == NodeKind::kernel) {
-    return during(read_launch(graph, index, operation), "reading a kernel node");
-  }
-  CUDA_MEMSET_NODE_PARAMS set{};
-  SAFECU_TRY(check(api().GraphMemsetNodeGetParams(graph.nodes[index].native, &set),
-                   "reading a fill node"));
-  operation.action = Memset{set.dst, set.width, set.elementSize, set.value, set.height, set.pitch};
+Result<void> NodeReader::read(NativeGraph& graph, NodeIndex index, Operation& operation,
+                              Finder& finder) {
+  auto& accesses = operation.accesses;
+  const auto was_found = [](const ResourceAccess& access) {
+    return access.origin == ResourceAccess::Origin::found;
+  };
+  accesses.erase(std::ranges::remove_if(accesses, was_found).begin(), accesses.end());
+  const NativeGraph::Node& node = graph.nodes[index];
+  if (node.kind == NodeKind::copy) return read_copy(node.native, operation, finder);
+  if (node.kind == NodeKind::fill) return read_fill(node.native, operation, finder);
+  SAFECU_TRY(during(read_launch(graph, index, operation), "reading a kernel node"));
+  std::get<KernelLaunch>(operation.action).has_declared |= node.raw_call != 0;
+  finder.search_launch(operation);
   return {};
 }
 

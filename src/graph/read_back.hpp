@@ -2,7 +2,7 @@
 #pragma once
 
 #include "graph/native_graph.hpp"
-#include "operation/operation.hpp"
+#include "operation/finder.hpp"
 
 namespace safecu::detail {
 
@@ -11,8 +11,10 @@ class NodeReader {
   /// A captured kernel node gets its stream's priority, which is then no part of its config.
   void note_captured_priority(int priority);
 
-  /// Brings the operation of a kernel or memset node up to date. It needs a relaxed scope.
-  [[nodiscard]] Result<void> read(NativeGraph& graph, NodeIndex index, Operation& operation);
+  /// Brings the operation of a kernel, memset or copy node up to date, with the buffers that it
+  /// points into. It needs a relaxed scope.
+  [[nodiscard]] Result<void> read(NativeGraph& graph, NodeIndex index, Operation& operation,
+                                  Finder& finder);
 
  private:
   Result<void> read_launch(NativeGraph& graph, NodeIndex index, Operation& operation);

@@ -101,7 +101,7 @@ Result<std::optional<NodeOrder>> check_graph_memory_uses(GraphState& state) {
   NodeOrder order = SAFECU_TRY(NodeOrder::of(graph));
   for (NodeIndex index = 0; index < state.operations().size(); ++index) {
     for (const ResourceAccess& access : state.operations()[index].accesses) {
-      if (resource_of(access).graph() == 0) continue;
+      if (!names_graph_memory(access)) continue;
       SAFECU_TRY(check_memory_order(graph, order, resource_of(access), index));
     }
   }

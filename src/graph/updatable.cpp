@@ -32,7 +32,7 @@ Result<ArgWrite> check_write(const KernelLaunch& launch, std::uint64_t graph, st
   SAFECU_TRY(field ? check_field(layout, index, *field, arg) : check_argument(layout, index, arg));
   SAFECU_TRY(check_reach(arg, index, *launch.context, graph));
   const auto offset = static_cast<std::uint32_t>(param.offset + (field ? field->offset : 0));
-  ArgWrite write{static_cast<std::uint32_t>(index), offset, arg.size, arg.data, std::nullopt};
+  ArgWrite write{arg, offset, field.has_value(), std::nullopt};
   if (arg.resource != nullptr) {
     write.access.emplace(ResourceAccess::of(arg, param, offset)).in_field = field.has_value();
   }
@@ -63,8 +63,7 @@ Result<const Operation*> Updatable::read_known_launch(const NodeId& node) {
 
 Result<void> Updatable::check_graph_memory_of(NodeIndex index, const Operation& operation) const {
   for (const ResourceAccess& access : operation.accesses) {
-    if (resource_of(access).graph() != 0)
-      SAFECU_TRY(check_graph_memory(index, resource_of(access)));
+    if (names_graph_memory(access)) SAFECU_TRY(check_graph_memory(index, resource_of(access)));
   }
   return {};
 }
@@ -77,6 +76,10 @@ Result<void> Updatable::set_arg(const NodeId& node, std::size_t index,
     const ArgWrite write = SAFECU_TRY(check_write(launch, graph().id, index, field, arg));
     if (write.access && resource_of(arg)->graph() != 0) {
       SAFECU_TRY(check_graph_memory(node.index, *resource_of(arg)));
+    }
+    for (const Reached& reached : arg.reached) {
+      const Resource& memory = *reached.bytes.allocation;
+      if (memory.graph() != 0) SAFECU_TRY(check_graph_memory(node.index, memory));
     }
     return write_arg(node.index, old, write);
   };
@@ -115,10 +118,11 @@ Result<void> Updatable::set_kernel(const NodeId& node, KernelState& kernel,
   assign_launch(next_, call, other ? *other : *before.owner).inherited_priority =
       before.inherited_priority;
   SAFECU_TRY(check_graph_memory_of(index, next_));
+  finder_.search_launch(next_);
   editor_.reset();
   editor_.note_all(old.accesses);
   editor_.pass_on(next_);
-  return replace_launch(index, next_);
+  return replace_with_next(index);
 }
 
 Result<void> Updatable::set_node(const NodeId& node, NodeSpec& spec) {
@@ -135,9 +139,15 @@ Result<void> Updatable::set_node(const NodeId& node, NodeSpec& spec) {
 Result<void> Updatable::write_arg(NodeIndex index, const Operation& old, const ArgWrite& write) {
   next_ = old;
   editor_.reset();
-  editor_.write(next_, write);
+  editor_.write(next_, write, finder_);
   editor_.pass_on(next_);
-  return replace_launch(index, next_);
+  return replace_with_next(index);
+}
+
+Result<void> Updatable::replace_with_next(NodeIndex index) {
+  Result<void> replaced = replace_launch(index, next_);
+  finder_.release();
+  return replaced;
 }
 
 Result<void> Updatable::write_grid(NodeIndex index, const Operation& old, const Dim3& grid) {

@@ -26,7 +26,7 @@ class Updatable : public Shared {
   [[nodiscard]] virtual Result<const Operation*> read(NodeIndex index) = 0;
 
  protected:
-  explicit Updatable(Ref<NativeGraph> graph) : graph_(std::move(graph)) {}
+  explicit Updatable(Ref<NativeGraph> graph) : graph_(std::move(graph)), finder_(graph_->id) {}
 
   /// Fails unless the node may name `memory`, which this graph allocates.
   [[nodiscard]] virtual Result<void> check_graph_memory(NodeIndex index,
@@ -43,11 +43,13 @@ class Updatable : public Shared {
  private:
   Result<const Operation*> read_known_launch(const NodeId& node);
   Result<void> check_graph_memory_of(NodeIndex index, const Operation& operation) const;
+  Result<void> replace_with_next(NodeIndex index);
 
   const Ref<NativeGraph> graph_;
   // These mean nothing between calls, and are members so that their memory is used again.
   Operation next_;
   ArgumentEditor editor_;
+  Finder finder_;
 };
 
 /// Something that was made from a graph, is updated through its nodes, and must hear of edits.

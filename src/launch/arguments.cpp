@@ -141,6 +141,22 @@ std::string name_of(const Arg& arg) {
   return name.empty() ? name : name + ")";
 }
 
+Result<void> check_reach(const Arg& arg, std::size_t index, const Context& context,
+                         std::uint64_t graph) {
+  if (arg.resource != nullptr) {
+    SAFECU_TRY(during(check_reach(*resource_of(arg), context, graph), "argument ", index,
+                      [&] { return name_of(arg); }));
+  }
+  for (const Reached& reached : arg.reached) {
+    const Result<Allocation*> allocation = state_of(reached.bytes);
+    SAFECU_TRY(
+        during(allocation ? check_reach(**allocation, context, graph) : Failure(allocation.error()),
+               "resource ", &reached - arg.reached.data(), name_of(reached.bytes.allocation),
+               " that argument ", index, " uses"));
+  }
+  return {};
+}
+
 Failure wrong_count(const Layout& layout, std::size_t count) {
   return fail(Errc::argument_mismatch, count, count == 1 ? " argument was" : " arguments were",
               " given, the kernel takes ", layout.specs.size());
@@ -177,7 +193,17 @@ ArgumentPack& ArgumentPack::append(detail::Arg arg) {
   arg.data = bytes_.data() + offset;
   if (arg.resource != nullptr)
     resources_.push_back(detail::Ref<detail::Shared>::share(arg.resource));
+  const detail::Reached* reached_before = reached_.data();
+  reached_.insert(reached_.end(), arg.reached.begin(), arg.reached.end());
+  arg.reached = std::span(reached_).last(arg.reached.size());
   state_.push_back(arg);
+  if (reached_.data() != reached_before) {
+    std::size_t first = 0;
+    for (detail::Arg& each : state_) {
+      each.reached = std::span(reached_).subspan(first, each.reached.size());
+      first += each.reached.size();
+    }
+  }
   if (bytes_.data() != before) {
     const std::byte* next = bytes_.data();
     for (detail::Arg& each : state_) each.data = std::exchange(next, next + stored(each));
@@ -194,6 +220,7 @@ void ArgumentPack::clear() noexcept {
   state_.clear();
   bytes_.clear();
   resources_.clear();
+  reached_.clear();
 }
 
 }  // namespace safecu

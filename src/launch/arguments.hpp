@@ -1,6 +1,7 @@
 // Checking arguments against a kernel's parameters.
 #pragma once
 
+#include <safecu/detail/address_bounds.hpp>
 #include <span>
 
 #include "launch/kernel_state.hpp"
@@ -21,12 +22,17 @@ inline Resource* resource_of(const Arg& arg) { return static_cast<Resource*>(arg
 /// ` (buffer "weights")`, or nothing unless it is a buffer with a name.
 std::string name_of(const Arg& arg);
 
-/// Fails unless a kernel in `context` and `graph` can reach what argument `index` points to.
-[[nodiscard]] inline Result<void> check_reach(const Arg& arg, std::size_t index,
-                                              const Context& context, std::uint64_t graph) {
-  if (arg.resource == nullptr) return {};
-  return during(check_reach(*resource_of(arg), context, graph), "argument ", index,
-                [&] { return name_of(arg); });
+/// Fails unless a kernel in `context` and `graph` can reach what argument `index` points to, and
+/// what its `uses` names.
+[[nodiscard]] Result<void> check_reach(const Arg& arg, std::size_t index, const Context& context,
+                                       std::uint64_t graph);
+
+/// Whether `arg`, at `offset` in the argument block, may reach more than its own resource.
+[[gnu::always_inline]] inline bool may_hide(const Arg& arg, std::size_t offset) {
+  constexpr std::size_t quick_to_read = 16;
+  return !arg.reached.empty() ||
+         (arg.extent == 0 &&
+          (arg.size > quick_to_read || has_likely_address(arg.data, arg.size, offset)));
 }
 
 /// Checks the size and type of one argument.

@@ -57,11 +57,12 @@ inline std::int64_t volume(const Dim3& dim) { return dim.x * dim.y * dim.z; }
          kernel.known_to_allow_shared(config.shared_bytes, context);
 }
 
-/// Whether `param` takes `arg`, which is a value or ordinary memory of `context`.
+/// Whether `param` takes `arg`, which is a value or ordinary memory of `context`, and has no
+/// `uses`.
 [[gnu::always_inline]] inline bool is_plain_arg(const ParamSpec& param, const Arg& arg,
                                                 const Context& context) {
   const Resource* resource = resource_of(arg);
-  return param.takes(arg) &&
+  return param.takes(arg) && arg.reached.empty() &&
          (resource == nullptr || (resource->graph() == 0 && resource->context().get() == &context));
 }
 

@@ -1,5 +1,6 @@
 #include "memory/allocation.hpp"
 
+#include "memory/address_index.hpp"
 #include "memory/usage.hpp"
 
 namespace safecu::detail {
@@ -31,6 +32,15 @@ void Allocation::operator delete(void* object, std::size_t size) noexcept {
     object = std::exchange(ThreadCounters::of_this_thread().spare_block, object);
   }
   if (object != nullptr) ::operator delete(object);
+}
+
+void Allocation::index() {
+  if (memory_.size != 0 && process() != Process::forked) AddressIndex::get().add(*this);
+}
+
+void Allocation::unreferenced() noexcept {
+  if (is_indexed_.load(std::memory_order_relaxed) && !AddressIndex::get().remove(*this)) return;
+  drop(*this);
 }
 
 Result<Bytes> empty_bytes(const Ref<Context>& context) {

@@ -27,6 +27,13 @@ class Allocation : public Resource {
   /// Whether it holds another resource until it is freed.
   bool has_keeper() const { return static_cast<bool>(keeper_); }
 
+  /// Whether no other allocation can lie at its addresses, short of one that borrows them.
+  virtual bool owns_addresses() const = 0;
+  /// Its address is about to be handed out: see `AddressIndex`.
+  void add_to_index() {
+    if (!is_indexed_.load(std::memory_order_acquire)) index();
+  }
+
   /// Once dropped, it may serve another allocation instead of being freed. Only one backing of each
   /// `Blocking` kind may allow this, since that is how the block is found again.
   void allow_reuse() { reusable_ = true; }
@@ -44,10 +51,15 @@ class Allocation : public Resource {
   ~Allocation() override = default;
 
  private:
+  friend class AddressIndex;
+
+  void index();
+  void unreferenced() noexcept final;
   std::size_t reusable_bytes() const noexcept final { return reusable_ ? memory_.size : 0; }
 
   const Memory memory_;
   bool reusable_ = false;
+  std::atomic<bool> is_indexed_{false};
   Ref<Resource> keeper_;
 };
 

@@ -18,6 +18,8 @@ class Backing {
   }
   /// Whether the host can read and write it.
   virtual bool host_visible() const { return false; }
+  /// See `Allocation::owns_addresses`.
+  virtual bool owns_addresses() const { return true; }
   /// Where `memory_report` counts it.
   virtual CountedAs counted_as() const { return CountedAs::nothing; }
 
@@ -52,6 +54,8 @@ class BackedAllocation final : public Allocation {
     return memory().address == 0 || other.id() == context()->id() ||
            backing_.reachable_from(*this, other);
   }
+
+  bool owns_addresses() const override { return backing_.owns_addresses(); }
 
  private:
   ~BackedAllocation() override { count(-1); }

@@ -21,6 +21,7 @@ class BorrowedBacking final : public Backing {
     return owners_.reachable_from(allocation, other);
   }
   bool host_visible() const override { return owners_.host_visible(); }
+  bool owns_addresses() const override { return false; }
 
  private:
   Kind owners_;
@@ -111,9 +112,11 @@ Ref<Allocation> Allocation::borrowing(Ref<Context> context, const Memory& memory
 Result<Bytes> wrap_memory(const Device& device, CUdeviceptr address, std::size_t count,
                           std::size_t element, std::size_t alignment, KeepAlive keep, bool adopt) {
   const std::size_t size = SAFECU_TRY(byte_count(count, element));
-  return during(wrap(device, address, size, alignment, std::move(keep), adopt),
-                adopt ? "adopting" : "borrowing", " the memory at ",
-                reinterpret_cast<const void*>(address));
+  Bytes bytes = SAFECU_TRY(during(wrap(device, address, size, alignment, std::move(keep), adopt),
+                                  adopt ? "adopting" : "borrowing", " the memory at ",
+                                  reinterpret_cast<const void*>(address)));
+  bytes.allocation->add_to_index();
+  return bytes;
 }
 
 }  // namespace safecu::detail

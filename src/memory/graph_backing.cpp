@@ -9,6 +9,8 @@ class GraphBacking final : public Backing {
   bool reachable_from(const Allocation& allocation, const Context& other) const override {
     return other.ordinal() == allocation.context()->ordinal();
   }
+  // The driver gives them out again after a free node.
+  bool owns_addresses() const override { return false; }
 };
 
 }  // namespace

@@ -1,4 +1,5 @@
 safecu_sources += files(
+  'address_index.cpp',
   'allocate.cpp',
   'allocation.cpp',
   'foreign.cpp',

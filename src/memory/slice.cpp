@@ -29,6 +29,12 @@ Result<Bytes> Bytes::cast(std::size_t element, std::size_t alignment) const {
   return *this;
 }
 
+CUdeviceptr Bytes::hand_out() const noexcept {
+  if (!allocation) return 0;
+  allocation->add_to_index();
+  return address;
+}
+
 Result<void> Bytes::set_name(std::string_view name) const {
   return during(SAFECU_TRY(state_of(*this))->set_name(name), "naming a buffer");
 }

@@ -7,6 +7,8 @@
 namespace safecu::detail {
 namespace {
 
+using Origin = ResourceAccess::Origin;
+
 constexpr std::size_t word_size = sizeof(CUdeviceptr);
 /// The inline `set_arg` writes parameters up to this size, and cannot keep `unnamed` true.
 constexpr std::size_t largest_small_param = 16;
@@ -18,17 +20,28 @@ std::uint64_t word_at(const KernelLaunch& launch, std::size_t offset) {
 }
 
 bool has_access_at(const Operation& operation, std::size_t offset) {
-  const ResourceAccess* found = first_access_from(operation.accesses, offset);
-  return found != operation.accesses.end() && found->offset == offset;
+  // What is declared at an offset may come before or after what lies there.
+  const std::span there(first_access_from(operation.accesses, offset),
+                        first_access_from(operation.accesses, offset + 1));
+  return std::ranges::any_of(
+      there, [](const ResourceAccess& access) { return access.origin != Origin::declared; });
 }
 
 bool overwrites(const ArgWrite& write, const ResourceAccess& access, const KernelLaunch& launch) {
-  if (access.offset == write.offset && write.access) return true;
+  if (access.origin == Origin::found) return true;  // It is found again if it is still there.
+  const bool is_its_place = access.offset == write.offset;
+  if (access.origin == Origin::declared) {
+    // It goes with the argument or field that it was given for, or with that field's value.
+    if (is_its_place && access.in_field == write.is_field) return true;
+    if (!access.in_field || access.offset < write.offset) return false;
+  } else if (is_its_place && write.access) {
+    return true;
+  }
   const std::size_t first = std::max<std::size_t>(access.offset, write.offset);
   const std::size_t last =
-      std::min<std::size_t>(access.offset + word_size, write.offset + write.size);
+      std::min<std::size_t>(access.offset + word_size, write.offset + write.arg.size);
   return std::memcmp(launch.bytes.data() + first,
-                     static_cast<const std::byte*>(write.data) + (first - write.offset),
+                     static_cast<const std::byte*>(write.arg.data) + (first - write.offset),
                      last - first) != 0;
 }
 
@@ -57,7 +70,7 @@ void ArgumentEditor::note(const ResourceAccess& access) {
     range = {access.address, access.address != 0 ? 1U : 0U};
   }
   // Graph memory belongs to its graph, which checks each node that is given it.
-  if (resource.graph() != 0) range = {};
+  if (resource.graph() != 0 || access.origin != Origin::given) range = {};
   replaced_.push_back({range, static_cast<std::uint32_t>(access.offset), &resource});
   sorted_ = false;
 }
@@ -72,14 +85,15 @@ void ArgumentEditor::note_fields(std::span<const ResourceAccess> accesses) {
   }
 }
 
-void ArgumentEditor::write(Operation& operation, const ArgWrite& write) {
+void ArgumentEditor::write(Operation& operation, const ArgWrite& write, Finder& finder) {
   auto& launch = std::get<KernelLaunch>(operation.action);
   auto& accesses = operation.accesses;
-  const std::size_t end = write.offset + write.size;
+  const std::size_t end = write.offset + write.arg.size;
   const std::size_t start = write.offset - std::min<std::size_t>(write.offset, word_size - 1);
   ResourceAccess* const first = first_access_from(accesses, start);
   ResourceAccess* const last = first_access_from(accesses, end);
-  if (write.access && last - first == 1 && first->offset == write.offset) {
+  if (write.access && last - first == 1 && first->offset == write.offset &&
+      first->origin != Origin::declared) {
     note(std::exchange(*first, *write.access));  // In place, which moves no other.
   } else {
     ResourceAccess* kept = first;
@@ -90,7 +104,10 @@ void ArgumentEditor::write(Operation& operation, const ArgWrite& write) {
     if (write.access) accesses.insert(first_access_from(accesses, write.offset), *write.access);
   }
   if (write.access) added_.push_back(&resource_of(*write.access));
-  std::memcpy(launch.bytes.data() + write.offset, write.data, write.size);
+  std::memcpy(launch.bytes.data() + write.offset, write.arg.data, write.arg.size);
+  add_declared(operation, write.arg, write.offset, write.is_field);
+  for (const Reached& reached : write.arg.reached) added_.push_back(reached.bytes.allocation.get());
+  finder.search_launch(operation, write.offset, end);
 
   for (std::size_t offset = write.offset / word_size * word_size;
        offset < end && offset + word_size <= launch.bytes.size(); offset += word_size) {
@@ -179,8 +196,8 @@ void ArgumentEditor::pass_on(Operation& operation) {
 
 void keep_distinct_accesses(Operation& operation) {
   const auto key = [](const ResourceAccess& each) {
-    return std::tuple<Shared*, std::uint64_t, std::uint64_t, bool, bool>(
-        each.resource, each.address, each.size, each.writes, each.in_field);
+    return std::tuple<Shared*, std::uint64_t, std::uint64_t, bool, bool, Origin>(
+        each.resource, each.address, each.size, each.writes, each.in_field, each.origin);
   };
   auto& accesses = operation.accesses;
   std::ranges::sort(accesses, {}, key);

@@ -1,29 +1,22 @@
 // Changing a launch's arguments, so that a buffer keeps its access while they point into it.
 #pragma once
 
-#include "operation/operation.hpp"
+#include "operation/finder.hpp"
 
 namespace safecu::detail {
 
 /// A checked change to some of a launch's argument bytes.
 struct ArgWrite {
-  std::uint32_t param = 0;
+  const Arg& arg;
   std::uint32_t offset = 0;  ///< In the argument block.
-  std::uint32_t size = 0;
-  const void* data = nullptr;
+  bool is_field = false;
   std::optional<ResourceAccess> access;
 };
 
-/// The first of a launch's accesses whose offset is at least `offset`.
-template <class Range>
-auto* first_access_from(Range& accesses, std::size_t offset) {
-  return std::ranges::partition_point(
-      accesses, [&](const ResourceAccess& access) { return access.offset < offset; });
-}
-
-/// Remembers the accesses that an update replaces. A struct passes its pointers as plain bytes, so
-/// the new arguments may still name those buffers, in the same place or another. The buffers must
-/// stay alive until `reset`. It keeps its memory, so a steady update allocates nothing.
+/// Remembers the accesses that an update replaces. The new arguments may still have their addresses
+/// where a `Finder` finds none: that of an `unsafe::pointer`, or one in a packed struct. The
+/// resources must stay alive until `reset`. It keeps its memory, so a steady update allocates
+/// nothing.
 class ArgumentEditor {
  public:
   /// Begins an update.
@@ -33,7 +26,7 @@ class ArgumentEditor {
   }
 
   /// Writes to a launch's arguments, and takes out the accesses whose addresses that overwrites.
-  void write(Operation& operation, const ArgWrite& write);
+  void write(Operation& operation, const ArgWrite& write, Finder& finder);
   /// Notes the accesses of an operation that is being replaced.
   void note_all(std::span<const ResourceAccess> accesses);
   /// Notes only those that are in fields.
@@ -43,7 +36,7 @@ class ArgumentEditor {
   /// Gives `operation` an access for each place where it names one of the replaced buffers.
   void pass_on(Operation& operation);
 
-  /// The resource of each access that `write` and `pass_on` have added.
+  /// The resource of each access that `write` and `pass_on` have added, but for the finder's.
   const std::vector<Resource*>& added() const { return added_; }
   template <class Visit>
   void for_each_replaced(Visit visit) const {

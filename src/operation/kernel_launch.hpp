@@ -72,6 +72,7 @@ struct PlainCall {
   Context* context;
   int inherited_priority;
   const Binding* binding;
+  std::uint64_t graph;
 
   Call general() const { return {kernel, context, binding, config, *args}; }
 };
@@ -103,6 +104,7 @@ struct KernelLaunch {
   PackedConfig packed_config;
   /// The kernel's own, which the config need not repeat.
   SmallDim<std::uint16_t> required_cluster = no_cluster;
+  bool has_declared = false;   ///< Whether a `uses` may be among its accesses.
   int inherited_priority = 0;  ///< That of the stream that it was captured on.
   /// `ArgumentEditor`'s memory: only words with an access point here from a large parameter.
   AddressRange unnamed;

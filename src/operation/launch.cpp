@@ -57,10 +57,12 @@ Result<void> submit_call(const Call& call, CUstream stream) {
 
 /// Our own graph becomes an owner of the library, and knows which argument names what.
 Result<void> record_launch(KernelState& kernel, CodeOwner& owner, Work& work,
-                           const LaunchConfig& config, std::span<const Arg> args) {
+                           const LaunchConfig& config, std::span<const Arg> args,
+                           std::optional<Finder>& finder) {
   const Call call = SAFECU_TRY(check_call(kernel, work.context(), work.graph_id(), config, args));
   Operation operation;
   KernelLaunch& launch = assign_launch(operation, call, owner);
+  finder.emplace(work.graph_id()).search_launch(operation);
   if (!config.priority) launch.inherited_priority = SAFECU_TRY(work.priority());
   SAFECU_TRY(submit_call(call, work.native()));
   work.queued(std::move(operation));
@@ -69,11 +71,11 @@ Result<void> record_launch(KernelState& kernel, CodeOwner& owner, Work& work,
 
 /// A stream, or a graph that others own, needs no copy of the arguments.
 Result<void> queue_launch(KernelState& kernel, Resource& code, Work& work,
-                          const LaunchConfig& config, std::span<const Arg> args) {
+                          const LaunchConfig& config, std::span<const Arg> args, Finder& finder) {
   const Call call = SAFECU_TRY(check_call(kernel, work.context(), 0, config, args));
   SAFECU_TRY(work.retain(code));
-  for (const Arg& arg : args) {
-    if (arg.resource != nullptr) SAFECU_TRY(work.retain(*resource_of(arg)));
+  for (std::size_t i = 0; i < args.size(); ++i) {
+    SAFECU_TRY(work.retain(args[i], call.binding->layout.specs[i].offset, finder));
   }
   SAFECU_TRY(submit_call(call, work.native()));
   work.queued();
@@ -83,17 +85,18 @@ Result<void> queue_launch(KernelState& kernel, Resource& code, Work& work,
 [[gnu::noinline]] Result<void> check_and_launch(KernelState& kernel, StreamState& stream,
                                                 const LaunchConfig& config,
                                                 std::span<const Arg> args) {
-  // Either may be the code's last reference, which must not go while the work holds the stream.
+  // Each may have a last reference, which must not go while the work holds the stream.
   Ref<CodeOwner> owner;
+  std::optional<Finder> finder;
   KernelState::Pin code;
   Work work(stream);
   SAFECU_TRY(work.begin_launch());
   if (work.graph_id() == 0) {
     code = SAFECU_TRY(kernel.pin());
-    return queue_launch(kernel, *code, work, config, args);
+    return queue_launch(kernel, *code, work, config, args, finder.emplace(0));
   }
   owner = SAFECU_TRY(kernel.own());
-  return record_launch(kernel, *owner, work, config, args);
+  return record_launch(kernel, *owner, work, config, args, finder);
 }
 
 /// The fast path of a stream that may be capturing. In a capture that began on this stream, and
@@ -120,7 +123,8 @@ Result<void> queue_launch(KernelState& kernel, Resource& code, Work& work,
   std::array<void*, most_plain_args> pointers;  // NOLINT(*-member-init): as far as it is used.
   for (std::size_t i = 0; i < args.size(); ++i) pointers[i] = const_cast<void*>(args[i].data);
   const int priority = slot.recorder->target.origin_priority;
-  const PlainCall call{&kernel, &config, owner, &args, &context, priority, binding};
+  const PlainCall call{&kernel,  &config,  owner,   &args,
+                       &context, priority, binding, slot.recorder->target.graph_id};
   const CUresult result = submit_plain(binding->function, config, stream.native(), pointers.data());
   if (result != CUDA_SUCCESS) [[unlikely]] {
     const Result<CaptureInfo> info = capture_info(stream.native());
@@ -129,6 +133,21 @@ Result<void> queue_launch(KernelState& kernel, Resource& code, Work& work,
   }
   slot.recorder->record_launch(last_captured_node(stream.native()), call);
   return {};
+}
+
+/// Whether each buffer that the arguments point into is known to the stream already.
+[[gnu::noinline]] bool finds_are_ready(const Binding& binding, const Timeline& timeline,
+                                       std::span<const Arg> args) {
+  AddressIndex::Reader reader;
+  bool ready = true;
+  const ParamSpec* spec = binding.layout.specs.data();
+  for (const Arg& arg : args) {
+    for_each_find(reader, arg, spec++->offset,
+                  [&](const Allocation& found, std::uint64_t /*word*/) {
+                    ready &= found.ready_on(timeline);
+                  });
+  }
+  return ready;
 }
 
 /// Whether, outside a capture, `check_and_launch` would find nothing to refuse, to note or to wait
@@ -141,13 +160,15 @@ Result<void> queue_launch(KernelState& kernel, Resource& code, Work& work,
       args.size() != binding.layout.specs.size() || args.size() > most_plain_args) [[unlikely]]
     return false;
   const ParamSpec* spec = binding.layout.specs.data();
+  bool hides = false;
   for (const Arg& arg : args) {
+    hides |= may_hide(arg, spec->offset);
     if (!is_plain_arg(*spec++, arg, context) ||
         (arg.resource != nullptr && !resource_of(arg)->ready_on(timeline))) [[unlikely]]
       return false;
     *pointers++ = const_cast<void*>(arg.data);
   }
-  return true;
+  return !hides || finds_are_ready(binding, timeline, args);
 }
 
 }  // namespace

@@ -1,11 +1,13 @@
 safecu_sources += files(
   'argument_editor.cpp',
   'fill.cpp',
+  'finder.cpp',
   'fixed_attributes.cpp',
   'holdings.cpp',
   'launch.cpp',
   'operation.cpp',
   'operation_table.cpp',
+  'raw_work.cpp',
   'recorder.cpp',
   'stream_work.cpp',
   'transfer.cpp',

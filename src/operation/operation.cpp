@@ -19,13 +19,17 @@ CUresult queue_memset(const Memset& set, CUstream stream) {
   return in_rows(api().MemsetD2D32Async, set.value);
 }
 
-ResourceAccess range_access(Shared* resource, AddressRange range, bool writes) {
-  return {
-      resource, range.first, range.size & ResourceAccess::largest_size, ResourceAccess::no_offset,
-      writes,   false};
-}
-
 }  // namespace
+
+ResourceAccess range_access(Shared* resource, AddressRange range, bool writes) {
+  return ResourceAccess{resource,
+                        range.first,
+                        range.size & ResourceAccess::largest_size,
+                        ResourceAccess::no_offset,
+                        writes,
+                        false,
+                        ResourceAccess::Origin::given};
+}
 
 ResourceAccess whole_access(Resource& resource) {
   return range_access(&resource, resource.addresses(), true);
@@ -35,6 +39,26 @@ ResourceAccess access_to(const Bytes& bytes, bool writes) {
   return range_access(bytes.allocation.shared(), {bytes.address, bytes.size}, writes);
 }
 
+void add_declared(Operation& operation, const Arg& arg, std::size_t offset, bool in_field) {
+  if (arg.reached.empty()) return;
+  auto& accesses = operation.accesses;
+  const std::size_t before = accesses.size();
+  const std::ptrdiff_t place = first_access_from(accesses, offset + 1) - accesses.begin();
+  for (ResourceAccess& own :
+       std::span(first_access_from(accesses, offset), accesses.begin() + place)) {
+    if (own.origin == ResourceAccess::Origin::given) own.in_field = true;
+  }
+  for (const Reached& reached : arg.reached) {
+    ResourceAccess access = access_to(reached.bytes, reached.writes);
+    access.offset = offset & ResourceAccess::no_offset;
+    access.in_field = in_field;
+    access.origin = ResourceAccess::Origin::declared;
+    accesses.push_back(access);
+  }
+  std::rotate(accesses.begin() + place, accesses.begin() + before, accesses.end());
+  if (auto* launch = operation.as<KernelLaunch>()) launch->has_declared = true;
+}
+
 KernelLaunch& assign_launch(Operation& operation, const Call& call, CodeOwner& owner) {
   KernelLaunch launch(call, owner);
   if (auto* old = operation.as<KernelLaunch>()) launch.bytes = std::move(old->bytes);
@@ -42,6 +66,9 @@ KernelLaunch& assign_launch(Operation& operation, const Call& call, CodeOwner& o
   const Layout& layout = assigned.layout();
   copy_arguments(call.args, layout, assigned.bytes.assign_unset(layout.block_size),
                  operation.accesses.assign_unset(count_resources(call.args)));
+  for (std::size_t i = 0; i < call.args.size(); ++i) {
+    add_declared(operation, call.args[i], layout.specs[i].offset, false);
+  }
   return assigned;
 }
 

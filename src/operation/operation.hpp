@@ -77,10 +77,28 @@ inline Resource& resource_of(const ResourceAccess& access) {
   return *static_cast<Resource*>(access.resource);
 }
 
+/// Whether it must lie between an allocate node and a free node. What is found never fails a call.
+inline bool names_graph_memory(const ResourceAccess& access) {
+  return resource_of(access).graph() != 0 && access.origin != ResourceAccess::Origin::found;
+}
+
+inline AddressRange range_of(const ResourceAccess& access) { return {access.address, access.size}; }
+
+/// The first of a launch's accesses whose offset is at least `offset`.
+template <class Range>
+auto* first_access_from(Range& accesses, std::size_t offset) {
+  return std::ranges::partition_point(
+      accesses, [&](const ResourceAccess& access) { return access.offset < offset; });
+}
+
+ResourceAccess range_access(Shared* resource, AddressRange range, bool writes);
 /// A write to all of `resource`, which is what an access of unknown reach counts as.
 ResourceAccess whole_access(Resource& resource);
 /// `bytes` must have an allocation.
 ResourceAccess access_to(const Bytes& bytes, bool writes);
+
+/// Adds an access for each slice that the `uses` of `arg`, which lies at `offset`, names.
+void add_declared(Operation& operation, const Arg& arg, std::size_t offset, bool in_field);
 
 inline std::size_t count_resources(std::span<const Arg> args) {
   return std::ranges::count_if(args, [](const Arg& arg) { return arg.resource != nullptr; });
@@ -105,7 +123,8 @@ inline std::size_t count_resources(std::span<const Arg> args) {
   }
 }
 
-/// Makes `operation` a copy of `call`, in the memory that it has, and returns its action.
+/// Makes `operation` a copy of `call`, in the memory that it has, and returns its action. It needs
+/// a `Finder` too.
 KernelLaunch& assign_launch(Operation& operation, const Call& call, CodeOwner& owner);
 /// Checks a copy by work in `graph`, which is 0 on a stream.
 [[nodiscard]] Result<Operation> copy_operation(const Bytes& target, const Bytes& source,

@@ -27,12 +27,16 @@ void OperationTable::add_launch(std::size_t index, const PlainCall& call) {
     Operation& operation = place(index);
     assign_launch(operation, call.general(), *call.owner).inherited_priority =
         call.inherited_priority;
-    return holdings_.add(operation);
+    holdings_.add(operation);
+    return add_finds(operation, call.graph);
   }
   Operation& operation = operations_.emplace_back(InPlace{&call});
   const Layout& layout = call.binding->layout;
   std::size_t count = 0;
+  bool hides = false;
+  const ParamSpec* param = layout.specs.data();
   for (const Arg& arg : args) {
+    hides |= may_hide(arg, param++->offset);
     if (arg.resource == nullptr) continue;
     holdings_.add(*resource_of(arg));
     ++count;
@@ -42,6 +46,13 @@ void OperationTable::add_launch(std::size_t index, const PlainCall& call) {
       args, layout,
       std::get_if<KernelLaunch>(&operation.action)->bytes.assign_unset(layout.block_size, arena_),
       operation.accesses.assign_unset(count, arena_));
+  if (hides) add_finds(operation, call.graph);
+}
+
+void OperationTable::add_finds(Operation& operation, std::uint64_t graph) {
+  Finder finder(graph);
+  finder.search_launch(operation);
+  for (Resource* found : finder.held()) holdings_.add(*found);
 }
 
 Holdings::Removed OperationTable::set(std::size_t index, const Operation& operation) {
@@ -95,9 +106,11 @@ void OperationTable::swap(OperationTable& other) noexcept {
 }
 
 Holdings::Removed OperationTable::write(std::size_t index, const ArgWrite& write,
-                                        ArgumentEditor& editor) {
+                                        ArgumentEditor& editor, Finder& finder) {
   editor.reset();
-  editor.write(values(index), write);
+  editor.write(values(index), write, finder);
+  for (Resource* found : finder.held()) holdings_.add(*found);
+  finder.release();
   editor.pass_on(values(index));
   for (Resource* resource : editor.added()) holdings_.add(*resource);
   editor.for_each_replaced([&](Resource& resource) { holdings_.remove(resource); });

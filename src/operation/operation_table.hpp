@@ -33,7 +33,8 @@ class OperationTable {
   void swap(OperationTable& other) noexcept;
 
   /// Changes part of a launch's arguments in place.
-  Holdings::Removed write(std::size_t index, const ArgWrite& write, ArgumentEditor& editor);
+  Holdings::Removed write(std::size_t index, const ArgWrite& write, ArgumentEditor& editor,
+                          Finder& finder);
   /// Gives `access`, which is of one of these operations, another resource, and approves that.
   [[gnu::always_inline]] Holdings::Removed exchange(ResourceAccess& access, Resource& next) {
     holdings_.add(next);
@@ -48,6 +49,7 @@ class OperationTable {
   static const Operation& none() { return immortal<Operation>(); }
   /// Grows to include `index`.
   Operation& place(std::size_t index);
+  [[gnu::noinline]] void add_finds(Operation& operation, std::uint64_t graph);
 
   Arena arena_;  // For each index's first operation alone, so that edits do not fill it.
   std::unique_ptr<std::byte[]> copied_;  // NOLINT(*-avoid-c-arrays): the same for `copy_from`.

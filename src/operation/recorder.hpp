@@ -35,6 +35,15 @@ class Recorder : public Shared {
   virtual void record(CUgraphNode node, Operation&& operation) = 0;
   /// The same for the fast path.
   virtual void record_launch(CUgraphNode node, const PlainCall& call) = 0;
+  /// Where a stream stood before some raw work.
+  struct RawStart {
+    std::vector<CUgraphNode> last_nodes;
+    std::uint32_t generation = 0;  ///< That of the graph's newest node.
+  };
+  virtual RawStart before_raw(std::span<const CUgraphNode> last_nodes) = 0;
+  /// Gives the accesses of `work` to each node that other code has captured on `stream` since.
+  virtual void record_raw(CUstream stream, const RawStart& start,
+                          const Operation& work) noexcept = 0;
   /// Has the whole graph keep `resource`.
   virtual void keep(Resource& resource) = 0;
   /// An event has been recorded, through which other streams can join the capture.

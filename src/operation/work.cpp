@@ -57,6 +57,29 @@ Result<void> Work::retain(const Operation& operation) {
   return {};
 }
 
+Result<void> Work::retain(const Arg& arg, std::size_t offset, Finder& finder) {
+  if (arg.resource != nullptr) SAFECU_TRY(retain(*resource_of(arg)));
+  for (const Reached& reached : arg.reached) SAFECU_TRY(retain(*reached.bytes.allocation));
+  const std::size_t before = finder.held().size();
+  {
+    AddressIndex::Reader reader;
+    for_each_find(reader, arg, offset, [&](Allocation& found, std::uint64_t /*word*/) {
+      if (finder.may_use(found) && (capturing() || !found.ready_on(*timeline_)))
+        finder.hold_found(found);
+    });
+  }
+  for (Resource* found : finder.held().subspan(before)) SAFECU_TRY(retain_found(*found));
+  return {};
+}
+
+Result<void> Work::retain_found(Resource& resource) {
+  Result<void> retained = retain(resource);
+  if (retained || capturing() || check_reach(resource, context(), 0)) return retained;
+  resource.note_use(
+      *timeline_);  // What has gone wrong on another device is not this work's matter.
+  return {};
+}
+
 Result<void> Work::queue(Operation&& operation) {
   SAFECU_TRY(check(queue_operation(operation, native())));
   queued(std::move(operation));

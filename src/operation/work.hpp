@@ -4,6 +4,7 @@
 #include <optional>
 #include <span>
 
+#include "operation/finder.hpp"
 #include "operation/recorder.hpp"
 
 namespace safecu::detail {
@@ -70,6 +71,10 @@ class Work {
     return resource.use_on(*timeline_);
   }
   [[nodiscard]] Result<void> retain(const Operation& operation);
+  /// The same for all that an argument at `offset` reaches. `finder` must outlast this.
+  [[nodiscard]] Result<void> retain(const Arg& arg, std::size_t offset, Finder& finder);
+  /// The same for a resource that may be named by coincidence, and so be of any context.
+  [[nodiscard]] Result<void> retain_found(Resource& resource);
   /// Queues a copy, a memset or a host call whose resources have been retained.
   [[nodiscard]] Result<void> queue(Operation&& operation);
   /// Both of those.
@@ -101,6 +106,8 @@ class Work {
   const CaptureInfo& capture() const { return capture_; }
   /// The id of the `Graph` that this is captured into, or 0.
   std::uint64_t graph_id() const { return recorder_ != nullptr ? recorder_->target.graph_id : 0; }
+  /// Null unless the capture is ours. Its lock is held.
+  Recorder* recorder() const { return recorder_; }
   bool in_conditional_body() const { return recorder_ != nullptr && recorder_->target.is_body; }
   /// The stream's.
   [[nodiscard]] Result<int> priority() const;

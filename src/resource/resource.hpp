@@ -7,6 +7,7 @@
 #include <safecu/resource/keep_alive.hpp>
 #include <vector>
 
+#include "core/range_set.hpp"
 #include "resource/handle.hpp"
 
 namespace safecu::detail {
@@ -20,13 +21,6 @@ using Position = std::uint64_t;
 struct Fence {
   Ref<Timeline> timeline;
   Position position = 0;
-};
-
-struct AddressRange {
-  std::uint64_t first = 0;
-  std::uint64_t size = 0;
-
-  bool contains(std::uint64_t address) const { return address - first < size; }
 };
 
 /// The kinds of resource whose release waits for every running kernel, and holds up the launches of

@@ -58,8 +58,7 @@ TEST_SUITE("debug") {
     const auto input = zeros(2);
     Graph graph = must(Graph::create(device));
     const GraphNode fill = must(graph.add_fill({}, input, 1U));
-    must(kernel("step_buffer")
-             .add_to_graph(graph, {fill}, one_thread, state, BufferSlice<const unsigned>(input)));
+    must(kernel("step_buffer").add_to_graph(graph, {fill}, one_thread, state, input.as_const()));
     const std::string plain = must(graph.to_dot());
     CHECK_FALSE(contains(plain, {"note"}));
     must(graph.set_name("layer"));

@@ -66,6 +66,7 @@ TEST_SUITE("graph") {
     }
     must(graph.set_arg(node, 0, pointing_at(address)));
     must(executable.update(graph));
+    drop(graph);
     CHECK(held());
     must(executable.set_arg(node, 0, pointing_at(state.native_handle())));
     CHECK_FALSE(held());
@@ -77,6 +78,7 @@ TEST_SUITE("graph") {
     Graph longer = naming_it();
     must(longer.add_empty({}));
     CHECK(must(executable.update_or_reinstantiate(longer)) == UpdateOutcome::reinstantiated);
+    drop(longer);
     CHECK(held());
     CHECK(must(executable.update_or_reinstantiate(chain({1}))) == UpdateOutcome::reinstantiated);
     CHECK_FALSE(held());
@@ -95,18 +97,46 @@ TEST_SUITE("graph") {
 
   TEST_CASE_FIXTURE(Rig, "an executable refuses to launch once a raw call has cost it a change") {
     const Nodes nodes = add_chain(graph, Words(30, 1));
-    bool batch = false;
-    SUBCASE("by host updates") {}
-    SUBCASE("batched") { batch = true; }
-    auto changed = must(graph.instantiate({.batch_updates = batch}));
-    auto unchanged = must(graph.instantiate({.batch_updates = batch}));
-    for (const GraphNode node : nodes) must(changed.set_arg(node, 1, 2U));
-    if (batch) CHECK(run(changed) == steps(Words(30, 2)));
+    auto changed = must(graph.instantiate());
+    auto unchanged = must(graph.instantiate());
+    auto patched = must(graph.instantiate(batched));
+    for (const GraphNode node : nodes) {
+      must(changed.set_arg(node, 1, 2U));
+      must(patched.set_arg(node, 1, 2U));
+    }
+    SUBCASE("with the batched one's changes staged") {}
+    SUBCASE("with them patched in") { CHECK(run(patched) == steps(Words(30, 2))); }
     const test::RawContext context;
     must(raw().GraphDestroyNode(must(graph.native_node(nodes.back()))));
     must(graph.nodes());
     CHECK(fails_with(changed.launch(stream), Errc::invalid_state, "a raw call destroyed a node"));
     CHECK(run(unchanged) == steps(Words(30, 1)));
+
+    // A batched one has a copy of the node, for as long as it goes on patching.
+    Words values(30, 2);
+    for (values[0] = 3; values[0] < 8; ++values[0]) {
+      must(patched.set_arg(nodes[0], 1, values[0]));
+      CHECK(run(patched) == steps(values));
+    }
+    patched.native_handle();
+    CHECK(fails_with(patched.launch(stream), Errc::invalid_state, "a raw call destroyed a node"));
+  }
+
+  TEST_CASE_FIXTURE(WithField,
+                    "a pointer's keep-alive is held while updates still have its address") {
+    test::Watch watch;
+    auto executable = must(graph.instantiate());
+    auto* const elsewhere = reinterpret_cast<unsigned*>(0x1000);
+    must(executable.set_arg(node, 0, &kernels::Indirect::state,
+                            unsafe::pointer(elsewhere, watch.token())));
+    must(indirect.set_graph_node_params(executable, node, one, kernels::Indirect{elsewhere, 2}));
+    must(graph.set_arg(node, 0, kernels::Indirect{elsewhere, 3}));
+    must(executable.update(graph));
+    must(collect());
+    CHECK(watch.alive());
+    must(executable.set_arg(node, 0, kernels::Indirect{}));
+    must(collect());
+    CHECK_FALSE(watch.alive());
   }
 
   TEST_CASE_FIXTURE(WithField, "a field's buffer is held when its child graph is replaced") {

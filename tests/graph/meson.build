@@ -11,6 +11,8 @@ test_sources += files(
   'meaning_test.cpp',
   'model_test.cpp',
   'nodes_test.cpp',
+  'pointers_test.cpp',
+  'raw_nodes_test.cpp',
   'reentry_test.cpp',
   'refusals_test.cpp',
   'rig.cpp',

@@ -27,4 +27,5 @@ __global__ void takes_bfloats(const __nv_bfloat16* /*values*/) {}
 __global__ void takes_fp8(const __nv_fp8_e4m3* /*values*/) {}
 __global__ void takes_words(const unsigned short* /*values*/) {}
 __global__ void takes_half_value(__half /*value*/) {}
+__global__ void takes_numbers(kernels::Numbers /*any*/) {}
 extern "C" __global__ void takes_pair(kernels::Job /*any*/) {}

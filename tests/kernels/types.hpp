@@ -31,6 +31,13 @@ struct Job {
   const unsigned* value;
 };
 
+/// Words that a kernel never follows, even if they look like addresses.
+struct Numbers {
+  static constexpr bool has_no_addresses = true;
+  const void* first;
+  const void* second;
+};
+
 struct Triple {
   int x;
   float y;

@@ -1,4 +1,5 @@
 test_sources += files(
+  'address_index_test.cpp',
   'buffer_test.cpp',
   'fill_test.cpp',
   'lesser_devices_test.cpp',

@@ -199,6 +199,18 @@ CUresult api::GraphKernelNodeSetParams(CUgraphNode node, const CUDA_KERNEL_NODE_
   return GraphNodeSetParams(node, &parameters);
 }
 
+CUresult api::GraphMemcpyNodeGetParams(CUgraphNode handle, CUDA_MEMCPY3D* out) {
+  const Ref<Node> node = get<Node>(handle);
+  require(node->task.type == CU_GRAPH_NODE_TYPE_MEMCPY);
+  at(out) = {};
+  out->srcMemoryType = out->dstMemoryType = CU_MEMORYTYPE_UNIFIED;
+  out->srcDevice = node->task.copy.source;
+  out->dstDevice = node->task.copy.target;
+  out->WidthInBytes = node->task.copy.bytes;
+  out->Height = out->Depth = 1;
+  return CUDA_SUCCESS;
+}
+
 CUresult api::GraphMemsetNodeGetParams(CUgraphNode handle, CUDA_MEMSET_NODE_PARAMS* out) {
   const Ref<Node> node = get<Node>(handle);
   require(node->task.type == CU_GRAPH_NODE_TYPE_MEMSET);

@@ -14,7 +14,8 @@
 // kernels/meson.build lists the files. One name means one kernel, across all files.
 //
 // Before a twin runs, the driver checks the memory behind its pointer arguments, and behind
-// addresses inside its other arguments. Accesses out of bounds are left to AddressSanitizer.
+// addresses inside its other arguments, unless their type `has_no_addresses`. Accesses out of
+// bounds are left to AddressSanitizer.
 #pragma once
 
 #include <driver_types.h>
@@ -104,12 +105,16 @@ void run_threads(const Args&... arguments) {
   } while (EachThread && (next_index(threadIdx, blockDim) || next_index(blockIdx, gridDim)));
 }
 
+template <class T>
+concept HasNoAddresses = T::has_no_addresses;
+
 template <auto Function, bool EachThread, class... Args>
 bool add_twin(const char* name, void (* /*signature*/)(Args...)) {
   static constexpr std::array<TwinParameter, sizeof...(Args)> parameters{
       TwinParameter{sizeof(Args),  // NOLINT(bugprone-sizeof-expression)
                     std::is_pointer_v<Args> && !std::is_void_v<std::remove_pointer_t<Args>> &&
-                        !std::is_same_v<Args, cudaGraphDeviceNode_t>}...};
+                        !std::is_same_v<Args, cudaGraphDeviceNode_t>,
+                    HasNoAddresses<Args>}...};
   const auto run = [](const Shape& shape, [[maybe_unused]] const std::byte* const* arguments) {
     gridDim = {shape.grid[0], shape.grid[1], shape.grid[2]};
     blockDim = {shape.block[0], shape.block[1], shape.block[2]};

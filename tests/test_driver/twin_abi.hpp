@@ -22,6 +22,7 @@ struct Shape {
 struct TwinParameter {
   std::size_t size;
   bool dereferenced;  ///< A pointer to anything but void.
+  bool has_no_addresses;
 };
 
 struct Twin {

@@ -41,6 +41,7 @@ std::string key_of(std::string text) {
 
 // A pointer argument must be good. Other words count only if they point into an allocation.
 bool may_use_argument(const Function& function, const std::byte* bytes, TwinParameter parameter) {
+  if (parameter.has_no_addresses) return true;
   for (std::size_t offset = 0; offset + 8 <= parameter.size; offset += 8) {
     CUdeviceptr word = 0;
     std::memcpy(&word, bytes + offset, 8);

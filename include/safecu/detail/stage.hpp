@@ -4,6 +4,7 @@
 
 #include <cstring>
 #include <memory>
+#include <safecu/detail/address_bounds.hpp>
 #include <safecu/detail/resource_access.hpp>
 #include <safecu/detail/use_counts.hpp>
 #include <safecu/graph/node.hpp>
@@ -70,6 +71,8 @@ class SAFECU_API Stage {
     if (Size == sizeof(CUdeviceptr) && arg.resource != nullptr) {
       return try_set_buffer(slot, node.index, spec, arg);
     }
+    if (has_likely_address(arg.data, Size, Size == 8 ? 0 : spec.offset)) [[unlikely]]
+      return false;
     std::byte* place = slot.bytes + spec.offset;
     if (std::memcmp(place, arg.data, Size) == 0) return true;
     if ((slot.held_params & param_bit(index)) != 0) [[unlikely]]

@@ -10,7 +10,9 @@ namespace safecu {
 
 namespace detail {
 class StreamState;
-}
+template <class Callable, class... Args>
+struct RawWork;  // In safecu/launch/enqueue.hpp.
+}  // namespace detail
 
 /// Options for `Stream::create`.
 struct StreamOptions {
@@ -63,10 +65,27 @@ class SAFECU_API Stream {
     return launch_callback(detail::erase(std::forward<F>(callback)));
   }
 
+  /// Queues raw work, such as a cuBLAS or NCCL call. It calls `callable(CUstream, args...)` at
+  /// once, with the stream's context current. Each buffer or slice among `args` arrives as its
+  /// typed pointer, `uses(x, ...)` as `x` would, and all else as it is. They are ordered and kept
+  /// alive as a launch's arguments are, in a capture too.
+  ///
+  ///     stream.enqueue([&](CUstream on, const float* x, float* y) {
+  ///       return ncclAllReduce(x, y, count, ncclFloat, ncclSum, communicator, on);
+  ///     }, input.as_const(), output);
+  ///
+  /// The callable returns nothing, a `Result<void>` or a status for `check`. What it throws passes
+  /// through. Work that it puts on other streams must join this one before it returns.
+  template <class Callable, class... Args>
+  [[nodiscard]] Result<void> enqueue(Callable&& callable, Args&&... args) const {
+    return detail::RawWork<Callable, Args...>::queue(*this, std::forward<Callable>(callable),
+                                                     std::forward<Args>(args)...);
+  }
+
   /// Keeps each of `resources` until the work queued so far has ended or, in a capture, for the
-  /// graph's life. Call it after queuing work that reaches them in a way safecu cannot see: through
-  /// a native handle, or an address inside a struct. Buffers, slices, events, libraries and kernels
-  /// are shared; any other object is copied or moved in, as a `KeepAlive` is.
+  /// graph's life. Call it after queuing work that needs them in a way that `enqueue` and `uses`
+  /// cannot name. Buffers, slices, events, libraries and kernels are shared; any other object is
+  /// copied or moved in, as a `KeepAlive` is.
   template <class... Resources>
   [[nodiscard]] Result<void> keep_alive(Resources&&... resources) const {
     return keep_all({detail::keep(std::forward<Resources>(resources))...});

@@ -160,8 +160,8 @@ class SAFECU_API Graph : public UpdatableGraph {
   /// The graph, or null once moved from. From now on safecu reads kernel nodes back from the
   /// driver before it uses their values, and raw clones and executables of it keep what its nodes
   /// name alive. Prefer `remove_node` to destroying a node through it. After that, call `nodes()`
-  /// on the graph or body that had the node; an executable that had yet to send a change to it
-  /// refuses to launch.
+  /// on the graph or body that had the node; an executable that can no longer send it a change that
+  /// was set refuses to launch.
   CUgraph native_handle() const noexcept;
 
   /// The driver's handle of a node, with the same effect as `native_handle()`.

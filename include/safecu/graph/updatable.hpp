@@ -32,7 +32,7 @@ class SAFECU_API UpdatableGraph {
   template <KernelArgument T>
   [[nodiscard]] Result<void> set_arg(const GraphNode& node, std::size_t index, const T& value) {
     constexpr std::size_t size = detail::Address<T> ? sizeof(CUdeviceptr) : sizeof(T);
-    if constexpr (size <= 16) {
+    if constexpr (size <= 16 && !detail::is_uses<T>) {
       if (stage_ && stage_->try_set<size>(detail::Access::state(node), index,
                                           detail::make_arg(value))) [[likely]]
         return {};
@@ -43,8 +43,7 @@ class SAFECU_API UpdatableGraph {
   }
 
   /// Sets one field of a struct argument: `set_arg(node, 0, &Params::step, 7)`. The argument must
-  /// be as large as the struct. A buffer given for a pointer field is kept alive for as long as
-  /// the node's arguments point into it.
+  /// be as large as the struct. A pointer field takes a buffer.
   template <class Struct, class Field, detail::Fits<Field> T>
   [[nodiscard]] Result<void> set_arg(GraphNode node, std::size_t index, Field Struct::* field,
                                      const T& value) {
@@ -93,7 +92,7 @@ class SAFECU_API UpdatableGraph {
   [[nodiscard]] Result<void> set_event(GraphNode node, const Event& event);
 
   /// Keeps `resources` for the life of this graph, of the executables and clones made from it
-  /// afterwards, and of their launches. See `Stream::keep_alive` for what needs it.
+  /// afterwards, and of their launches. See `Stream::keep_alive`.
   template <class... Resources>
   [[nodiscard]] Result<void> keep_alive(Resources&&... resources) {
     return keep_all({detail::keep(std::forward<Resources>(resources))...});

@@ -35,6 +35,12 @@ constexpr std::uint32_t type_bits(ArgType type) {
 /// Stands for the type of a moved-from buffer. Nothing accepts it.
 inline constexpr std::uint32_t moved_from_type = UINT32_MAX;
 
+/// A slice that `uses` names.
+struct Reached {
+  Bytes bytes;
+  bool writes = false;
+};
+
 /// One argument on its way to the validator. It points into the caller's expression.
 struct Arg {
   const void* data;
@@ -42,6 +48,7 @@ struct Arg {
   std::uint32_t size;
   std::uint32_t type;      ///< Its `type_bits`, or `moved_from_type`.
   std::size_t extent = 0;  ///< A slice's length in bytes.
+  std::span<const Reached> reached{};
 };
 
 /// A parameter as the validator needs it.
@@ -90,21 +97,39 @@ Null pointer_type(const Null&);
 template <class T>
 concept Address = requires(const T& value) { detail::pointer_type(value); };
 
+/// What `uses` returns. `List` holds a `Reached` for each slice.
+template <class T, class List>
+struct Uses {
+  T argument;
+  List reached;
+};
+
 template <class T>
-concept PlainValue = DeviceValue<T> && !std::is_pointer_v<T> && !std::is_array_v<T> &&
-                     !std::is_member_pointer_v<T> && !std::is_null_pointer_v<T>;
+inline constexpr bool is_uses = false;
+template <class T, class List>
+inline constexpr bool is_uses<Uses<T, List>> = true;
+
+template <class T>
+concept PlainValue =
+    DeviceValue<T> && !is_uses<T> && !std::is_pointer_v<T> && !std::is_array_v<T> &&
+    !std::is_member_pointer_v<T> && !std::is_null_pointer_v<T>;
 
 }  // namespace detail
 
-/// A buffer or slice, `nullptr`, an `unsafe::pointer`, or a plain value. A bare pointer is none.
+/// A buffer or slice, `nullptr`, an `unsafe::pointer`, a plain value, or one of these in `uses`. A
+/// bare pointer is none.
 template <class T>
-concept KernelArgument = detail::Address<T> || detail::PlainValue<T>;
+concept KernelArgument = detail::Address<T> || detail::PlainValue<T> || detail::is_uses<T>;
 
 namespace detail {
 
 template <KernelArgument T>
 Arg make_arg(const T& value) noexcept {
-  if constexpr (Address<T>) {
+  if constexpr (is_uses<T>) {
+    Arg arg = detail::make_arg(value.argument);
+    arg.reached = value.reached;
+    return arg;
+  } else if constexpr (Address<T>) {
     return detail::address_arg(value);
   } else {
     return {std::addressof(value), nullptr, sizeof(T), type_bits(type_of<T>())};
@@ -121,15 +146,23 @@ concept PointsTo = std::is_null_pointer_v<From> || std::same_as<From, void*> ||
 
 /// Whether a `From` can stand for a parameter or field of type `To` without narrowing.
 template <class From, class To>
-concept Fits = (std::is_pointer_v<To> && Address<From> &&
-                PointsTo<decltype(detail::pointer_type(std::declval<From>())), To>) ||
-               (PlainValue<To> && PlainValue<From> && std::is_convertible_v<const From&, To> &&
-                (!std::is_arithmetic_v<To> || requires(const From& from) { To{from}; }));
+concept FitsAlone = (std::is_pointer_v<To> && Address<From> &&
+                     PointsTo<decltype(detail::pointer_type(std::declval<From>())), To>) ||
+                    (PlainValue<To> && PlainValue<From> && std::is_convertible_v<const From&, To> &&
+                     (!std::is_arithmetic_v<To> || requires(const From& from) { To{from}; }));
+
+/// The same, or `uses` around an address that fits or a value of exactly that type.
+template <class From, class To>
+concept Fits =
+    FitsAlone<From, To> ||
+    (is_uses<From> && FitsAlone<decltype(From::argument), To> &&
+     (std::is_pointer_v<To> || std::same_as<decltype(From::argument), std::remove_cv_t<To>>));
 
 /// `value` as a `To`; an address or an exact match is passed through.
 template <class To, class From>
 decltype(auto) convert(const From& value) {
-  if constexpr (std::is_pointer_v<To> || std::is_same_v<std::remove_cv_t<To>, From>) {
+  if constexpr (std::is_pointer_v<To> || is_uses<From> ||
+                std::is_same_v<std::remove_cv_t<To>, From>) {
     return (value);
   } else {
     return static_cast<std::remove_cv_t<To>>(value);
@@ -172,6 +205,7 @@ class SAFECU_API ArgumentPack {
   std::vector<detail::Arg> state_;  // Each points into bytes_, in order.
   std::vector<std::byte> bytes_;
   std::vector<detail::Ref<detail::Shared>> resources_;
+  std::vector<detail::Reached> reached_;  // Those of state_ point into this, in order.
 };
 
 namespace detail {
@@ -182,11 +216,6 @@ std::array<Arg, sizeof...(Args)> pack(const Args&... args) noexcept {
 }
 
 inline std::span<const Arg> pack(const ArgumentPack& args) noexcept { return Access::state(args); }
-
-/// Kernel arguments, or one `ArgumentPack`.
-template <class... Args>
-concept Arguments = (KernelArgument<Args> && ...) ||
-                    (sizeof...(Args) == 1 && (std::same_as<Args, ArgumentPack> && ...));
 
 }  // namespace detail
 }  // namespace safecu

@@ -3,7 +3,9 @@
 #pragma once
 
 #include <array>
+#include <safecu/detail/mistakes.hpp>
 #include <safecu/graph/graph.hpp>
+#include <safecu/launch/enqueue.hpp>
 #include <safecu/library/attributes.hpp>
 #include <safecu/library/kernel_info.hpp>
 #include <safecu/library/occupancy.hpp>
@@ -95,16 +97,14 @@ class SAFECU_API KernelBase {
 class SAFECU_API LibraryKernel : public KernelBase {
  public:
   /// Queues the kernel on the stream's device, and keeps its code and buffers until it has run.
-  template <class... Ts>
-    requires detail::Arguments<Ts...>
+  template <class... Ts, detail::NoMistake Mistake = typename detail::MistakeIn<Ts...>::type>
   [[nodiscard]] Result<void> launch(const Stream& stream, const LaunchConfig& config,
                                     const Ts&... args) const {
     return launch_args(stream, config, detail::pack(args...));
   }
 
   /// Adds a kernel node, which makes the graph an owner of the library.
-  template <class... Ts>
-    requires detail::Arguments<Ts...>
+  template <class... Ts, detail::NoMistake Mistake = typename detail::MistakeIn<Ts...>::type>
   [[nodiscard]] Result<GraphNode> add_to_graph(Graph& graph, Dependencies dependencies,
                                                const LaunchConfig& config,
                                                const Ts&... args) const {
@@ -114,8 +114,7 @@ class SAFECU_API LibraryKernel : public KernelBase {
   /// Makes a kernel node of a graph or an executable launch this kernel in this way. In a graph,
   /// its edges from kernel nodes follow a change of `programmatic_stream_serialization`. An
   /// executable refuses to drop that, and any change of cluster size, `cooperative` or `priority`.
-  template <class... Ts>
-    requires detail::Arguments<Ts...>
+  template <class... Ts, detail::NoMistake Mistake = typename detail::MistakeIn<Ts...>::type>
   [[nodiscard]] Result<void> set_graph_node_params(UpdatableGraph& graph, GraphNode node,
                                                    const LaunchConfig& config,
                                                    const Ts&... args) const {
@@ -165,19 +164,19 @@ template <class... Params>
 class Kernel<void(Params...)> : public KernelBase {
   static_assert(((std::is_pointer_v<Params> || detail::PlainValue<Params>) && ...),
                 "a kernel's parameters are pointers and plain values");
+  template <class... Ts>
+  using MistakeIn = typename detail::Parameters<Params...>::template Given<Ts...>::type;
 
  public:
   /// As `LibraryKernel::launch`.
-  template <class... Ts>
-    requires(sizeof...(Ts) == sizeof...(Params)) && (detail::Fits<Ts, Params> && ...)
+  template <class... Ts, detail::NoMistake Mistake = MistakeIn<Ts...>>
   [[nodiscard]] Result<void> launch(const Stream& stream, const LaunchConfig& config,
                                     const Ts&... args) const {
     return launch_args(stream, config, detail::pack(detail::convert<Params>(args)...));
   }
 
   /// As `LibraryKernel::add_to_graph`.
-  template <class... Ts>
-    requires(sizeof...(Ts) == sizeof...(Params)) && (detail::Fits<Ts, Params> && ...)
+  template <class... Ts, detail::NoMistake Mistake = MistakeIn<Ts...>>
   [[nodiscard]] Result<GraphNode> add_to_graph(Graph& graph, Dependencies dependencies,
                                                const LaunchConfig& config,
                                                const Ts&... args) const {
@@ -185,8 +184,7 @@ class Kernel<void(Params...)> : public KernelBase {
   }
 
   /// As `LibraryKernel::set_graph_node_params`.
-  template <class... Ts>
-    requires(sizeof...(Ts) == sizeof...(Params)) && (detail::Fits<Ts, Params> && ...)
+  template <class... Ts, detail::NoMistake Mistake = MistakeIn<Ts...>>
   [[nodiscard]] Result<void> set_graph_node_params(UpdatableGraph& graph, GraphNode node,
                                                    const LaunchConfig& config,
                                                    const Ts&... args) const {

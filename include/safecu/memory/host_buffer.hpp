@@ -35,7 +35,7 @@ class HostBuffer : public BufferSlice<T> {
   std::span<T> span() const& noexcept SAFECU_LIFETIMEBOUND {
     // Device memory can be assigned through a reference to the slice.
     if (!detail::host_visible(detail::Access::state(*this))) return {};
-    return {reinterpret_cast<T*>(this->native_handle()), this->size()};
+    return {this->data(), this->size()};
   }
   /// The span of a temporary would dangle.
   void span() const&& = delete;

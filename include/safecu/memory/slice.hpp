@@ -30,6 +30,8 @@ struct SAFECU_API Bytes {
 
   Result<Bytes> slice(std::size_t offset, std::size_t count, std::size_t element) const;
   Result<Bytes> cast(std::size_t element, std::size_t alignment) const;
+  /// The address, for the user. From now on safecu finds the allocation by any address in it.
+  CUdeviceptr hand_out() const noexcept;
   Result<void> set_name(std::string_view name) const;
   Result<void> fill(const Stream& stream, const void* value, std::size_t element) const;
   Result<void> copy_from(const Stream& stream, const Bytes& source, std::size_t element) const;
@@ -65,6 +67,13 @@ class BufferSlice {
 
   /// Whether there are no elements. An empty slice is a null pointer to a kernel.
   bool empty() const noexcept { return size_bytes() == 0; }
+
+  /// The device address of the first element, for a struct's field or a table; null if empty. A
+  /// launch or node whose arguments point into the buffer keeps it alive. See `uses` for a table.
+  T* data() const noexcept { return reinterpret_cast<T*>(native_handle()); }
+
+  /// The same elements, read-only.
+  BufferSlice<const T> as_const() const noexcept { return *this; }
 
   /// The `count` elements from `offset`. Fails with `out_of_range`.
   [[nodiscard]] Result<BufferSlice> slice(std::size_t offset, std::size_t count) const {
@@ -131,9 +140,8 @@ class BufferSlice {
   /// bytes, and an empty one takes it away.
   [[nodiscard]] Result<void> set_name(std::string_view name) const { return state_.set_name(name); }
 
-  /// The address of the first element; 0 if empty. safecu does not see work that uses it, so
-  /// declare that with `keep_alive`.
-  CUdeviceptr native_handle() const noexcept { return state_.allocation ? state_.address : 0; }
+  /// `data()` as the driver takes it.
+  CUdeviceptr native_handle() const noexcept { return state_.hand_out(); }
 
  protected:
   /// For the kinds of buffer.

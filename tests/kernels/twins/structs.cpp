@@ -12,5 +12,6 @@ TWIN(takes_bfloats);
 TWIN(takes_fp8);
 TWIN(takes_words);
 TWIN(takes_half_value);
+TWIN(takes_numbers);
 TWIN(takes_pair);
 TWIN_VARIABLE(ns::bias);

@@ -1,0 +1,127 @@
+#include "memory/address_index.hpp"
+
+namespace safecu::detail {
+namespace {
+
+std::uint64_t id_of(const Allocation& allocation) {
+  return reinterpret_cast<std::uintptr_t>(&allocation);
+}
+
+}  // namespace
+
+constinit AddressBounds handed_out;
+constinit const AddressIndex::Entry AddressIndex::nothing{};
+
+DropWatch::DropWatch(Timeline& origin) : origin_(Ref<Timeline>::share(&origin)) {
+  AddressIndex& index = AddressIndex::get();
+  const std::lock_guard lock(index.mutex_);
+  index.watches_.push_back(this);
+}
+
+DropWatch::~DropWatch() {
+  AddressIndex& index = AddressIndex::get();
+  std::unique_lock lock(index.mutex_);
+  std::erase(index.watches_, this);
+  // Otherwise captures that overlap in time could hand one on for ever.
+  for (Allocation* allocation : kept_) {
+    if (!allocation->has_other_refs()) index.erase(*allocation);
+  }
+  lock.unlock();
+  for (Allocation* allocation : kept_) allocation->drop_ref();
+}
+
+void AddressIndex::add(Allocation& allocation) {
+  const AddressRange range = allocation.addresses();
+  const std::lock_guard lock(mutex_);
+  if (allocation.is_indexed_.load(std::memory_order_relaxed)) return;
+  if (unused_.empty()) unused_.push_back(&entries_.emplace_back());
+  if (2 * entries_.size() > hints_.size()) {
+    hints_.assign(2 * hints_.size(), {});
+    --hint_shift_;
+  }
+  Entry& entry = *unused_.back();
+  unused_.pop_back();
+  entry = {range.first, 0, &allocation, ++additions_};
+  if (allocation.owns_addresses() && owners_.try_emplace(range.first, &entry).second) {
+    entry.owned_size = range.size;
+    hint_for(range.first) = {&entry};
+  } else {
+    others_.insert(range, id_of(allocation), &entry);
+  }
+  if (range.first < handed_out.first.load()) handed_out.first.store(range.first);
+  if (range.end() > handed_out.end.load()) handed_out.end.store(range.end());
+  allocation.is_indexed_.store(true, std::memory_order_release);
+}
+
+void AddressIndex::erase(Allocation& allocation) {
+  const AddressRange range = allocation.addresses();
+  const auto owner = owners_.find(range.first);
+  const bool is_owner = owner != owners_.end() && owner->second->allocation == &allocation;
+  Entry* entry = is_owner ? owner->second : others_.extract(range, id_of(allocation));
+  if (is_owner) owners_.erase(owner);
+  *entry = {};
+  unused_.push_back(entry);
+  allocation.is_indexed_.store(false, std::memory_order_relaxed);
+}
+
+bool AddressIndex::remove(Allocation& allocation) {
+  std::unique_lock lock(mutex_);
+  if (allocation.try_add_ref()) {  // A reader has revived it, and left a reference for this call.
+    lock.unlock();
+    allocation.drop_ref();
+    allocation.drop_ref();
+    return false;
+  }
+  bool is_kept = false;
+  for (DropWatch* watch : watches_) {
+    if (!watch->is_shared()) continue;
+    watch->kept_.push_back(&allocation);
+    allocation.add_ref();
+    is_kept = true;
+  }
+  if (!is_kept) erase(allocation);
+  return !is_kept;
+}
+
+Allocation* AddressIndex::search(std::uint64_t address, Hint& hint) {
+  if (hint.address == address && hint.additions == additions_ &&
+      (hint.entry == &nothing || hint.entry->allocation != nullptr)) {
+    return hint.entry->allocation;
+  }
+  const auto after = owners_.upper_bound(address);
+  const Entry* best = after != owners_.begin() ? std::prev(after)->second : &nothing;
+  if (address - best->first >= best->owned_size) {
+    best = &nothing;
+    const auto rank = [](const Entry& entry) {
+      return std::tuple(entry.allocation->has_keeper(), ~entry.allocation->memory().size,
+                        entry.serial);
+    };
+    others_.for_each_overlapping({address, 1}, [&](AddressRange /*range*/, const Entry* entry) {
+      if (best == &nothing || rank(*entry) > rank(*best)) best = entry;
+    });
+  }
+  hint = {best, address, additions_};
+  return best->allocation;
+}
+
+// With a count of zero, another thread is on its way to `remove`. That must find a reference of its
+// own, or the allocation could be gone before it arrives.
+void AddressIndex::Reader::add_ref(Allocation& found) {
+  if (found.try_add_ref()) return;
+  found.add_ref();
+  found.add_ref();
+}
+
+std::vector<Ref<Resource>> AddressIndex::Reader::all() {
+  if (!lock_) lock_.lock();
+  std::vector<Ref<Resource>> all;
+  all.reserve(index_.entries_.size());
+  for (const Entry& entry : index_.entries_) {
+    if (entry.allocation == nullptr) continue;
+    add_ref(*entry.allocation);
+    all.push_back(Ref<Resource>::adopt(entry.allocation));
+  }
+  return all;
+}
+
+}  // namespace safecu::detail
