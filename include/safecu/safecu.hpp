@@ -18,6 +18,7 @@
 #include <safecu/graph/executable.hpp>
 #include <safecu/graph/graph.hpp>
 #include <safecu/graph/node.hpp>
+#include <safecu/graph/race.hpp>
 #include <safecu/graph/unsafe.hpp>
 #include <safecu/graph/updatable.hpp>
 #include <safecu/launch/arguments.hpp>

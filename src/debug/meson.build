@@ -1,1 +1,1 @@
-safecu_sources += files('modes.cpp', 'nvtx.cpp')
+safecu_sources += files('modes.cpp', 'nvtx.cpp', 'stream_races.cpp', 'touch.cpp')

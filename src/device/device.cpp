@@ -58,7 +58,9 @@ Result<void> detail::synchronize(const Context& context) {
     const Position position = timeline->fence();
     fences.push_back({std::move(timeline), position});
   }
+  const HostWait wait([&](StreamRaces& races) { return races.end_of_context(context.id()); });
   SAFECU_TRY(check(api().CtxSynchronize()));
+  wait.succeeded();
   for (const Fence& fence : fences) fence.timeline->advance(fence.position);
   return {};
 }

@@ -19,6 +19,10 @@ Result<CUevent> queryable(const Event& event, Scope& scope) {
   return state->native;
 }
 
+HostWait host_wait_for(CUevent event) {
+  return HostWait([&](StreamRaces& races) { return races.mark(event); });
+}
+
 Result<Event> wrap_event(const Device& device, CUevent event, bool owned, KeepAlive keep) {
   if (event == nullptr) return fail(Errc::invalid_argument, "wrapping an event: it is null");
   auto state = make_ref<EventState>(context_of(device), event, owned, std::move(keep));
@@ -56,15 +60,23 @@ Result<Event> Event::create(const Device& device, const EventOptions& options) {
 Result<void> Event::sync() const {
   constexpr const char* action = "sync of an event";
   Scope scope;
-  return check(api().EventSynchronize(SAFECU_TRY(during(queryable(*this, scope), action))), action);
+  const CUevent event = SAFECU_TRY(during(queryable(*this, scope), action));
+  const HostWait wait = host_wait_for(event);
+  SAFECU_TRY(check(api().EventSynchronize(event), action));
+  wait.succeeded();
+  return {};
 }
 
 Result<bool> Event::is_done() const {
   constexpr const char* action = "query of an event";
   Scope scope;
-  const CUresult result = api().EventQuery(SAFECU_TRY(during(queryable(*this, scope), action)));
-  if (result != CUDA_ERROR_NOT_READY) SAFECU_TRY(check(result, action));
-  return result == CUDA_SUCCESS;
+  const CUevent event = SAFECU_TRY(during(queryable(*this, scope), action));
+  const HostWait wait = host_wait_for(event);
+  const CUresult result = api().EventQuery(event);
+  if (result == CUDA_ERROR_NOT_READY) return false;
+  SAFECU_TRY(check(result, action));
+  wait.succeeded();
+  return true;
 }
 
 Result<float> Event::elapsed_ms_since(const Event& start) const {

@@ -24,6 +24,7 @@ class EventState final : public Resource {
 
  private:
   CUresult release() noexcept override {
+    if (owned_ && debug_modes().races) StreamRaces::get().set_mark(native, {});
     return owned_ ? api().EventDestroy(native) : CUDA_SUCCESS;
   }
   bool needs_quiet_context() const noexcept override { return owned_; }

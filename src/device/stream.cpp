@@ -19,10 +19,12 @@ Result<bool> catch_up(StreamState& stream, bool wait) {
   }
   Timeline& timeline = stream.timeline();
   const Position position = timeline.fence();
+  const HostWait host_wait = timeline.host_wait();
   const CUresult result = (wait ? api().StreamSynchronize : api().StreamQuery)(stream.native());
   if (result == CUDA_ERROR_NOT_READY) return false;
   SAFECU_TRY(check(result));
   wait ? timeline.advance(position) : timeline.advance_by_query(position);
+  host_wait.succeeded();
   return true;
 }
 
@@ -31,6 +33,11 @@ Result<void> synchronize(const Stream& handle) {
   SAFECU_TRY(catch_up(*stream, true));
   serve_drops({.blocking = WaitPolicy::when_idle, .timeline = &stream->timeline()});
   return stream->context()->take_failure();
+}
+
+void tell_race_check(StreamState& stream, unsigned flags) {
+  if (!debug_modes().races) return;
+  StreamRaces::get().add_stream(stream.timeline().key(), (flags & CU_STREAM_NON_BLOCKING) == 0);
 }
 
 Result<Stream> wrap_stream(const Device& device, CUstream stream, bool owned, KeepAlive keep) {
@@ -48,7 +55,11 @@ Result<Stream> wrap_stream(const Device& device, CUstream stream, bool owned, Ke
                 device.ordinal(), ")");
   }
   SAFECU_TRY(context_of(device)->prepare_pools());
+  unsigned flags = CU_STREAM_DEFAULT;
+  if (debug_modes().races && !is_default(stream))
+    SAFECU_TRY(check(api().StreamGetFlags(stream, &flags)));
   auto state = make_ref<StreamState>(context_of(device), stream, owned, std::move(keep));
+  tell_race_check(*state, flags);
   state->open_to_others();
   return Access::make<Stream>(std::move(state));
 }
@@ -65,7 +76,9 @@ Result<Stream> Stream::create(const Device& device, const StreamOptions& options
     CUstream stream = nullptr;
     const unsigned flags = options.nonblocking ? CU_STREAM_NON_BLOCKING : CU_STREAM_DEFAULT;
     SAFECU_TRY(check(api().StreamCreateWithPriority(&stream, flags, options.priority)));
-    return Stream(make_ref<StreamState>(context_of(device), stream, true, KeepAlive()));
+    auto state = make_ref<StreamState>(context_of(device), stream, true, KeepAlive());
+    tell_race_check(*state, flags);
+    return Stream(std::move(state));
   };
   return during(with_room(*context_of(device), create), "creating a stream on device ",
                 device.ordinal());

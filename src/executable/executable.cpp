@@ -22,6 +22,8 @@ ExecutableGraph executable_handle(Ref<ExecutableState> state) {
 
 Result<void> submit(const ExecutableGraph& handle, const Stream& stream, bool launch) {
   ExecutableState& self = *SAFECU_TRY(executable_of(handle));
+  if (launch && debug_modes().watches_streams()) [[unlikely]]
+    return self.launch_watched(stream);
   StreamState& on = *SAFECU_TRY(state_of(stream));
   return launch ? self.launch(on) : self.submit(on, false);
 }
@@ -41,9 +43,11 @@ auto from_graph(const Graph& graph, const char* action, const WaitPolicy& policy
 template <class Make>
 Result<ExecutableGraph> instantiating(const Graph& graph, const char* action, Make make) {
   const WaitPolicy policy{.blocking = WaitPolicy::when_idle, .only = Blocking::executable};
-  return executable_handle(SAFECU_TRY(from_graph(graph, action, policy, [&](GraphState& source) {
+  Ref<ExecutableState> made = SAFECU_TRY(from_graph(graph, action, policy, [&](GraphState& source) {
     return with_room(*source.graph().context(), [&] { return make(source); });
-  })));
+  }));
+  made->report_races();
+  return executable_handle(std::move(made));
 }
 
 }  // namespace
@@ -75,7 +79,10 @@ Result<bool> ExecutableGraph::is_enabled(GraphNode node) const {
 Result<void> ExecutableGraph::update(const Graph& graph) {
   SAFECU_TRY(executable_of(*this));
   return from_graph(graph, "updating an executable", {}, [&](GraphState& other) -> Result<void> {
-    return SAFECU_TRY(held_executable(*this))->update(other);
+    const Ref<ExecutableState> self = SAFECU_TRY(held_executable(*this));
+    SAFECU_TRY(self->update(other));
+    self->report_races();
+    return {};
   });
 }
 

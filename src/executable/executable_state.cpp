@@ -55,11 +55,20 @@ Result<Ref<ExecutableState>> ExecutableState::instantiate(GraphState& source,
                                                           const InstantiateOptions& options) {
   Checked checked = SAFECU_TRY(read_and_check(source));
   auto native = make_ref<NativeExecutable>(Ref<NativeGraph>::share(&source.graph()));
+  std::unique_ptr<Debugger> debugger;
+  Debugger::Source debugged;
+  if (debug_modes().watches_streams()) [[unlikely]] {
+    debugger = SAFECU_TRY(Debugger::create(source.graph()));
+    SAFECU_TRY(debugger->prepare(source, debugged));
+    debugger->took(debugged, true);
+  }
   const Loans::Pause pause = source.pause_loans();
   SAFECU_TRY(instantiate_plain(source, checked.survey, *native));
   auto made =
       Ref<ExecutableState>::adopt(new ExecutableState(source, checked, std::move(native), options));
   SAFECU_TRY(made->sender_.set_up_patching(source, checked.survey, options.batch_updates));
+  if (debugger && debugger->progress() != nullptr) made->kept_.add(*debugger->progress());
+  made->debugger_ = std::move(debugger);
   made->allow_updates(true);
   source.graph().attach(*made);
   return made;
@@ -102,9 +111,12 @@ Result<void> ExecutableState::update(GraphState& other) {
   SAFECU_TRY(rules_.check_graph(checked.survey));
   SAFECU_TRY(sender_.settle());
 
+  Debugger::Source debugged;
+  if (debugger_) SAFECU_TRY(debugger_->prepare(other, debugged));
   CUgraphExecUpdateResultInfo info{};
   const Loans::Pause pause = other.pause_loans();
   const CUresult result = api().GraphExecUpdate(native_->handle, other.graph().handle(), &info);
+  debugged.marks.reset();
   if (result == CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE) {
     std::size_t count = 0;
     for (NodeIndex index = 0; index < table_.size(); ++index) {
@@ -115,6 +127,7 @@ Result<void> ExecutableState::update(GraphState& other) {
   SAFECU_TRY(check(result));
 
   const bool paired = rules_.pairs_with(other.graph());
+  if (debugger_) debugger_->took(debugged, paired);
   sender_.plain().all_updated();
   table_.take_all(other, paired);
   if (rules_.took_graph(std::move(checked.survey.fixed), paired)) table_.assume_own_clusters();
@@ -169,6 +182,18 @@ Result<void> ExecutableState::submit(StreamState& stream, bool launch) {
   return {};
 }
 
+Result<void> ExecutableState::launch_watched(const Stream& stream) {
+  const auto self = Ref<ExecutableState>::share(this);  // The user's hook may drop it.
+  const Ref<StreamState> on = SAFECU_TRY(held(Access::state(stream), "Stream"));
+  SAFECU_TRY(may_call_driver());
+  const StreamKey key = on->timeline().key();
+  SAFECU_TRY(watched(
+      stream, [&] { return launch(*on); },
+      [&] { return debugger_->describe_launch(table_, graph(), key); }));
+  debugger_->note_launched(table_, key);
+  return {};
+}
+
 // The changes have been accepted, so a failure here is not their caller's. They stay staged for the
 // next launch that safecu makes.
 void ExecutableState::settle_if_exposed() noexcept {
@@ -212,7 +237,7 @@ Result<void> ExecutableState::keep(std::span<const Ref<Resource>> resources) {
 
 Result<void> ExecutableState::check_graph_memory(NodeIndex index, const Resource& memory) const {
   const auto is_it = [&](const ResourceAccess& access) {
-    return &resource_of(access) == &memory && access.origin != ResourceAccess::Origin::found;
+    return &resource_of(access) == &memory && access.origin != Origin::found;
   };
   if (std::ranges::any_of(table_[index].accesses, is_it)) return {};
   return rules_.check_graph_memory(index, memory);

@@ -1,6 +1,7 @@
 // The state behind an ExecutableGraph.
 #pragma once
 
+#include "executable/debugger.hpp"
 #include "executable/footprint.hpp"
 #include "executable/sender.hpp"
 #include "executable/update_rules.hpp"
@@ -37,6 +38,13 @@ class ExecutableState final : public GraphFollower {
 
   /// Raw calls may launch or change it from now on.
   void expose() noexcept;
+
+  /// `launch` under a debug mode.
+  [[nodiscard]] Result<void> launch_watched(const Stream& stream);
+  /// Tells the user of the races in the graph that it last took. No lock may be held.
+  void report_races() {
+    if (debugger_) debugger_->report_races();
+  }
 
   Stage& stage() { return table_; }
   const BatchingInfo& batching() const { return sender_.info(); }
@@ -84,6 +92,7 @@ class ExecutableState final : public GraphFollower {
   Sender sender_;
   UpdateRules rules_;
   GraphFootprint footprint_;
+  std::unique_ptr<Debugger> debugger_;
 };
 
 }  // namespace safecu::detail

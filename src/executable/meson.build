@@ -1,5 +1,6 @@
 safecu_sources += files(
   'batcher.cpp',
+  'debugger.cpp',
   'executable.cpp',
   'executable_state.cpp',
   'footprint.cpp',

@@ -50,7 +50,7 @@ Result<std::map<std::uint64_t, std::string>> notes_on_buffers(OpenGraph open) {
       if (name.empty() || all.size == 0) continue;
       std::string& note = notes[all.first];
       if (note.empty()) note = text(name, ", ", all.size, " bytes\n");
-      note += text(describe_node(position, open.graph().nodes[index].kind, operation),
+      note += text(describe_node(position, open.graph().nodes[index].kind, operation.kernel()),
                    access.writes ? " writes it\n" : " reads it\n");
     }
     ++position;

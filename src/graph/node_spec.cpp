@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/access_graph.hpp"
 #include "graph/survey.hpp"
 #include "operation/fill.hpp"
 
@@ -56,6 +57,7 @@ void add_to_nested(const Operation& operation, Nested& nested) {
 /// Makes `operation`, which is empty, stand for all of `child`.
 Result<void> assign_child(Operation& operation, GraphState& child) {
   auto nested = std::make_shared<Nested>(Nested{SAFECU_TRY(survey_graph(child))});
+  nested->inside = std::make_shared<AccessGraph>(SAFECU_TRY(AccessGraph::of(child)));
   for (const Ref<Resource>& kept : child.kept()) operation.accesses.push_back(whole_access(*kept));
   for (NodeIndex index = 0; index < child.operations().size(); ++index) {
     for (ResourceAccess access : child.operations()[index].accesses) {

@@ -186,7 +186,7 @@ Result<void> NodeReader::read(NativeGraph& graph, NodeIndex index, Operation& op
                               Finder& finder) {
   auto& accesses = operation.accesses;
   const auto was_found = [](const ResourceAccess& access) {
-    return access.origin == ResourceAccess::Origin::found;
+    return access.origin == Origin::found;
   };
   accesses.erase(std::ranges::remove_if(accesses, was_found).begin(), accesses.end());
   const NativeGraph::Node& node = graph.nodes[index];

@@ -49,9 +49,8 @@ Result<FixedAttributes> place_fixed_attributes(GraphState& state) {
   return fixed;
 }
 
-std::string what_it_does(NodeKind kind, const Operation& operation) {
-  const KernelLaunch* launch = operation.known_launch();
-  return launch != nullptr ? text("kernel ", launch->kernel->label()) : text(to_string(kind));
+std::string what_it_does(NodeKind kind, const KernelState* kernel) {
+  return kernel != nullptr ? text("kernel ", kernel->label()) : text(to_string(kind));
 }
 
 }  // namespace
@@ -113,16 +112,15 @@ std::string describe_node(GraphState& state, CUgraphNode node) {
   const NodeIndex index = graph.find(node);
   if (index == no_node) return "a node of a child graph";
   const NativeGraph::Node& entry = graph.nodes[index];
-  const Operation& operation = state.operations()[index];
+  const KernelState* kernel = state.operations()[index].kernel();
   const auto order = native_nodes(graph.bodies[entry.body].native);
-  if (!order) return text("a node (", what_it_does(entry.kind, operation), ")");
-  return text(
-      describe_node(std::ranges::find(*order, node) - order->begin(), entry.kind, operation),
-      entry.body != 0 ? " of a body" : "");
+  if (!order) return text("a node (", what_it_does(entry.kind, kernel), ")");
+  return text(describe_node(std::ranges::find(*order, node) - order->begin(), entry.kind, kernel),
+              entry.body != 0 ? " of a body" : "");
 }
 
-std::string describe_node(std::size_t position, NodeKind kind, const Operation& operation) {
-  return text("node ", position, " (", what_it_does(kind, operation), ")");
+std::string describe_node(std::size_t position, NodeKind kind, const KernelState* kernel) {
+  return text("node ", position, " (", what_it_does(kind, kernel), ")");
 }
 
 }  // namespace safecu::detail

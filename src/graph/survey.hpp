@@ -17,7 +17,7 @@ namespace safecu::detail {
 
 /// "node 3 (kernel axpy)", for messages.
 std::string describe_node(GraphState& state, CUgraphNode node);
-/// The same for the node at that position in `Graph::nodes()`.
-std::string describe_node(std::size_t position, NodeKind kind, const Operation& operation);
+/// The same for the node at that position in `Graph::nodes()`. `kernel` may be null.
+std::string describe_node(std::size_t position, NodeKind kind, const KernelState* kernel);
 
 }  // namespace safecu::detail

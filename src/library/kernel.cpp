@@ -160,7 +160,10 @@ Result<void> KernelBase::launch_args(const Stream& stream, const LaunchConfig& c
       return launch(*state(), *SAFECU_TRY(state_of(stream)), config, args);
     });
   };
-  return during(run(), "launch of ", state()->label(), on_named(stream));
+  const auto describe = [&] {
+    return describe_launch(*state(), *Access::state(stream)->context(), config, args);
+  };
+  return during(watched(stream, run, describe), "launch of ", state()->label(), on_named(stream));
 }
 
 Result<GraphNode> KernelBase::add_args(Graph& graph, Dependencies dependencies,

@@ -40,6 +40,8 @@ void Allocation::index() {
 
 void Allocation::unreferenced() noexcept {
   if (is_indexed_.load(std::memory_order_relaxed) && !AddressIndex::get().remove(*this)) return;
+  if (debug_modes().races) [[unlikely]]
+    StreamRaces::get().forget(this, addresses());
   drop(*this);
 }
 

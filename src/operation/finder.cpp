@@ -3,8 +3,6 @@
 namespace safecu::detail {
 namespace {
 
-using Origin = ResourceAccess::Origin;
-
 /// A write to all of `found`, unless a slice that the operation declares has `address` in it.
 ResourceAccess access_for(std::span<const ResourceAccess> accesses, Allocation& found,
                           std::uint64_t address) {

@@ -199,4 +199,17 @@ Result<void> launch(KernelState& kernel, StreamState& stream, const LaunchConfig
   return {};
 }
 
+Queued describe_launch(KernelState& kernel, Context& context, const LaunchConfig& config,
+                       std::span<const Arg> args) {
+  Operation operation;
+  Finder finder(0);
+  const Result<Ref<CodeOwner>> owner = kernel.own();
+  if (owner) {
+    assign_launch(operation, {&kernel, &context, kernel.known_binding(context), &config, args},
+                  **owner);
+    finder.search_launch(operation);
+  }
+  return Queued::of(text("kernel ", kernel.label()), operation);
+}
+
 }  // namespace safecu::detail

@@ -11,5 +11,6 @@ safecu_sources += files(
   'recorder.cpp',
   'stream_work.cpp',
   'transfer.cpp',
+  'watched.cpp',
   'work.cpp',
 )

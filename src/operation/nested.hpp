@@ -23,6 +23,8 @@ struct Survey {
   }
 };
 
+class AccessGraph;
+
 /// What a child graph has beside its accesses.
 struct Nested {
   Survey survey;
@@ -30,6 +32,7 @@ struct Nested {
   std::vector<CodeOwner*> owners{};
   std::vector<EventState*> awaited{};
   std::vector<std::uint64_t> words{};  ///< The distinct aligned words of its kernels' arguments.
+  std::shared_ptr<const AccessGraph> inside{};  ///< Which of its nodes has which access.
 };
 
 }  // namespace safecu::detail

@@ -28,7 +28,7 @@ ResourceAccess range_access(Shared* resource, AddressRange range, bool writes) {
                         ResourceAccess::no_offset,
                         writes,
                         false,
-                        ResourceAccess::Origin::given};
+                        Origin::given};
 }
 
 ResourceAccess whole_access(Resource& resource) {
@@ -46,13 +46,13 @@ void add_declared(Operation& operation, const Arg& arg, std::size_t offset, bool
   const std::ptrdiff_t place = first_access_from(accesses, offset + 1) - accesses.begin();
   for (ResourceAccess& own :
        std::span(first_access_from(accesses, offset), accesses.begin() + place)) {
-    if (own.origin == ResourceAccess::Origin::given) own.in_field = true;
+    if (own.origin == Origin::given) own.in_field = true;
   }
   for (const Reached& reached : arg.reached) {
     ResourceAccess access = access_to(reached.bytes, reached.writes);
     access.offset = offset & ResourceAccess::no_offset;
     access.in_field = in_field;
-    access.origin = ResourceAccess::Origin::declared;
+    access.origin = Origin::declared;
     accesses.push_back(access);
   }
   std::rotate(accesses.begin() + place, accesses.begin() + before, accesses.end());

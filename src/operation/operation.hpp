@@ -12,6 +12,8 @@ namespace safecu::detail {
 
 struct Nested;
 
+using Origin = ResourceAccess::Origin;
+
 struct Memcpy {
   CUdeviceptr target = 0;
   CUdeviceptr source = 0;
@@ -66,6 +68,10 @@ struct Operation {
     const auto* launch = as<KernelLaunch>();
     return launch != nullptr && launch->kernel != nullptr ? launch : nullptr;
   }
+  /// The same for that launch's kernel.
+  const KernelState* kernel() const {
+    return as<KernelLaunch>() != nullptr ? as<KernelLaunch>()->kernel : nullptr;
+  }
   /// Null unless it is a child graph.
   const Nested* nested() const {
     const auto* child = as<ChildGraph>();
@@ -79,7 +85,7 @@ inline Resource& resource_of(const ResourceAccess& access) {
 
 /// Whether it must lie between an allocate node and a free node. What is found never fails a call.
 inline bool names_graph_memory(const ResourceAccess& access) {
-  return resource_of(access).graph() != 0 && access.origin != ResourceAccess::Origin::found;
+  return resource_of(access).graph() != 0 && access.origin != Origin::found;
 }
 
 inline AddressRange range_of(const ResourceAccess& access) { return {access.address, access.size}; }

@@ -1,6 +1,7 @@
 // Other code's work on a stream, with the arguments that the user names.
 #include <safecu/launch/enqueue.hpp>
 
+#include "operation/watched.hpp"
 #include "operation/work.hpp"
 
 namespace safecu::detail {
@@ -46,6 +47,7 @@ class RawCall {
     return {};
   }
 
+  const Operation& operation() const { return operation_; }
   CUstream native() const { return stream_->native(); }
 
  private:
@@ -66,8 +68,12 @@ class RawCall {
 Result<void> queue_raw_work(const Stream& stream, std::span<const Arg> args, const void* callable,
                             Result<void> (*call)(const void*, CUstream)) {
   RawCall raw(SAFECU_TRY(during(held(Access::state(stream), "Stream"), "enqueue")));
-  SAFECU_TRY(during(raw.begin(args), "enqueue", on_named(stream)));
-  return call(callable, raw.native());
+  const auto run = [&]() -> Result<void> {
+    SAFECU_TRY(during(raw.begin(args), "enqueue", on_named(stream)));
+    return call(callable, raw.native());
+  };
+  return watched(stream, run,
+                 [&] { return Queued::of("the raw work of enqueue", raw.operation()); });
 }
 
 }  // namespace safecu::detail

@@ -20,6 +20,10 @@ Result<void> record_event(const Stream& stream, const Event& handle) {
   SAFECU_TRY(check(api().EventRecord(event.native, work.native())));
   event.capture = work.capture().id;
   event.recorded = true;
+  if (debug_modes().races && !work.capturing()) [[unlikely]] {
+    StreamRaces& races = StreamRaces::get();
+    races.set_mark(event.native, races.end_of(work.timeline().key()));
+  }
   return {};
 }
 
@@ -33,7 +37,12 @@ Result<void> wait_for_event(const Stream& stream, const Event& handle) {
   // The stream may be about to join a capture, after which no event can cover its earlier work.
   if (event.capture != 0 && !work.capturing()) SAFECU_TRY(work.timeline().ensure_event());
   if (event.capture != 0 || event.open_to_others) work.timeline().open_to_others();
-  return check(api().StreamWaitEvent(work.native(), event.native, 0));
+  SAFECU_TRY(check(api().StreamWaitEvent(work.native(), event.native, 0)));
+  if (debug_modes().races && event.capture == 0 && !work.capturing()) [[unlikely]] {
+    StreamRaces& races = StreamRaces::get();
+    races.follow(work.timeline().key(), races.mark(event.native));
+  }
+  return {};
 }
 
 Result<void> queue_callback(const Stream& stream, Callback callback) {

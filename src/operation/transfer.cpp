@@ -3,11 +3,20 @@
 
 #include "memory/host_access.hpp"
 #include "operation/fill.hpp"
+#include "operation/watched.hpp"
 #include "operation/work.hpp"
 #include "resource/room.hpp"
 
 namespace safecu::detail {
 namespace {
+
+/// Work that writes and reads those bytes. Either may be null.
+Queued describe_transfer(const char* what, const Bytes* written, const Bytes* read) {
+  Operation operation;
+  if (written != nullptr) operation.accesses.push_back(access_to(*written, true));
+  if (read != nullptr) operation.accesses.push_back(access_to(*read, false));
+  return Queued::of(what, operation);
+}
 
 Result<void> queue_fill(const Stream& handle, const Bytes& target, const void* value,
                         std::size_t element) {
@@ -45,7 +54,8 @@ Result<void> copy_with_host(const Stream& stream, const Bytes& buffer,
   SAFECU_TRY(upload ? check_copy_sizes(buffer.size, host.size(), element)
                     : check_copy_sizes(host.size(), buffer.size, element));
   const auto address = reinterpret_cast<CUdeviceptr>(host.data());
-  {
+  bool is_done_with_host = true;
+  const auto queue = [&]() -> Result<void> {
     Work work(*SAFECU_TRY(state_of(stream)));
     SAFECU_TRY(work.begin());
     SAFECU_TRY(work.refuse_capture(
@@ -62,9 +72,15 @@ Result<void> copy_with_host(const Stream& stream, const Bytes& buffer,
         check(api().MemcpyAsync(upload ? buffer.address : address,
                                 upload ? address : buffer.address, buffer.size, work.native())));
     work.queued();
-    if (staged) return {};
-  }
-  Result<void> synced = stream.sync();
+    is_done_with_host = staged;
+    return {};
+  };
+  Result<void> synced = watched(stream, queue, [&] {
+    return upload ? describe_transfer("a copy from the host", &buffer, nullptr)
+                  : describe_transfer("a copy to the host", nullptr, &buffer);
+  });
+  if (is_done_with_host) return synced;
+  if (synced) synced = stream.sync();
   // Even after a failure, the caller must be free to let its memory go.
   if (!synced) static_cast<void>(allocation.wait_idle());
   return synced;
@@ -95,15 +111,16 @@ Result<void> Bytes::fill(const Stream& stream, const void* value, std::size_t el
     const Context& context = *SAFECU_TRY(state_of(stream))->context();
     return with_room(context, [&] { return queue_fill(stream, *this, value, element); });
   };
-  return during(run(), "fill of ", size, " bytes", name_of(allocation, " of buffer "),
-                on_named(stream));
+  return during(watched(stream, run, [&] { return describe_transfer("a fill", this, nullptr); }),
+                "fill of ", size, " bytes", name_of(allocation, " of buffer "), on_named(stream));
 }
 
 Result<void> Bytes::copy_from(const Stream& stream, const Bytes& source,
                               std::size_t element) const {
-  return during(queue_copy(stream, *this, source, element), "copy between buffers",
-                name_of(source.allocation, " from "), name_of(allocation, " to "),
-                on_named(stream));
+  const auto run = [&] { return queue_copy(stream, *this, source, element); };
+  return during(watched(stream, run, [&] { return describe_transfer("a copy", this, &source); }),
+                "copy between buffers", name_of(source.allocation, " from "),
+                name_of(allocation, " to "), on_named(stream));
 }
 
 Result<void> Bytes::upload(const Stream& stream, std::span<const std::byte> source,

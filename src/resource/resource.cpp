@@ -152,10 +152,12 @@ Result<void> Resource::wait_idle() {
     for_each_use([&](Use& use) { timelines.push_back(use.timeline); });
   }
   for (const Ref<Timeline>& timeline : timelines) {
+    const HostWait wait = timeline->host_wait();
     if (!SAFECU_TRY(timeline->wait(timeline->fence()))) {
       return fail(Errc::invalid_state,
                   "it was used on a stream that has since begun a capture; end that first");
     }
+    wait.succeeded();
   }
   return {};
 }

@@ -88,6 +88,12 @@ bool Timeline::thread_has_exited() const {
   return syscall(SYS_tgkill, getpid(), thread_id_, 0) != 0 && errno == ESRCH;
 }
 
+StreamKey Timeline::key() const {
+  if (stream_ == CU_STREAM_LEGACY) return {context()->id(), StreamKey::Kind::legacy};
+  if (is_per_thread()) return {context()->id(), StreamKey::Kind::per_thread, thread_};
+  return {context()->id(), StreamKey::Kind::created, reinterpret_cast<std::uintptr_t>(stream_)};
+}
+
 bool Timeline::can_use_stream() const {
   return end_.load() == open && (!is_per_thread() || belongs_to_this_thread());
 }

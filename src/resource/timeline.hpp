@@ -2,6 +2,7 @@
 #pragma once
 
 #include "resource/context.hpp"
+#include "resource/host_wait.hpp"
 #include "resource/stream_gate.hpp"
 
 namespace safecu::detail {
@@ -46,6 +47,11 @@ class Timeline final : public Resource {
   bool is_per_thread() const { return stream_ == CU_STREAM_PER_THREAD; }
   bool belongs_to_this_thread() const;
   bool thread_has_exited() const;
+  StreamKey key() const;
+  /// For a wait for all its work so far.
+  HostWait host_wait() const {
+    return HostWait([&](StreamRaces& races) { return races.end_of(key()); });
+  }
 
   /// Each driver call that queues work needs a `StreamGate::Queuing` on this.
   StreamGate& gate() { return gate_; }

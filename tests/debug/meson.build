@@ -1,6 +1,8 @@
 test_sources += files(
   'names_test.cpp',
   'sanitizer_test.cpp',
+  'stream_races_test.cpp',
+  'sync_test.cpp',
   'trace_test.cpp',
   'types_test.cpp',
 )

@@ -98,6 +98,11 @@ CUresult api::StreamGetCtx(CUstream handle, CUcontext* context) {
   return CUDA_SUCCESS;
 }
 
+CUresult api::StreamGetFlags(CUstream handle, unsigned* flags) {
+  at(flags) = stream_of(handle)->blocking ? CU_STREAM_DEFAULT : CU_STREAM_NON_BLOCKING;
+  return CUDA_SUCCESS;
+}
+
 CUresult api::StreamGetPriority(CUstream handle, int* priority) {
   at(priority) = stream_of(handle)->priority;
   return CUDA_SUCCESS;

@@ -4,6 +4,7 @@
 
 #include <optional>
 #include <safecu/graph/executable.hpp>
+#include <safecu/graph/race.hpp>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -122,6 +123,11 @@ class SAFECU_API Graph : public UpdatableGraph {
 
   /// Those of `nodes()` that launch a kernel with `text` in its mangled or demangled name.
   [[nodiscard]] Result<std::vector<GraphNode>> find_kernel_nodes(std::string_view text) const;
+
+  /// Each pair of nodes that no path orders and that touch a byte which one of them writes, up to
+  /// 1,000 pairs. Child graphs and conditional bodies are included. It fails for a body, and for a
+  /// graph with a cycle.
+  [[nodiscard]] Result<std::vector<Race>> races() const;
 
   /// Names the outermost graph and its executables in messages, races and DOT output. See
   /// `BufferSlice::set_name`.
