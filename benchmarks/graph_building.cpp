@@ -1,4 +1,4 @@
-// Building, instantiating and dropping a large graph.
+// Building, instantiating and dropping a large graph, and checking one for races.
 #include <malloc.h>
 #include <unistd.h>
 
@@ -62,6 +62,37 @@ std::vector<Contender> large_graph(const Setting& setting, std::size_t count) {
   return {{"raw", raw}, {"safecu", safecu}};
 }
 
+/// Rounds of 8 nodes side by side and a join. Each writes a word of its own, and reads all that the
+/// earlier rounds wrote, as attention reads a growing cache.
+std::vector<Contender> race_check(const Setting& setting, std::size_t count) {
+  const auto job = std::make_shared<Job>(setting, "accumulate_from", Cells::create(setting.device));
+  const auto cache = must(cu::Buffer<unsigned>::allocate(job->stream, count + 1));
+  const auto graph = std::make_shared<cu::Graph>(must(cu::Graph::create(setting.device)));
+  std::vector<cu::GraphNode> before;
+  for (std::size_t added = 0; added < count;) {
+    const auto earlier = must(cache.slice(0, added + 1)).as_const();
+    std::vector<cu::GraphNode> round(before.size() == 1 ? 8 : 1);
+    round.resize(std::min(round.size(), count - added));
+    for (cu::GraphNode& node : round) {
+      node = must(job->kernel.add_to_graph(*graph, before, Job::one_thread,
+                                           must(cache.slice(++added, 1)), earlier));
+    }
+    before = std::move(round);
+  }
+  const auto raw = [job, graph, copy = std::make_shared<cu::Graph>(must(graph->clone()))] {
+    const CUgraph native = copy->native_handle();
+    const Stopwatch watch;
+    const Owned<CUgraphExec> executable = instantiate(native);
+    return Sample{{"ns", watch.ns()}};
+  };
+  const auto safecu = [graph] {
+    const Stopwatch watch;
+    verify_total(static_cast<unsigned>(must(graph->races()).size()), 0);
+    return Sample{{"ns", watch.ns()}};
+  };
+  return {{"raw", raw}, {"safecu", safecu}};
+}
+
 }  // namespace
 
 void add_graph_building(Comparisons& all) {
@@ -69,6 +100,11 @@ void add_graph_building(Comparisons& all) {
     all.push_back(
         {.name = "build/nodes:" + std::to_string(count),
          .prepare = [count](const Setting& setting) { return large_graph(setting, count); },
+         .least_rounds = 3,
+         .warm_up_rounds = 1});
+    all.push_back(
+        {.name = "races/nodes:" + std::to_string(count),
+         .prepare = [count](const Setting& setting) { return race_check(setting, count); },
          .least_rounds = 3,
          .warm_up_rounds = 1});
   }

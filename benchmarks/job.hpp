@@ -67,7 +67,12 @@ class RawJob {
     must(driver.LaunchKernel(function_, 1, 1, 1, 1, 1, 1, 0, stream(), arguments.data(), nullptr));
   }
 
-  /// Sets a node to the same.
+  /// Launches a kernel that takes only `*argument`.
+  void launch_with(void* argument) {
+    must(driver.LaunchKernel(function_, 1, 1, 1, 1, 1, 1, 0, stream(), &argument, nullptr));
+  }
+
+  /// Sets a node to the total and `*argument`.
   void update(CUgraphExec executable, CUgraphNode node, void* argument) {
     arguments_[1] = argument;
     must(driver.GraphExecKernelNodeSetParams(executable, node, &params_));

@@ -7,6 +7,10 @@ extern "C" __global__ void accumulate_from(unsigned* total, const unsigned* valu
   *total += *value;
 }
 
+extern "C" __global__ void accumulate_layer(const __grid_constant__ LayerParams layer) {
+  *layer.total += *layer.inputs[0];
+}
+
 #define ACCUMULATE_TABLE(count)                                             \
   extern "C" __global__ void accumulate_table_##count(                      \
       unsigned* total, const __grid_constant__ PointerTable<count> table) { \

@@ -1,6 +1,9 @@
 // Launches and pool allocations. "raw_again" is a second baseline on a stream of its own: its ratio
 // shows how small a difference the comparison can resolve.
+#include <numeric>
+
 #include "job.hpp"
+#include "kernels.hpp"
 
 namespace bench {
 namespace {
@@ -48,6 +51,33 @@ std::vector<Contender> kernel_launches(const Setting& setting) {
           contender("raw_again", std::make_shared<RawJob>(setting, name, cells), addend, raw)};
 }
 
+/// Launches with a struct, while `live` buffers have had their addresses taken.
+std::vector<Contender> struct_launches(const Setting& setting, std::size_t live) {
+  const char* const name = "accumulate_layer";
+  const SharedCells cells = Cells::create(setting.device);
+  const auto job = std::make_shared<Job>(setting, name, cells);
+  const auto others = std::make_shared<std::vector<cu::Buffer<unsigned>>>();
+  while (others->size() + 2 < live) {
+    use(others->emplace_back(must(cu::Buffer<unsigned>::allocate(job->stream, 1))).data());
+  }
+  must(job->stream.sync());
+  LayerParams layer{cells->total.data(), {cells->inputs[addend].data()}, {}, {}};
+  for (std::size_t i = 1; i < std::size(layer.inputs); ++i) {
+    layer.inputs[i] = (*others)[i * others->size() / std::size(layer.inputs)].data();
+  }
+  std::iota(std::begin(layer.sizes), std::end(layer.sizes), 4096);
+  std::ranges::fill(layer.scales, 0.125F);
+  const auto raw = [layer, others](RawJob& on) {
+    on.launch_with(const_cast<LayerParams*>(&layer));
+  };
+  const auto checked = [layer](Job& on) {
+    must(on.kernel.launch(on.stream, Job::one_thread, layer));
+  };
+  return {contender("raw", std::make_shared<RawJob>(setting, name, cells), addend, raw),
+          contender("safecu", job, addend, checked),
+          contender("raw_again", std::make_shared<RawJob>(setting, name, cells), addend, raw)};
+}
+
 std::vector<Contender> allocations(const Setting& setting) {
   constexpr std::size_t bytes = std::size_t{4} << 20;
   const char* const name = "accumulate_value";
@@ -67,6 +97,10 @@ std::vector<Contender> allocations(const Setting& setting) {
 
 void add_stream_work(Comparisons& all) {
   all.push_back({"launch", kernel_launches, 4});
+  for (const std::size_t live : {10, 100'000}) {
+    all.push_back({"launch_struct/buffers:" + std::to_string(live),
+                   [live](const Setting& setting) { return struct_launches(setting, live); }, 4});
+  }
   all.push_back({"allocate", allocations, 2});
 }
 

@@ -13,6 +13,8 @@ examples = {
   'decode_loop': ['kernels', 'long'],
   'jacobi': ['kernels'],
   'mixed_capture': ['kernels', 'runtime', 'libcublas'],
+  'paged_layer': ['kernels', 'runtime', 'libcublas'],
+  'debugging': ['kernels'],
   'compile_and_run': [],
   'device_state': [],
   'kernel_usage': ['kernels'],

@@ -17,15 +17,6 @@ namespace {
 
 constexpr int n = 64;
 
-cu::Result<void> check(cublasStatus_t status) {
-  if (status == CUBLAS_STATUS_SUCCESS) return {};
-  return tl::unexpected(cu::Status(cu::Errc::driver_error, cublasGetStatusString(status)));
-}
-
-float* address(const cu::Buffer<float>& buffer) {
-  return reinterpret_cast<float*>(buffer.native_handle());
-}
-
 cu::Result<bool> run(const char* path) {
   const auto device = SAFECU_TRY(cu::Device::open(0));
   const auto stream = SAFECU_TRY(cu::Stream::create(device));
@@ -39,20 +30,22 @@ cu::Result<bool> run(const char* path) {
 
   SAFECU_TRY(device.set_current());  // For cuBLAS and the runtime; safecu does not need it.
   cublasHandle_t handle = nullptr;
-  SAFECU_TRY(check(cublasCreate(&handle)));
+  SAFECU_TRY(cu::check(cublasCreate(&handle), "cublasCreate"));
   const std::shared_ptr<cublasContext> blas(handle, cublasDestroy);
-  SAFECU_TRY(check(cublasSetStream(handle, stream.native_handle())));
+  SAFECU_TRY(cu::check(cublasSetStream(handle, stream.native_handle()), "cublasSetStream"));
   // Without a workspace, cuBLAS may add allocate and free nodes.
   const auto workspace = SAFECU_TRY(cu::Buffer<float>::allocate(stream, 1 << 20));
-  SAFECU_TRY(check(cublasSetWorkspace(handle, address(workspace), workspace.size_bytes())));
+  SAFECU_TRY(cu::check(cublasSetWorkspace(handle, workspace.data(), workspace.size_bytes()),
+                       "cublasSetWorkspace"));
 
   const float one = 1;
   const float zero = 0;
   auto capture = SAFECU_TRY(cu::GraphCapture::begin(stream));
-  SAFECU_TRY(check(cublasSgemv(handle, CUBLAS_OP_N, n, n, &one, address(a), n, address(x), 1, &zero,
-                               address(y), 1)));
-  add_bias<<<1, n, 0, stream.native_handle()>>>(address(y), 1.0F);
-  SAFECU_TRY(stream.keep_alive(blas, workspace, a, x, y));  // safecu did not see these in use.
+  SAFECU_TRY(cu::check(
+      cublasSgemv(handle, CUBLAS_OP_N, n, n, &one, a.data(), n, x.data(), 1, &zero, y.data(), 1),
+      "cublasSgemv"));
+  add_bias<<<1, n, 0, stream.native_handle()>>>(y.data(), 1.0F);
+  SAFECU_TRY(stream.keep_alive(blas));  // The buffers are found in the nodes' arguments.
   SAFECU_TRY(scale.launch(stream, {.block = n}, y, n, 2.0F));
   const auto graph = SAFECU_TRY(capture.end());
 

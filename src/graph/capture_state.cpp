@@ -147,8 +147,7 @@ Result<void> CaptureState::read_others_nodes() {
 
 /// The buffers that other code's nodes point into may be dropped as soon as the capture has ended.
 void CaptureState::hold_what_others_name() {
-  Result<void> read = read_others_nodes();
-  if (!read) read = read_others_nodes();
+  const Result<void> read = read_others_nodes();
   if (read) return;
   const std::vector<Ref<Resource>> all = AddressIndex::Reader().all();
   for (const Ref<Resource>& each : all) {

@@ -110,7 +110,7 @@ void Dag::set_clocks() const {
   }
 }
 
-bool Dag::leads_to(Vertex from, Vertex to) const {
+bool Dag::search(Vertex from, Vertex to, std::size_t most_steps) const {
   if (rank_[from] >= rank_[to]) return from == to;
   std::vector<Label>& all = labels();
   const Label& goal = all[to];
@@ -125,6 +125,7 @@ bool Dag::leads_to(Vertex from, Vertex to) const {
   for (std::size_t i = 0; i < open_.size(); ++i) {
     if (all[open_[i]].lane != none) continue;  // Its clock has said no.
     for (const Vertex next : after_.of(all[open_[i]].next_fork)) {
+      if (most_steps-- == 0) return false;
       if (rank_[next] > rank_[to] || std::exchange(all[next].seen_in, searches_) == searches_)
         continue;
       if (is_known_to_lead(next)) return true;

@@ -31,7 +31,9 @@ class Dag {
   std::span<const Vertex> before(Vertex vertex) const { return before_.of(vertex); }
 
   /// It holds if the two are one.
-  bool leads_to(Vertex from, Vertex to) const;
+  bool leads_to(Vertex from, Vertex to) const { return search(from, to, SIZE_MAX); }
+  /// The same, but it says no rather than search far.
+  bool is_near_before(Vertex from, Vertex to) const { return search(from, to, 16); }
   /// Going back from `vertex`, the first that has no predecessor or several.
   Vertex last_join(Vertex vertex) const { return labels()[vertex].last_join; }
 
@@ -63,6 +65,7 @@ class Dag {
 
   /// They are made on first need, as most callers ask only for cycles.
   std::vector<Label>& labels() const;
+  bool search(Vertex from, Vertex to, std::size_t most_steps) const;
   void find_chains() const;
   void choose_lanes() const;
   void set_clocks() const;

@@ -56,18 +56,19 @@ Result<std::vector<NodeIndex>> GraphRecorder::raw_nodes_since(CUstream stream,
   return raw;
 }
 
-void GraphRecorder::record_raw(CUstream stream, const RawStart& start,
-                               const Operation& work) noexcept {
+Result<void> GraphRecorder::record_raw(CUstream stream, const RawStart& start,
+                                       const Operation& work) {
   const Result<std::vector<NodeIndex>> nodes = raw_nodes_since(stream, start);
   if (!nodes || nodes->empty()) {
     std::ranges::move(resources_of(work), std::back_inserter(kept));
-    return;
+    return nodes.map([](const auto& /*none*/) {});
   }
   const std::uint32_t call = graph_.graph().nodes[nodes->front()].generation;
   for (const NodeIndex index : *nodes) {
     graph_.graph().nodes[index].raw_call = call;
     graph_.add_accesses(index, work.accesses);
   }
+  return {};
 }
 
 }  // namespace safecu::detail

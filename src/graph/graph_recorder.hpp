@@ -16,7 +16,7 @@ class GraphRecorder final : public Recorder {
   void record(CUgraphNode node, Operation&& operation) override;
   void record_launch(CUgraphNode node, const PlainCall& call) override;
   RawStart before_raw(std::span<const CUgraphNode> last_nodes) override;
-  void record_raw(CUstream stream, const RawStart& start, const Operation& work) noexcept override;
+  Result<void> record_raw(CUstream stream, const RawStart& start, const Operation& work) override;
   void keep(Resource& resource) override { kept.push_back(hold(resource)); }
   void allow_forks() override { watch_.widen(); }
 

@@ -18,9 +18,11 @@ class Frontier {
   /// They must come in the graph's order, as must the calls below.
   void add(Vertex site, std::uint32_t use) { top_.push_back({site, use, 0}); }
 
-  /// Calls `visit(use)` for each that does not lead to `site`, while that returns true.
+  /// Calls `visit(use)` for each that does not lead to `site`, while that returns true. With
+  /// `is_barrier`, all later accesses must follow `site` or race with it.
   template <class Visit>
-  void for_each_unordered(Vertex site, Visit visit) {
+  void for_each_unordered(Vertex site, bool is_barrier, Visit visit) {
+    if (top_.empty()) return;
     const std::size_t first = folded_.size();
     const auto leads_here = [&](const Entry& entry) { return order_.leads_to(entry.vertex, site); };
     std::erase_if(top_, [&](const Entry& entry) {
@@ -37,11 +39,12 @@ class Frontier {
                                   std::back_inserter(open_), leads_here);
     }
     const std::span<const Entry> ordered = std::span(folded_).subspan(first);
-    if (ordered.size() == 1) {
+    if (ordered.size() == 1 && !is_barrier) {
       top_.push_back(ordered[0]);
       folded_.pop_back();
     } else if (!ordered.empty()) {
-      top_.push_back({meeting_point(ordered, site), static_cast<std::uint32_t>(first),
+      top_.push_back({is_barrier ? site : meeting_point(ordered, site),
+                      static_cast<std::uint32_t>(first),
                       static_cast<std::uint32_t>(ordered.size())});
     }
   }
@@ -58,7 +61,7 @@ class Frontier {
   Vertex meeting_point(std::span<const Entry> entries, Vertex site) const {
     const auto all_lead_to = [&](Vertex vertex) {
       return std::ranges::all_of(
-          entries, [&](const Entry& entry) { return order_.leads_to(entry.vertex, vertex); });
+          entries, [&](const Entry& entry) { return order_.is_near_before(entry.vertex, vertex); });
     };
     const Vertex last = std::ranges::max(entries, {}, [&](const Entry& entry) {
                           return order_.rank(entry.vertex);
@@ -117,7 +120,7 @@ class RaceSearch {
 
   bool is_full() const { return found_.size() >= most_races; }
 
-  // NOLINTNEXTLINE(misc-no-recursion): each level halves a range of 64-bit addresses.
+  // NOLINTNEXTLINE(misc-no-recursion): two levels halve a range of 64-bit addresses.
   void search(std::span<const Part> parts, std::size_t level) {
     std::uint64_t first = UINT64_MAX;
     std::uint64_t end = 0;
@@ -129,9 +132,24 @@ class RaceSearch {
     }
     if (parts.size() < 2 || !any_writes || is_full()) return;
     const auto covers = [&](const Part& part) { return part.first == first && part.end == end; };
-    if (std::ranges::any_of(parts, covers)) sweep(parts, covers);
+    // It cuts at the boundary that is nearest to the middle, so whole buffers stay whole.
+    const std::uint64_t half_way = first + (end - first) / 2;
+    const auto distance = [&](std::uint64_t at) {
+      return at == first || at == end ? UINT64_MAX
+                                      : std::max(at, half_way) - std::min(at, half_way);
+    };
+    std::uint64_t middle = first;
+    std::uint64_t nearest = UINT64_MAX;
+    bool any_covers = false;
+    for (const Part& part : parts) {
+      any_covers |= covers(part);
+      for (const std::uint64_t at : {part.first, part.end}) {
+        if (distance(at) < nearest) nearest = distance(middle = at);
+      }
+    }
+    if (any_covers) sweep(parts, covers);
+    if (middle == first) return;
 
-    const std::uint64_t middle = first + (end - first) / 2;
     std::vector<Part>& half = halves_[level];
     for (const auto& [from, to] : {std::pair(first, middle), std::pair(middle, end)}) {
       half.clear();
@@ -152,8 +170,9 @@ class RaceSearch {
     for (const Part& part : parts) {
       const auto note = [&](std::uint32_t earlier) { return note_race(earlier, part.use); };
       const auto check_against = [&](Frontiers& earlier) {
-        earlier.writes.for_each_unordered(part.site, note);
-        if (part.writes) earlier.reads.for_each_unordered(part.site, note);
+        const bool is_barrier = part.writes && covers(part);
+        earlier.writes.for_each_unordered(part.site, is_barrier, note);
+        if (part.writes) earlier.reads.for_each_unordered(part.site, is_barrier, note);
       };
       check_against(covering_);
       if (covers(part)) check_against(partial_);
@@ -179,7 +198,7 @@ class RaceSearch {
   const Dag& order_;
   Frontiers covering_{Frontier(order_), Frontier(order_)};
   Frontiers partial_{Frontier(order_), Frontier(order_)};
-  std::array<std::vector<Part>, 66>
+  std::array<std::vector<Part>, 2 * 64 + 2>
       halves_;  // One for each level, so that their memory is used again.
   std::set<std::pair<Vertex, Vertex>> pairs_;
   std::vector<RacingUses> found_;

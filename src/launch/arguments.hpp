@@ -27,11 +27,10 @@ std::string name_of(const Arg& arg);
 [[nodiscard]] Result<void> check_reach(const Arg& arg, std::size_t index, const Context& context,
                                        std::uint64_t graph);
 
-/// Whether `arg`, at `offset` in the argument block, may reach more than its own resource.
+/// Whether `arg`, at `offset` in the argument block, may point into a buffer without being one.
 [[gnu::always_inline]] inline bool may_hide(const Arg& arg, std::size_t offset) {
   constexpr std::size_t quick_to_read = 16;
-  return !arg.reached.empty() ||
-         (arg.extent == 0 &&
+  return (arg.extent == 0 &&
           (arg.size > quick_to_read || has_likely_address(arg.data, arg.size, offset)));
 }
 

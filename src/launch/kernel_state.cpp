@@ -74,12 +74,12 @@ Result<Layout> KernelState::read_layout(const Context& context, CUfunction funct
   const bool same_architecture =
       context.limits().major == home.major && context.limits().minor == home.minor;
   std::optional<std::vector<ArgType>> proven = parameter_types(symbol());
-  std::optional<std::size_t> count = source_.param_count;
+  const std::size_t named = proven ? proven->size() : SIZE_MAX;
+  std::size_t count = source_.param_count.value_or(named);
   // Another architecture's code may differ, unless the name vouches for it.
-  if (count && !same_architecture && (!proven || proven->size() != count)) count.reset();
-  if (!source_.param_count && proven) count = proven->size();
+  if (!same_architecture && count != named) count = SIZE_MAX;
   Layout layout;
-  while (layout.params.size() != count) {
+  while (layout.params.size() < count) {
     KernelParamInfo param;
     const std::size_t index = layout.params.size();
     const CUresult result =

@@ -38,6 +38,7 @@ void AddressIndex::add(Allocation& allocation) {
   if (2 * entries_.size() > hints_.size()) {
     hints_.assign(2 * hints_.size(), {});
     --hint_shift_;
+    for (const auto& [first, owner] : owners_) hint_for(first) = {owner};
   }
   Entry& entry = *unused_.back();
   unused_.pop_back();

@@ -26,7 +26,12 @@ bool has_access_at(const Operation& operation, std::size_t offset) {
 }
 
 bool overwrites(const ArgWrite& write, const ResourceAccess& access, const KernelLaunch& launch) {
-  if (access.origin == Origin::found) return true;  // It is found again if it is still there.
+  // Another `uses`, or a newer borrower, can change what the same address is found to be.
+  if (access.origin == Origin::found &&
+      (launch.has_declared || !write.arg.reached.empty() ||
+       !static_cast<const Allocation&>(resource_of(access)).owns_addresses())) {
+    return true;
+  }
   const bool is_its_place = access.offset == write.offset;
   if (access.origin == Origin::declared) {
     // It goes with the argument or field that it was given for, or with that field's value.
@@ -38,9 +43,11 @@ bool overwrites(const ArgWrite& write, const ResourceAccess& access, const Kerne
   const std::size_t first = std::max<std::size_t>(access.offset, write.offset);
   const std::size_t last =
       std::min<std::size_t>(access.offset + word_size, write.offset + write.arg.size);
-  return std::memcmp(launch.bytes.data() + first,
-                     static_cast<const std::byte*>(write.arg.data) + (first - write.offset),
-                     last - first) != 0;
+  const std::byte* now = launch.bytes.data() + first;
+  const std::byte* next = static_cast<const std::byte*>(write.arg.data) + (first - write.offset);
+  // The usual size is spelled out, so that it takes no call.
+  return (last - first == word_size ? std::memcmp(now, next, word_size)
+                                    : std::memcmp(now, next, last - first)) != 0;
 }
 
 ResourceAccess field_access(Resource& resource, std::size_t offset, AddressRange range) {
@@ -62,13 +69,14 @@ void exclude(AddressRange& range, std::uint64_t word, std::uint64_t kept) {
 
 void ArgumentEditor::note(const ResourceAccess& access) {
   Resource& resource = resource_of(access);
+  if (access.origin != Origin::given) return dropped_.push_back(&resource);
   AddressRange range = resource.addresses();
   // The keep-alive of an `unsafe::pointer` stands for that one address.
   if (range.size == 0 && access.offset != ResourceAccess::no_offset) {
     range = {access.address, access.address != 0 ? 1U : 0U};
   }
   // Graph memory belongs to its graph, which checks each node that is given it.
-  if (resource.graph() != 0 || access.origin != Origin::given) range = {};
+  if (resource.graph() != 0) range = {};
   replaced_.push_back({range, static_cast<std::uint32_t>(access.offset), &resource});
   sorted_ = false;
 }
@@ -108,7 +116,8 @@ void ArgumentEditor::write(Operation& operation, const ArgWrite& write, Finder& 
   finder.search_launch(operation, write.offset, end);
 
   for (std::size_t offset = write.offset / word_size * word_size;
-       offset < end && offset + word_size <= launch.bytes.size(); offset += word_size) {
+       launch.unnamed.size != 0 && offset < end && offset + word_size <= launch.bytes.size();
+       offset += word_size) {
     if (launch.unnamed.contains(word_at(launch, offset)) && !has_access_at(operation, offset)) {
       launch.unnamed = {};
     }

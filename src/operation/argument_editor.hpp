@@ -22,6 +22,7 @@ class ArgumentEditor {
   /// Begins an update.
   void reset() {
     replaced_.clear();
+    dropped_.clear();
     added_.clear();
   }
 
@@ -31,7 +32,7 @@ class ArgumentEditor {
   void note_all(std::span<const ResourceAccess> accesses);
   /// Notes only those that are in fields.
   void note_fields(std::span<const ResourceAccess> accesses);
-  bool has_replaced() const { return !replaced_.empty(); }
+  bool has_replaced() const { return !replaced_.empty() || !dropped_.empty(); }
 
   /// Gives `operation` an access for each place where it names one of the replaced buffers.
   void pass_on(Operation& operation);
@@ -41,6 +42,7 @@ class ArgumentEditor {
   template <class Visit>
   void for_each_replaced(Visit visit) const {
     for (const Replaced& each : replaced_) visit(*each.resource);
+    for (Resource* each : dropped_) visit(*each);
   }
 
  private:
@@ -60,6 +62,7 @@ class ArgumentEditor {
   bool sorted_ = true;                    // Then the two that follow are true of `replaced_`.
   AddressRange span_;                     // It covers all their ranges.
   std::vector<std::uint32_t> unaligned_;  // Their offsets that are no multiple of 8.
+  std::vector<Resource*> dropped_;        // Replaced too, but never passed on.
   std::vector<Resource*> added_;
 };
 

@@ -23,14 +23,20 @@ void Finder::search_launch(Operation& operation, std::size_t first, std::size_t 
   const auto& launch = std::get<KernelLaunch>(operation.action);
   auto& accesses = operation.accesses;
   AddressIndex::Reader reader;
+  constexpr std::size_t word_size = sizeof(CUdeviceptr);
+  const std::size_t first_word = first / word_size * word_size;
+  std::ptrdiff_t next = first_access_from(accesses, first_word) - accesses.begin();
   const auto add = [&](std::uint64_t word, std::size_t offset) {
-    ResourceAccess* place = first_access_from(accesses, offset);
+    ResourceAccess* place = accesses.begin() + next;
     ResourceAccess* own = nullptr;  // The keep-alive of an `unsafe::pointer`.
-    for (; place != accesses.end() && place->offset == offset; ++place) {
-      if (place->origin == Origin::declared) continue;
-      if (resource_of(*place).addresses().size != 0) return;
+    bool is_known = false;
+    for (; place != accesses.end() && place->offset <= offset; ++place) {
+      if (place->offset != offset || place->origin == Origin::declared) continue;
+      is_known |= place->size != 0;
       own = place;
     }
+    next = place - accesses.begin();
+    if (is_known) return;
     Allocation* found = reader.find(word);
     if (found == nullptr || !may_use(*found)) return;
     if (own != nullptr) own->in_field = true;
@@ -40,8 +46,6 @@ void Finder::search_launch(Operation& operation, std::size_t first, std::size_t 
     accesses.insert(place, access);
     hold_found(*found);
   };
-  constexpr std::size_t word_size = sizeof(CUdeviceptr);
-  const std::size_t first_word = first / word_size * word_size;
   const std::size_t last_end = std::min(end, launch.bytes.size()) + word_size - 1;
   for (const ParamSpec& param : launch.layout().specs) {
     const std::size_t from = std::max<std::size_t>(param.offset, first_word);

@@ -20,8 +20,15 @@ class RawCall {
   ~RawCall() {
     if (state_ == State::direct) stream_->timeline().after_work();
     if (state_ != State::recorded) return;
-    const auto lock = recorder_->lock();
-    if (recorder_->is_open()) recorder_->record_raw(stream_->native(), start_, operation_);
+    std::unique_lock lock = recorder_->lock();
+    if (!recorder_->is_open()) return;
+    const Result<void> recorded = recorder_->record_raw(stream_->native(), start_, operation_);
+    lock.unlock();
+    if (recorded || recorded.error().code() == Errc::capture_invalidated) return;
+    report_drop_error(
+        fail_in(recorded.error(),
+                "a whole graph keeps the buffers of an enqueue, as its nodes cannot be told")
+            .value());
   }
 
   Result<void> begin(std::span<const Arg> args) {

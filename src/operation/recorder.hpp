@@ -42,8 +42,9 @@ class Recorder : public Shared {
   };
   virtual RawStart before_raw(std::span<const CUgraphNode> last_nodes) = 0;
   /// Gives the accesses of `work` to each node that other code has captured on `stream` since.
-  virtual void record_raw(CUstream stream, const RawStart& start,
-                          const Operation& work) noexcept = 0;
+  /// Without such a node, or after a failure, the whole graph keeps them.
+  virtual Result<void> record_raw(CUstream stream, const RawStart& start,
+                                  const Operation& work) = 0;
   /// Has the whole graph keep `resource`.
   virtual void keep(Resource& resource) = 0;
   /// An event has been recorded, through which other streams can join the capture.

@@ -17,11 +17,6 @@
 namespace graph_test {
 namespace {
 
-template <class T>
-T* address(const BufferSlice<T>& slice) {
-  return reinterpret_cast<T*>(slice.native_handle());
-}
-
 struct InteropRig : Rig {
   Buffer<float> floats(float value) const {
     auto buffer = must(Buffer<float>::allocate(stream, 256));
@@ -72,7 +67,7 @@ TEST_CASE_FIXTURE(InteropRig, "<<<>>> launches in our capture are found by name 
     auto capture = must(GraphCapture::begin(stream, mode));
     must(step.launch(stream, one, state, 1U));
     for (int i = 0; i < 40; ++i) {  // Enough for a patch.
-      REQUIRE(interop::launch_compiled_step(stream.native_handle(), address(state), 0) == 0);
+      REQUIRE(interop::launch_compiled_step(stream.native_handle(), state.data(), 0) == 0);
     }
     const auto last = must(capture.last_node());
     graph = must(capture.end());
@@ -100,13 +95,29 @@ TEST_CASE_FIXTURE(InteropRig, "<<<>>> launches in our capture are found by name 
   }
 }
 
+TEST_CASE_FIXTURE(InteropRig, "the runtime's fills and copies in our capture hold their buffers") {
+  auto filled = word(0);
+  const unsigned* const source = filled.data();
+  auto capture = must(GraphCapture::begin(stream));
+  must(check(cudaMemsetAsync(filled.data(), 1, 4, stream.native_handle()), "a fill"));
+  must(check(
+      cudaMemcpyAsync(state.data(), source, 4, cudaMemcpyDeviceToDevice, stream.native_handle()),
+      "a copy"));
+  drop(filled);
+  graph = must(capture.end());
+  CHECK(run(graph) == 0x01010101);
+  must(graph.remove_node(must(graph.nodes()).at(0)));
+  must(collect());
+  CHECK(succeeds(allocation_info(source)));
+}
+
 TEST_CASE_FIXTURE(InteropRig, "our launches outlive their handles in a capture of the runtime's") {
   cudaStream_t theirs = nullptr;
   REQUIRE(cudaStreamCreateWithFlags(&theirs, cudaStreamNonBlocking) == cudaSuccess);
   const std::size_t before = buffers();
   auto input = word(2);
   REQUIRE(cudaStreamBeginCapture(theirs, cudaStreamCaptureModeGlobal) == cudaSuccess);
-  CHECK(interop::launch_compiled_step(theirs, address(state), 1) == cudaSuccess);
+  CHECK(interop::launch_compiled_step(theirs, state.data(), 1) == cudaSuccess);
   must(step_buffer.launch(must(unsafe::borrow_stream(device, theirs)), one, state, input));
   drop(input);
   drop(library);
@@ -162,9 +173,35 @@ TEST_CASE_FIXTURE(InteropRig, "a cuBLAS call in our capture is found by name and
   const float alpha = 3;
   auto capture = must(GraphCapture::begin(stream));
   must(y.fill(stream, 1));
-  CHECK(cublasSaxpy(handle, 256, &alpha, address(x), 1, address(y), 1) == CUBLAS_STATUS_SUCCESS);
+  CHECK(cublasSaxpy(handle, 256, &alpha, x.data(), 1, y.data(), 1) == CUBLAS_STATUS_SUCCESS);
   end_with(capture, y);
   check_redirect("axpy", x, replacement, 7, 16);
+}
+
+TEST_CASE_FIXTURE(InteropRig, "a cuBLAS operand that is dropped before the capture ends is held") {
+  cublasHandle_t handle = nullptr;
+  must(check(cublasCreate(&handle), "cublasCreate"));
+  const std::shared_ptr<cublasContext> blas(handle, cublasDestroy);
+  must(check(cublasSetStream(handle, stream.native_handle()), "cublasSetStream"));
+  auto x = floats(2);
+  const auto y = floats(0);
+  const float* const operand = x.data();
+  const float alpha = 3;
+  const auto axpy = [&](CUstream /*on*/, const float* from, float* to) {
+    return cublasSaxpy(handle, 256, &alpha, from, 1, to, 1);
+  };
+
+  auto capture = must(GraphCapture::begin(stream));
+  must(y.fill(stream, 1));
+  SUBCASE("through enqueue") { must(stream.enqueue(axpy, x.as_const(), y)); }
+  SUBCASE("unannounced") { must(check(axpy(nullptr, operand, y.data()), "cublasSaxpy")); }
+  drop(x);
+  end_with(capture, y);
+  CHECK(floats(666).data() != operand);
+  CHECK(must(graph.races()).empty());
+  CHECK(run(graph) == std::bit_cast<unsigned>(7.0F));
+  drop(graph);
+  CHECK(eventually([&] { return !allocation_info(operand); }));
 }
 #endif
 
@@ -183,7 +220,7 @@ TEST_CASE_FIXTURE(InteropRig, "an NCCL collective in our capture is found by nam
   const auto replacement = floats(5);
 
   auto capture = must(GraphCapture::begin(stream));
-  CHECK(ncclAllReduce(address(sent), address(received), 256, ncclFloat, scaled_sum, ranks,
+  CHECK(ncclAllReduce(sent.data(), received.data(), 256, ncclFloat, scaled_sum, ranks,
                       stream.native_handle()) == ncclSuccess);
   end_with(capture, received);
   check_redirect("Reduce", sent, replacement, 6, 15);

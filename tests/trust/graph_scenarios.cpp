@@ -207,6 +207,29 @@ void captures(Rig& rig) {
   CHECK(calls == 1);
 }
 
+void hidden_pointers(Rig& rig) {
+  Chain chain(rig);
+  const Stream side = STEP(Stream::create(rig.device));
+  const auto copy = [](CUstream on, unsigned* to, const unsigned* from) {
+    return raw().MemcpyAsync(reinterpret_cast<CUdeviceptr>(to), reinterpret_cast<CUdeviceptr>(from),
+                             sizeof *to, on);
+  };
+  Buffer<unsigned> scratch = word(rig.stream, 0);
+  const Buffer<unsigned> seven = word(side, 7);
+  STEP(rig.stream.wait(side));
+  STEP(rig.stream.enqueue(copy, scratch, seven));
+
+  GraphCapture capture = STEP(GraphCapture::begin(rig.stream));
+  const LibraryKernel in_struct = STEP(rig.basic.kernel("step_indirect"));
+  STEP(in_struct.launch(rig.stream, one_thread,
+                        uses(kernels::Indirect{scratch.data(), 1}, seven.as_const())));
+  STEP(rig.stream.enqueue(copy, chain.state, scratch.as_const()));
+  drop(scratch);
+  const Graph graph = STEP(capture.end());
+  CHECK(STEP(graph.races()).empty());
+  CHECK(chain.run(graph) == steps({7, 1}));
+}
+
 void discarded_captures(Rig& rig) {
   Chain chain(rig);
   const Stream side = STEP(Stream::create(rig.device));
@@ -290,6 +313,7 @@ constexpr auto with_graphs = std::to_array<Scenario>({
     {"graph memory", graph_memory},
     {"conditionals", conditionals},
     {"captures", captures},
+    {"hidden pointers", hidden_pointers},
     {"discarded captures", discarded_captures},
     {"graphs of others", graphs_of_others},
     {"batched", [](Rig& rig) { batched(rig, 20); }},

@@ -61,6 +61,7 @@ const std::set<std::string_view> recoverable{
 
 /// No run can fail these.
 const std::set<std::string_view> out_of_reach{
+    "cuStreamGetFlags",  // Only under SAFECU_DEBUG=races.
     // They word a failure.
     "cuGetErrorName",
     "cuGetErrorString",

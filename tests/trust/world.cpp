@@ -334,6 +334,11 @@ void World::launch() {
   } else if (way < 4 && typed_ && action.code) {
     action.code = typed_->model;
     if (agrees(with(typed_->handle, action.value), call.refusals)) queued(lane, action);
+  } else if (way < 10 && !call.source.empty()) {  // Only the index can tell what the address is in.
+    const auto address = unsafe::pointer(call.source.data());
+    const auto launched = call.kernel.launch(stream, call.config(), call.target, action.value,
+                                             address, call.fields());
+    if (agrees(launched, call.refusals)) queued(lane, action);
   } else if (agrees(with(call.kernel, action.value), call.refusals)) {
     queued(lane, action);
   }

@@ -27,10 +27,11 @@ template <class Visit>
   if (size < word_size) return;
   const std::uint64_t first = handed_out.first.load(std::memory_order_relaxed);
   const std::uint64_t end = handed_out.end.load(std::memory_order_relaxed);
+  const std::uint64_t span = end > first ? end - first : 0;
   for (std::size_t at = -offset % word_size; at + word_size <= size; at += word_size) {
     std::uint64_t word = 0;
     std::memcpy(&word, static_cast<const std::byte*>(value) + at, word_size);
-    if (word >= first && word < end) visit(word, offset + at);
+    if (word - first < span) visit(word, offset + at);
   }
 }
 

@@ -8,6 +8,7 @@
 #include <safecu/detail/resource_access.hpp>
 #include <safecu/detail/use_counts.hpp>
 #include <safecu/graph/node.hpp>
+#include <safecu/launch/uses.hpp>
 #include <vector>
 
 namespace safecu::detail {
@@ -57,9 +58,11 @@ class SAFECU_API Stage {
   };
   static_assert(sizeof(Slot) == 64);
 
-  /// Returns false if the caller must take the checked path.
-  template <std::size_t Size>
+  /// Returns false if the caller must take the checked path. `arg` is that of a `T`.
+  template <class T>
   [[gnu::always_inline]] bool try_set(const NodeId& node, std::size_t index, const Arg& arg) {
+    if (Slice<T> && arg.resource == nullptr) [[unlikely]]
+      return false;
     if (node.graph != fast_graph_ || node.index >= slot_count_) [[unlikely]]
       return false;
     Slot& slot = slots_[node.index];
@@ -68,17 +71,17 @@ class SAFECU_API Stage {
     const ParamSpec spec = slot.specs[index];
     if (!spec.takes(arg)) [[unlikely]]
       return false;
-    if (Size == sizeof(CUdeviceptr) && arg.resource != nullptr) {
-      return try_set_buffer(slot, node.index, spec, arg);
-    }
-    if (has_likely_address(arg.data, Size, Size == 8 ? 0 : spec.offset)) [[unlikely]]
+    if (Slice<T>) return try_set_buffer(slot, node.index, spec, arg);
+    constexpr std::size_t size = Address<T> ? sizeof(CUdeviceptr) : sizeof(T);
+    if (arg.resource != nullptr || has_likely_address(arg.data, size, size == 8 ? 0 : spec.offset))
+        [[unlikely]]
       return false;
     std::byte* place = slot.bytes + spec.offset;
-    if (std::memcmp(place, arg.data, Size) == 0) return true;
+    if (std::memcmp(place, arg.data, size) == 0) return true;
     if ((slot.held_params & param_bit(index)) != 0) [[unlikely]]
       return false;
-    std::memcpy(place, arg.data, Size);
-    stage_range(slot, node.index, {spec.offset, Size});
+    std::memcpy(place, arg.data, size);
+    stage_range(slot, node.index, {spec.offset, size});
     return true;
   }
 

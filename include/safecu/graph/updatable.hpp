@@ -31,14 +31,13 @@ class SAFECU_API UpdatableGraph {
   /// Sets argument `index` of a kernel node, checked against the binary as a launch's is.
   template <KernelArgument T>
   [[nodiscard]] Result<void> set_arg(const GraphNode& node, std::size_t index, const T& value) {
-    constexpr std::size_t size = detail::Address<T> ? sizeof(CUdeviceptr) : sizeof(T);
-    if constexpr (size <= 16 && !detail::is_uses<T>) {
-      if (stage_ && stage_->try_set<size>(detail::Access::state(node), index,
-                                          detail::make_arg(value))) [[likely]]
+    if constexpr (detail::Address<T> || (sizeof(T) <= 16 && !detail::is_uses<T>)) {
+      if (stage_ && stage_->try_set<T>(detail::Access::state(node), index, detail::make_arg(value)))
+          [[likely]]
         return {};
     }
     // With a Result of its own, so that the one returned can stay in registers.
-    SAFECU_DETAIL_TRY(set_whole(node, index, detail::make_arg(value)));
+    SAFECU_DETAIL_TRY(set_checked(node, index, value));
     return {};
   }
 
@@ -111,6 +110,12 @@ class SAFECU_API UpdatableGraph {
 
  private:
   friend detail::Access;
+  /// It is out of line, so that the fast path need not keep the parts of an `Arg` in registers.
+  template <class T>
+  [[gnu::noinline]] Result<void> set_checked(const GraphNode& node, std::size_t index,
+                                             const T& value) {
+    return set_whole(node, index, detail::make_arg(value));
+  }
   Result<void> set_whole(const GraphNode& node, std::size_t index, const detail::Arg& arg);
   Result<void> set_part(GraphNode node, std::size_t index, const detail::ArgField& field,
                         const detail::Arg& arg);

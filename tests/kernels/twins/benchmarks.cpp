@@ -4,6 +4,7 @@
 
 TWIN(accumulate_value);
 TWIN(accumulate_from);
+TWIN(accumulate_layer);
 TWIN(accumulate_table_400);
 TWIN(accumulate_table_4000);
 TWIN(await_flag);

@@ -1,0 +1,3 @@
+__global__ void add_to(float* sums, const float* values) {
+  sums[threadIdx.x] += values[threadIdx.x];
+}
