@@ -1,13 +1,15 @@
 #include "debug/stream_races.hpp"
 
-#include <set>
-
 namespace safecu::detail {
 namespace {
 
 void merge_into(Clock& clock, const Clock& other) {
   clock.resize(std::max(clock.size(), other.size()));
   for (std::size_t i = 0; i < other.size(); ++i) clock[i] = std::max(clock[i], other[i]);
+}
+
+bool has_passed(const Clock& point, std::size_t stream, std::uint64_t count) {
+  return stream < point.size() && count <= point[stream];
 }
 
 }  // namespace
@@ -19,7 +21,7 @@ StreamRaces& StreamRaces::get() {
 
 StreamRaces::Stream& StreamRaces::entry_for(const StreamKey& key) {
   const auto [entry, is_new] = streams_.try_emplace(key);
-  if (is_new) entry->second.index = streams_.size() - 1;
+  if (is_new) entry->second = {streams_.size() - 1, key.part == 0, {}};
   return entry->second;
 }
 
@@ -41,32 +43,61 @@ void StreamRaces::add_stream(const StreamKey& stream, bool blocking) {
   entry_for(stream).blocking = blocking;
 }
 
-std::vector<std::string> StreamRaces::queued(const StreamKey& key, std::span<const Touch> touches) {
-  const std::lock_guard lock(mutex_);
-  Stream& stream = before_work_on(key);
-  stream.clock.resize(std::max(stream.clock.size(), stream.index + 1));
-  const std::uint64_t count = ++stream.clock[stream.index];
-  const auto precedes = [](const Earlier& earlier, const Clock& point) {
-    return earlier.stream < point.size() && earlier.count <= point[earlier.stream];
-  };
-  std::vector<std::string> races;
-  std::set<std::pair<std::size_t, std::uint64_t>> reported;
+void StreamRaces::check(const Stream& stream, std::span<const Touch> touches,
+                        std::vector<LikelyRace>& races) {
   for (const Touch& touch : touches) {
     earlier_.erase_overlapping(touch.range, [&](AddressRange range, const Earlier& earlier) {
-      if (precedes(earlier, stream.clock)) {
+      if (has_passed(stream.clock, earlier.stream, earlier.count)) {
         // Whatever races with that one from now on races with this one too.
         const bool replaced = touch.range.covers(range) && (touch.writes || !earlier.touch.writes);
-        return replaced || precedes(earlier, host_);
+        return replaced || has_passed(host_, earlier.stream, earlier.count);
       }
-      if ((touch.writes || earlier.touch.writes) && races.size() < most_races &&
-          reported.emplace(earlier.stream, earlier.count).second) {
-        races.push_back(describe_race(earlier.touch, touch));
+      const auto is_it = [&](const LikelyRace& race) {
+        return race.stream == earlier.stream && race.count == earlier.count;
+      };
+      if ((touch.writes || earlier.touch.writes) && earlier.operation != operations_ &&
+          races.size() < most_races && std::ranges::none_of(races, is_it)) {
+        races.push_back({earlier.stream, earlier.count, describe_race(earlier.touch, touch)});
       }
       return false;
     });
-    earlier_.insert(touch.range, ++touches_, {touch, stream.index, count});
+    earlier_.insert(touch.range, ++touches_,
+                    {touch, stream.index, stream.clock[stream.index], operations_});
   }
+}
+
+// Several parts run as if on streams of their own, which fork from this one and join it again.
+std::vector<LikelyRace> StreamRaces::queued(const StreamKey& key,
+                                            std::span<const OperationPart> parts) {
+  const std::lock_guard lock(mutex_);
+  Stream& whole = before_work_on(key);
+  ++operations_;
+  std::vector<LikelyRace> races;
+  std::unordered_map<const void*, Clock> new_marks;
+  Clock end;
+  for (StreamKey own = key; const OperationPart& part : parts) {
+    if (parts.size() > 1) ++own.part;
+    Stream& stream = entry_for(own);
+    merge_into(stream.clock, whole.clock);
+    for (const void* awaited : part.after) {
+      if (const auto mark = marks_.find(awaited); mark != marks_.end())
+        merge_into(stream.clock, mark->second);
+    }
+    stream.clock.resize(std::max(stream.clock.size(), stream.index + 1));
+    ++stream.clock[stream.index];
+    check(stream, part.touches, races);
+    for (const void* mark : part.before) merge_into(new_marks[mark], stream.clock);
+    merge_into(end, stream.clock);
+  }
+  merge_into(whole.clock, end);
+  for (auto& [mark, point] : new_marks) marks_[mark] = std::move(point);
   return races;
+}
+
+void StreamRaces::drop_ordered(const StreamKey& key, std::vector<LikelyRace>& races) {
+  const Clock now = end_of(key);
+  std::erase_if(races,
+                [&](const LikelyRace& race) { return has_passed(now, race.stream, race.count); });
 }
 
 Clock StreamRaces::end_of(const StreamKey& stream) {

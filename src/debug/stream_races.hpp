@@ -18,12 +18,28 @@ struct StreamKey {
   std::uint64_t context = 0;
   Kind kind = Kind::created;
   std::uint64_t id = 0;  ///< The handle, or the thread's number.
+  /// Not 0 for a stream that the check makes up, for a part of an operation.
+  std::size_t part = 0;
 
   friend auto operator<=>(const StreamKey&, const StreamKey&) = default;
 };
 
 /// For each stream, how many of its operations are known to have come before some point.
 using Clock = std::vector<std::uint64_t>;
+
+/// Those touches of an operation that have the same place among its events.
+struct OperationPart {
+  std::vector<Touch> touches;
+  std::vector<const void*> after{};   ///< The marks that it waits for.
+  std::vector<const void*> before{};  ///< The marks that are set to follow it.
+};
+
+/// A race, unless its stream turns out to follow the earlier operation.
+struct LikelyRace {
+  std::size_t stream;
+  std::uint64_t count;  ///< Of that stream's operations, with the earlier one.
+  std::string description;
+};
 
 /// It follows the order that the program has asked for, and never how far the GPU has come, so a
 /// race shows in every run. It calls nothing of the driver's or the user's.
@@ -34,9 +50,11 @@ class StreamRaces {
   /// A blocking stream is ordered with the legacy default stream.
   void add_stream(const StreamKey& stream, bool blocking);
 
-  /// Notes the stream's next operation. Returns a description for each earlier one that it races
-  /// with, leaving out those whose bytes a still later one has written or, for a read, read again.
-  std::vector<std::string> queued(const StreamKey& key, std::span<const Touch> touches);
+  /// Notes the stream's next operation. Returns each earlier one that it races with, leaving out
+  /// those whose bytes a still later one has written or, for a read, read again.
+  std::vector<LikelyRace> queued(const StreamKey& key, std::span<const OperationPart> parts);
+  /// Takes out those that the stream has come to follow since.
+  void drop_ordered(const StreamKey& key, std::vector<LikelyRace>& races);
 
   /// The point after the stream's work so far, and after that of all streams in a context.
   Clock end_of(const StreamKey& stream);
@@ -63,8 +81,10 @@ class StreamRaces {
     Touch touch;
     std::size_t stream;
     std::uint64_t count;  // Of that stream's operations, with this one.
+    std::uint64_t operation;
   };
 
+  void check(const Stream& stream, std::span<const Touch> touches, std::vector<LikelyRace>& races);
   Stream& entry_for(const StreamKey& key);
   Stream& before_work_on(const StreamKey& key);
 
@@ -73,6 +93,7 @@ class StreamRaces {
   Clock host_;
   std::unordered_map<const void*, Clock> marks_;
   RangeSet<Earlier> earlier_;
+  std::uint64_t operations_ = 0;
   std::uint64_t touches_ = 0;
 };
 

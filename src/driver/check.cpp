@@ -135,6 +135,7 @@ Failure fault_of(CUresult result, std::string_view culprit) {
 Status raw_failure(std::int64_t status, std::string_view type, std::string_view what) {
   // The runtime has the driver's numbers for the errors that they share.
   const bool is_cudas = type == type_name<CUresult>() || type == "cudaError";
+  if (type == type_name<CUresult>()) type = "CUresult";
   if (is_cudas && status > 0 && status <= CUDA_ERROR_UNKNOWN) {
     const auto result = static_cast<CUresult>(status);
     if (type != "cudaError" || !meaning_of(result).empty()) {

@@ -9,10 +9,32 @@
 namespace safecu::detail {
 namespace {
 
-void add_graph_touches(const AccessGraph& graph, const std::string& where,
+void add_child_touches(const AccessGraph& graph, const std::string& where,
                        std::vector<Touch>& touches) {
   for (const AccessGraph::Use& use : graph.uses) {
     if (resource_of(use.access).graph() == 0) touches.emplace_back(graph.touch(use)).who += where;
+  }
+}
+
+const AccessGraph* inside_of(const Operation& operation) {
+  return operation.nested() != nullptr ? operation.nested()->inside.get() : nullptr;
+}
+
+struct EventUse {
+  CUevent event;
+  Vertex site;
+  bool waits;
+};
+
+/// A child graph counts as waiting before all its nodes, and recording after all.
+void add_event_uses(const Operation& operation, Vertex site, std::vector<EventUse>& uses) {
+  const Nested* child = operation.nested();
+  for (const ResourceAccess& access : operation.accesses) {
+    const auto* event = dynamic_cast<const EventState*>(&resource_of(access));
+    if (event == nullptr) continue;
+    const bool waits = child != nullptr ? std::ranges::count(child->awaited, event) != 0
+                                        : operation.as<EventWait>() != nullptr;
+    uses.push_back({event->native, site, waits});
   }
 }
 
@@ -32,6 +54,9 @@ Debugger::~Debugger() { StreamRaces::get().set_mark(this, {}); }
 
 Result<void> Debugger::prepare(GraphState& graph, Source& source) const {
   source.flat = SAFECU_TRY(AccessGraph::of(graph));
+  for (NodeIndex index = 0; index < graph.graph().nodes.size(); ++index) {
+    source.operations.push_back(graph.operations()[index]);
+  }
   if (debug_modes().races) source.races = SAFECU_TRY(races_in(graph.graph(), source.flat));
   if (progress() == nullptr || !ProgressMarks::suit(graph.graph())) return {};
   return source.marks.emplace().add(graph.graph(), progress_.address);
@@ -40,7 +65,7 @@ Result<void> Debugger::prepare(GraphState& graph, Source& source) const {
 void Debugger::took(Source& source, bool paired) {
   flat_ = std::move(source.flat);
   unreported_ = std::move(source.races);
-  paired_ = paired;
+  unpaired_ = paired ? std::vector<Operation>() : std::move(source.operations);
   site_of_.clear();
   // A node's own site comes before those of its child.
   for (auto site = static_cast<Vertex>(flat_.sites.size()); site-- > 0;) {
@@ -58,26 +83,31 @@ void Debugger::report_races() {
   }
 }
 
+// After an update from another graph, it takes nodes that were added in the same order for pairs.
+const Operation& Debugger::operation_of(const NodeTable& table, NodeIndex index) const {
+  const Operation& own = table[index];
+  const bool has_been_set = own.known_launch() != nullptr || !own.accesses.empty() ||
+                            (own.nested() != nullptr && own.nested()->inside != nullptr);
+  return has_been_set || index >= unpaired_.size() ? own : unpaired_[index];
+}
+
 std::string Debugger::describe(const NodeTable& table, NodeIndex index) const {
   const AccessGraph::Site& site = flat_.sites[site_of_[index]];
-  const std::string own =
-      describe_node(site.position, site.kind, paired_ ? table[index].kernel() : site.kernel);
-  return site.parent != AccessGraph::no_site ? text(own, " in ", flat_.describe(site.parent)) : own;
+  return describe_node(site.position, site.kind, operation_of(table, index).kernel()) +
+         flat_.describe_place(site_of_[index]);
 }
 
 std::string Debugger::running_node(const NodeTable& table) const {
   if (progress() == nullptr)
     return "one of its nodes (a graph with allocate nodes cannot tell which)";
   const NodeIndex index = *reinterpret_cast<const volatile unsigned*>(progress_.address) - 1;
-  if (index >= site_of_.size() || site_of_[index] == AccessGraph::no_site)
-    return "one of its nodes";
+  if (!has_node(index)) return "one of its nodes";
   // A child's nodes have no marks, since `set_child_graph` needs the topology that the user knows.
-  const Nested* child = paired_ ? table[index].nested() : nullptr;
   std::set<std::string> kernels;
-  for (const AccessGraph::Site& site : (child != nullptr ? *child->inside : flat_).sites) {
-    const bool is_inside = child != nullptr || (!paired_ && site.node == index &&
-                                                site.parent != flat_.sites[site_of_[index]].parent);
-    if (is_inside && site.kernel != nullptr) kernels.insert(site.kernel->label());
+  if (const AccessGraph* inside = inside_of(operation_of(table, index))) {
+    for (const AccessGraph::Site& site : inside->sites) {
+      if (site.kernel != nullptr) kernels.insert(site.kernel->label());
+    }
   }
   std::string launched;
   for (const std::string& kernel : kernels) launched += text(launched.empty() ? "" : ", ", kernel);
@@ -85,50 +115,47 @@ std::string Debugger::running_node(const NodeTable& table) const {
               kernels.empty() ? "" : text(", whose kernels are ", launched, ","));
 }
 
-Queued Debugger::describe_launch(const NodeTable& table, const NativeGraph& graph,
-                                 const StreamKey& stream) {
-  Queued queued{"a node of it"};
-  queued.culprit = [this, &table] { return running_node(table); };
-  if (!debug_modes().races) return queued;
-
-  // It follows its own last launch, and is taken to wait for all its events before it begins.
-  StreamRaces& races = StreamRaces::get();
-  races.follow(stream, races.mark(this));
-  table.for_each_holdings([&](const Holdings& holdings) {
-    holdings.awaited().for_each(
-        [&](const EventState& event) { races.follow(stream, races.mark(event.native)); });
-  });
-  const std::string where = text(" of a graph", graph.quoted_name(" "));
-  if (paired_) {
-    for (NodeIndex index = 0; index < site_of_.size(); ++index) {
-      if (site_of_[index] == AccessGraph::no_site || !table.slot(index).enabled) continue;
-      const Nested* child = table[index].nested();
-      const std::string who = describe(table, index) + where;
-      if (child == nullptr) add_touches(table[index], who, queued.touches);
-      if (child != nullptr) add_graph_touches(*child->inside, " in " + who, queued.touches);
-    }
-  } else {
-    add_graph_touches(flat_, where, queued.touches);
+std::vector<OperationPart> Debugger::parts_of_launch(const NodeTable& table,
+                                                     const std::string& where) const {
+  std::vector<EventUse> events;
+  for (NodeIndex index = 0; index < site_of_.size(); ++index) {
+    if (has_node(index)) add_event_uses(operation_of(table, index), site_of_[index], events);
   }
-  return queued;
+  const Dag order(flat_.sites.size(), flat_.arcs);
+
+  // Each launch follows the last, so all parts wait for this executable's own mark, and set it.
+  using Marks = std::vector<const void*>;
+  std::map<std::pair<Marks, Marks>, std::vector<Touch>> by_events;
+  by_events[{{this}, {this}}];
+  for (NodeIndex index = 0; index < site_of_.size(); ++index) {
+    if (!has_node(index) || (index < table.size() && !table.slot(index).enabled)) continue;
+    Marks after{this};
+    Marks before{this};
+    for (const EventUse& use : events) {
+      const Vertex site = site_of_[index];
+      if (use.waits ? order.leads_to(use.site, site) : order.leads_to(site, use.site)) {
+        (use.waits ? after : before).push_back(use.event);
+      }
+    }
+    std::vector<Touch>& touches = by_events[{std::move(after), std::move(before)}];
+    const Operation& operation = operation_of(table, index);
+    const std::string who = describe(table, index) + where;
+    const AccessGraph* inside = inside_of(operation);
+    inside != nullptr ? add_child_touches(*inside, " in " + who, touches)
+                      : add_touches(operation, who, touches);
+  }
+  std::vector<OperationPart> parts;
+  for (auto& [marks, touches] : by_events)
+    parts.push_back({std::move(touches), marks.first, marks.second});
+  return parts;
 }
 
-void Debugger::note_launched(const NodeTable& table, const StreamKey& stream) {
-  if (!debug_modes().races) return;
-  StreamRaces& races = StreamRaces::get();
-  const Clock end = races.end_of(stream);
-  races.set_mark(this, end);
-  table.for_each_holdings([&](const Holdings& holdings) {
-    holdings.for_each_resource([&](const Resource& resource) {
-      const auto* event = dynamic_cast<const EventState*>(&resource);
-      if (event != nullptr && !holdings.awaited().contains(event))
-        races.set_mark(event->native, end);
-    });
-  });
-  for (NodeIndex index = 0; index < table.size(); ++index) {
-    if (const auto* record = table[index].as<EventRecord>())
-      races.set_mark(record->event->native, end);
-  }
+Queued Debugger::describe_launch(const NodeTable& table, const NativeGraph& graph) const {
+  Queued queued{"a graph"};
+  queued.culprit = [this, &table] { return running_node(table); };
+  if (debug_modes().races)
+    queued.parts = parts_of_launch(table, text(" of a graph", graph.quoted_name(" ")));
+  return queued;
 }
 
 }  // namespace safecu::detail

@@ -15,6 +15,7 @@ class Debugger {
   struct Source {
     std::optional<ProgressMarks> marks;
     AccessGraph flat;
+    std::vector<Operation> operations;
     std::vector<Race> races;
   };
 
@@ -36,21 +37,23 @@ class Debugger {
   /// Tells the user of that graph's races. No lock may be held.
   void report_races();
 
-  /// For a launch that has just been queued on `stream`.
-  Queued describe_launch(const NodeTable& table, const NativeGraph& graph, const StreamKey& stream);
-  /// Comes after the race check has heard of that launch.
-  void note_launched(const NodeTable& table, const StreamKey& stream);
+  /// For a launch that has just been queued.
+  Queued describe_launch(const NodeTable& table, const NativeGraph& graph) const;
 
  private:
-  /// That of a node of the last graph.
+  bool has_node(NodeIndex index) const {
+    return index < site_of_.size() && site_of_[index] != AccessGraph::no_site;
+  }
+  const Operation& operation_of(const NodeTable& table, NodeIndex index) const;
   std::string describe(const NodeTable& table, NodeIndex index) const;
   std::string running_node(const NodeTable& table) const;
+  std::vector<OperationPart> parts_of_launch(const NodeTable& table,
+                                             const std::string& where) const;
 
   Bytes progress_;
-  bool paired_ = true;
-  // While `paired_`, the table has the values, and only the sites' kinds and positions hold.
-  AccessGraph flat_;
-  std::vector<Vertex> site_of_;  // By index.
+  AccessGraph flat_;  // Of the last graph, for its order and its nodes' kinds and positions.
+  std::vector<Operation> unpaired_;  // That graph's, unless the table has taken them.
+  std::vector<Vertex> site_of_;      // By index.
   std::vector<Race> unreported_;
 };
 

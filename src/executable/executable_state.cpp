@@ -185,13 +185,9 @@ Result<void> ExecutableState::submit(StreamState& stream, bool launch) {
 Result<void> ExecutableState::launch_watched(const Stream& stream) {
   const auto self = Ref<ExecutableState>::share(this);  // The user's hook may drop it.
   const Ref<StreamState> on = SAFECU_TRY(held(Access::state(stream), "Stream"));
-  SAFECU_TRY(may_call_driver());
-  const StreamKey key = on->timeline().key();
-  SAFECU_TRY(watched(
+  return watched(
       stream, [&] { return launch(*on); },
-      [&] { return debugger_->describe_launch(table_, graph(), key); }));
-  debugger_->note_launched(table_, key);
-  return {};
+      [&] { return debugger_->describe_launch(table_, graph()); });
 }
 
 // The changes have been accepted, so a failure here is not their caller's. They stay staged for the

@@ -19,6 +19,12 @@ class AccessGraph::Builder {
     for (BodyIndex body = 0; body < graph_.bodies.size(); ++body) {
       if (graph_.bodies[body].native != nullptr) SAFECU_TRY(add_body(body));
     }
+    // What `instantiate` does not check, as it is only found, must follow the allocation too.
+    for (const auto& [memory, lifetime] : graph_.memory) {
+      if (graph_.nodes[lifetime.allocate].kind != NodeKind::allocate)
+        continue;  // It was discarded.
+      flat_.uses.push_back({whole_access(*lifetime.allocation), placed_[lifetime.allocate].end});
+    }
     return std::move(flat_);
   }
 
@@ -27,6 +33,7 @@ class AccessGraph::Builder {
     Vertex start = 0;
     Vertex end = 0;
     Vertex last_body_end = 0;
+    std::uint32_t bodies = 0;
     bool has_follower = false;
   };
 
@@ -57,11 +64,11 @@ class AccessGraph::Builder {
     flat_.arcs.push_back({base + 1, placed.end});
   }
 
-  void add_node(NodeIndex index, std::uint32_t position, Vertex parent) {
+  void add_node(NodeIndex index, std::uint32_t position, Vertex parent, std::uint32_t body) {
     const NativeGraph::Node& node = graph_.nodes[index];
     const Operation& operation = state_.operations()[index];
     const Vertex vertex = placed_[index].start = placed_[index].end = add_point();
-    Site& site = flat_.sites.back() = {index, parent, position, node.kind};
+    Site& site = flat_.sites.back() = {index, parent, body, position, node.kind};
     if (node.raw_call != 0)
       site.raw_call = raw_calls_.try_emplace(node.raw_call, vertex).first->second;
     if (const KernelLaunch* launch = operation.known_launch()) {
@@ -80,17 +87,19 @@ class AccessGraph::Builder {
     placed_.resize(graph_.nodes.size());
     Arc around{0, 1};
     Vertex parent = no_site;
+    std::uint32_t number = 0;
     if (body != 0) {
       // Only one of a node's bodies runs, which is as good as running them in turn.
       Placed& conditional = placed_[graph_.bodies[body].parent];
       around = {conditional.last_body_end, add_point()};
       conditional.last_body_end = around.to;
       parent = conditional.end;
+      number = conditional.bodies++;
       flat_.arcs.push_back({around.to, parent});
     }
     flat_.arcs.push_back(around);
     for (std::uint32_t position = 0; position < listed.size(); ++position)
-      add_node(listed[position], position, parent);
+      add_node(listed[position], position, parent, number);
 
     std::vector<Arc> edges;  // From a vertex to an index, whose start may have yet to be separated.
     edges.reserve(listed.size());
@@ -121,12 +130,19 @@ class AccessGraph::Builder {
 Result<AccessGraph> AccessGraph::of(GraphState& state) { return Builder(state).build(); }
 
 std::string AccessGraph::describe(Vertex site) const {
-  std::string path;
-  for (; site != no_site; site = sites[site].parent) {
-    const Site& at = sites[site];
-    path += text(path.empty() ? "" : " in ", describe_node(at.position, at.kind, at.kernel));
+  return describe_node(sites[site].position, sites[site].kind, sites[site].kernel) +
+         describe_place(site);
+}
+
+std::string AccessGraph::describe_place(Vertex site) const {
+  std::string place;
+  for (; sites[site].parent != no_site; site = sites[site].parent) {
+    const Site& around = sites[sites[site].parent];
+    place += text(
+        " in ", around.kind == NodeKind::conditional ? text("body ", sites[site].body, " of ") : "",
+        describe_node(around.position, around.kind, nullptr));
   }
-  return path;
+  return place;
 }
 
 Touch AccessGraph::touch(const Use& use) const {

@@ -15,6 +15,7 @@ class AccessGraph {
   struct Site {
     NodeIndex node = no_node;  ///< The graph's own that it is, or lies in.
     Vertex parent = no_site;   ///< The conditional or child graph node around it.
+    std::uint32_t body = 0;    ///< Which of a conditional node's.
     std::uint32_t position = 0;
     NodeKind kind = NodeKind::empty;
     Vertex raw_call = no_site;  ///< The same for the nodes of one `enqueue`.
@@ -31,6 +32,8 @@ class AccessGraph {
 
   /// "node 0 (kernel axpy) in node 2 (child_graph)".
   std::string describe(Vertex site) const;
+  /// The part from " in".
+  std::string describe_place(Vertex site) const;
   Touch touch(const Use& use) const;
 
   std::vector<Site> sites;  ///< The first leads to all, and all lead to the second.

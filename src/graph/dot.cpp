@@ -8,7 +8,7 @@
 #include <map>
 #include <sstream>
 
-#include "graph/survey.hpp"
+#include "graph/access_graph.hpp"
 
 namespace safecu::detail {
 namespace {
@@ -41,19 +41,21 @@ Result<std::string> drivers_dot(CUgraph graph, unsigned flags) {
 /// The lines of a note on each named buffer, by the buffer's address.
 Result<std::map<std::uint64_t, std::string>> notes_on_buffers(OpenGraph open) {
   std::map<std::uint64_t, std::string> notes;
-  std::size_t position = 0;
-  for (const NodeIndex index : SAFECU_TRY(open.state->list(open.body))) {
-    const Operation& operation = open.state->operations()[index];
-    for (const ResourceAccess& access : operation.accesses) {
-      const AddressRange all = resource_of(access).addresses();
-      const std::string name = resource_of(access).quoted_name("buffer ");
-      if (name.empty() || all.size == 0) continue;
-      std::string& note = notes[all.first];
-      if (note.empty()) note = text(name, ", ", all.size, " bytes\n");
-      note += text(describe_node(position, open.graph().nodes[index].kind, operation.kernel()),
-                   access.writes ? " writes it\n" : " reads it\n");
-    }
-    ++position;
+  bool has_names = false;
+  open.state->operations().holdings().for_each_resource(
+      [&](const Resource& each) { has_names |= !each.quoted_name("").empty(); });
+  if (!has_names) return notes;
+  SAFECU_TRY(open.state->read_all());
+  const AccessGraph flat = SAFECU_TRY(AccessGraph::of(*open.state));
+  const NativeGraph& graph = open.graph();
+  for (const AccessGraph::Use& use : flat.uses) {
+    BodyIndex body = graph.nodes[flat.sites[use.site].node].body;
+    while (body > open.body) body = graph.nodes[graph.bodies[body].parent].body;
+    const Touch touch = flat.touch(use);
+    if (body != open.body || touch.name.empty()) continue;
+    std::string& note = notes[touch.all.first];
+    if (note.empty()) note = text("buffer", touch.name, ", ", touch.all.size, " bytes\n");
+    note += text(touch.who, touch.writes ? " writes it\n" : " reads it\n");
   }
   return notes;
 }

@@ -23,6 +23,14 @@ bool fits_in_body(NodeKind kind) {
          kind == NodeKind::empty || kind == NodeKind::child_graph || kind == NodeKind::conditional;
 }
 
+/// A node that loses the accesses of its `enqueue` is no longer part of that.
+void leave_raw_call(NativeGraph::Node& node, const Operation& next) {
+  const auto is_of_call = [](const ResourceAccess& access) {
+    return access.origin == Origin::declared && access.offset == ResourceAccess::no_offset;
+  };
+  if (node.raw_call != 0 && std::ranges::none_of(next.accesses, is_of_call)) node.raw_call = 0;
+}
+
 }  // namespace
 
 Result<OpenGraph> open(const Graph& graph, Scope& scope) {
@@ -347,6 +355,7 @@ Result<void> GraphState::replace_launch(NodeIndex index, Operation& next) {
     }));
     return index;
   }));
+  leave_raw_call(graph().nodes[index], next);
   const Holdings::Removed removed = operations_.set(index, next);
   return {};
 }
@@ -359,6 +368,7 @@ Result<void> GraphState::replace_node(NodeIndex index, NodeSpec& spec) {
     SAFECU_TRY(check(api().GraphNodeSetParams(graph().nodes[index].native, &spec.params)));
     return index;
   }));
+  leave_raw_call(graph().nodes[index], spec.operation);
   const Holdings::Removed removed = operations_.set(index, spec.operation);
   return {};
 }

@@ -138,7 +138,7 @@ auto on_graph(const Graph& graph, const char* action, Body body) {
     Scope scope;
     return body(SAFECU_TRY(open(graph, scope)));
   };
-  return during(run(), action, name_of(graph, " in graph "));
+  return during(run(), action, name_of(graph, ", in graph "));
 }
 
 }  // namespace safecu::detail

@@ -99,7 +99,7 @@ class RaceSearch {
       all.push_back({access.address, range_of(access).end(), site, use, access.writes});
     }
     const auto rank = [&](const Part& part) { return order_.rank(part.site); };
-    if (!std::ranges::is_sorted(all, {}, rank)) std::ranges::stable_sort(all, {}, rank);
+    if (!std::ranges::is_sorted(all, {}, rank)) std::ranges::sort(all, {}, rank);
     search(all, 0);
     return std::move(found_);
   }

@@ -86,7 +86,7 @@ Result<void> Updatable::set_arg(const NodeId& node, std::size_t index,
   Result<void> result = set();  // After a success, a user's destructor may have changed the node.
   if (!result)
     return fail_in(result.error(), "set_arg on a node of ", launch.kernel->label(),
-                   graph().quoted_name(" in graph "));
+                   graph().quoted_name(", in graph "));
   return {};
 }
 
@@ -101,7 +101,7 @@ Result<void> Updatable::set_grid(const NodeId& node, const Dim3& grid) {
     return write_grid(node.index, old, grid);
   };
   return during(set(), "set_grid on a node of ", launch.kernel->label(),
-                name_of(graph_, " in graph "));
+                name_of(graph_, ", in graph "));
 }
 
 Result<void> Updatable::set_kernel(const NodeId& node, KernelState& kernel,
@@ -173,7 +173,7 @@ Result<void> set_from(const UpdatableGraph& handle, GraphNode node, const char* 
     NodeSpec spec = SAFECU_TRY(make_spec(state->graph(), state->graph().nodes[index]));
     return state->set_node(Access::state(node), spec);
   };
-  return during(set(), action, name_of(handle, " in graph "));
+  return during(set(), action, name_of(handle, ", in graph "));
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <array>
 #include <bit>
 
+#include "memory/address_index.hpp"
 #include "memory/host_access.hpp"
 
 namespace safecu {
@@ -101,7 +102,10 @@ Result<void> check_span(const Arg& arg, std::size_t index) {
   } else if (arg.size == sizeof first) {  // Its extent is static.
     std::memcpy(static_cast<void*>(&first), arg.data, sizeof first);
   }
-  if (first == nullptr || !SAFECU_TRY(is_pageable(reinterpret_cast<CUdeviceptr>(first)))) return {};
+  const auto address = reinterpret_cast<CUdeviceptr>(first);
+  // The driver may know nothing of graph memory between launches.
+  if (address == 0 || AddressIndex::Reader().find(address) != nullptr) return {};
+  if (!SAFECU_TRY(is_pageable(address))) return {};
   return fail(Errc::argument_mismatch, "argument ", index,
               " is a std::span of ordinary host memory (use a buffer's memory)");
 }

@@ -84,6 +84,17 @@ bool AddressIndex::remove(Allocation& allocation) {
   return !is_kept;
 }
 
+std::size_t AddressIndex::watched_bytes() {
+  std::size_t most = 0;  // Several watches may keep the same.
+  const std::lock_guard lock(mutex_);
+  for (const DropWatch* watch : watches_) {
+    std::size_t bytes = 0;
+    for (const Allocation* kept : watch->kept_) bytes += kept->memory().size;
+    most = std::max(most, bytes);
+  }
+  return most;
+}
+
 Allocation* AddressIndex::search(std::uint64_t address, Hint& hint) {
   if (hint.address == address && hint.additions == additions_ &&
       (hint.entry == &nothing || hint.entry->allocation != nullptr)) {

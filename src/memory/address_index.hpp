@@ -47,6 +47,9 @@ class AddressIndex {
   /// For one whose count has reached zero. Returns false if it lives on instead.
   bool remove(Allocation& allocation);
 
+  /// The size of the dropped allocations that a `DropWatch` keeps.
+  std::size_t watched_bytes();
+
   /// Takes the lock at its first lookup. Nothing may be dropped while it lasts.
   class Reader {
    public:

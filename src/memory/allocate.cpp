@@ -2,6 +2,7 @@
 #include <bit>
 #include <safecu/memory/query.hpp>
 
+#include "memory/address_index.hpp"
 #include "memory/managed_backing.hpp"
 #include "memory/pinned_backing.hpp"
 #include "memory/plain_backing.hpp"
@@ -105,6 +106,13 @@ Result<Bytes> allocate_exact(const Ref<Context>& context, std::size_t size) {
   return with_room(*context, [&] { return outside_pools<Kind>(context, size); }).map(bytes_of);
 }
 
+/// The piece of a message that tells of memory which making room cannot free.
+constexpr auto kept_by_captures = [] {
+  const std::size_t bytes = may_call_driver() ? AddressIndex::get().watched_bytes() : 0;
+  return bytes == 0 ? std::string()
+                    : text(", while a running capture keeps ", bytes, " bytes of dropped buffers");
+};
+
 Result<Bytes> allocate_in(const Ref<Context>& context, MemoryKind kind, std::size_t size) {
   if (size == 0) return empty_bytes(context);
   if (kind == MemoryKind::pinned) return allocate_reusable<PinnedBacking>(context, size);
@@ -134,10 +142,11 @@ Result<Bytes> allocate_in(const Ref<Context>& context, MemoryKind kind, std::siz
   };
   // A device without pools has no `MemoryPool`.
   const bool has_no_pools = first.limits().memory_pools == 0 && pool == nullptr && size != 0;
-  return during(has_no_pools ? allocate_reusable<PlainBacking>(
-                                   Ref<Context>(Access::state(stream)->context()), size)
-                             : with_room(first, allocate),
-                "allocation of ", size, " bytes on device ", ordinal, on_named(stream));
+  return during(
+      has_no_pools
+          ? allocate_reusable<PlainBacking>(Ref<Context>(Access::state(stream)->context()), size)
+          : with_room(first, allocate),
+      "allocation of ", size, " bytes on device ", ordinal, on_named(stream), kept_by_captures);
 }
 
 Result<Bytes> allocate_now(const Device& device, MemoryKind kind, std::size_t count,
@@ -145,7 +154,7 @@ Result<Bytes> allocate_now(const Device& device, MemoryKind kind, std::size_t co
   const Ref<Context> context = context_of(device);
   const std::size_t size = SAFECU_TRY(during(byte_count(count, element), "allocation"));
   return during(allocate_in(context, kind, size), "allocation of ", size, " bytes of ",
-                to_string(kind), " memory on device ", device.ordinal());
+                to_string(kind), " memory on device ", device.ordinal(), kept_by_captures);
 }
 
 Result<Bytes> allocate_helper(const Ref<Context>& context, MemoryKind kind, std::size_t size) {

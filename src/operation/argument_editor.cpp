@@ -7,7 +7,6 @@
 namespace safecu::detail {
 namespace {
 
-constexpr std::size_t word_size = sizeof(CUdeviceptr);
 /// The inline `set_arg` writes parameters up to this size, and cannot keep `unnamed` true.
 constexpr std::size_t largest_small_param = 16;
 

@@ -23,7 +23,6 @@ void Finder::search_launch(Operation& operation, std::size_t first, std::size_t 
   const auto& launch = std::get<KernelLaunch>(operation.action);
   auto& accesses = operation.accesses;
   AddressIndex::Reader reader;
-  constexpr std::size_t word_size = sizeof(CUdeviceptr);
   const std::size_t first_word = first / word_size * word_size;
   std::ptrdiff_t next = first_access_from(accesses, first_word) - accesses.begin();
   const auto add = [&](std::uint64_t word, std::size_t offset) {

@@ -99,8 +99,8 @@ Result<void> queue_launch(KernelState& kernel, Resource& code, Work& work,
   return record_launch(kernel, *owner, work, config, args, finder);
 }
 
-/// The fast path of a stream that may be capturing. In a capture that began on this stream, and
-/// that only safecu can reach, it asks the driver nothing beforehand. The capture cannot end while
+/// The fast path of a stream that one of our captures began on. While only safecu can reach the
+/// capture, it asks the driver nothing beforehand. The capture cannot end while
 /// its recorder is locked, and a captured launch never waits, so it needs no place at the gate.
 [[gnu::noinline]] Result<void> launch_in_capture(KernelState& kernel, StreamState& stream,
                                                  const LaunchConfig& config,
@@ -179,7 +179,7 @@ Result<void> launch(KernelState& kernel, StreamState& stream, const LaunchConfig
                     std::span<const Arg> args) {
   SAFECU_TRY(may_call_driver());
   Timeline& timeline = stream.timeline();
-  if (timeline.may_capture()) return launch_in_capture(kernel, stream, config, args);
+  if (timeline.is_in_our_capture()) return launch_in_capture(kernel, stream, config, args);
   const auto code = SAFECU_TRY(kernel.pin());
   Context& context = *stream.context();
   const Binding* binding = kernel.known_binding(context);
@@ -190,6 +190,8 @@ Result<void> launch(KernelState& kernel, StreamState& stream, const LaunchConfig
 
   Scope scope;
   SAFECU_TRY(scope.enter_for(stream.native(), context.native()));
+  if (timeline.is_open_to_others() && is_capturing(stream.native()).value_or(true)) [[unlikely]]
+    return check_and_launch(kernel, stream, config, args);
   SAFECU_TRY(timeline.before_work());
   const StreamGate::Queuing at_gate(timeline.gate());
   const CUresult result = submit_plain(binding->function, config, stream.native(), pointers.data());

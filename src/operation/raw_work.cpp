@@ -18,17 +18,13 @@ class RawCall {
   RawCall& operator=(const RawCall&) = delete;
   /// Even after a failure or an exception, some work may have been queued.
   ~RawCall() {
-    if (state_ == State::direct) stream_->timeline().after_work();
-    if (state_ != State::recorded) return;
-    std::unique_lock lock = recorder_->lock();
-    if (!recorder_->is_open()) return;
-    const Result<void> recorded = recorder_->record_raw(stream_->native(), start_, operation_);
-    lock.unlock();
-    if (recorded || recorded.error().code() == Errc::capture_invalidated) return;
-    report_drop_error(
-        fail_in(recorded.error(),
-                "a whole graph keeps the buffers of an enqueue, as its nodes cannot be told")
-            .value());
+    if (!has_begun_) return;
+    if (capture_ == 0) stream_->timeline().after_work();
+    const Result<void> ended = recorder_ ? give_to_nodes() : follow_into_capture();
+    if (ended || ended.error().code() == Errc::capture_invalidated ||
+        ended.error().code() == Errc::context_lost)
+      return;
+    report_drop_error(fail_in(ended.error(), "finding the nodes of an enqueue").value());
   }
 
   Result<void> begin(std::span<const Arg> args) {
@@ -46,11 +42,10 @@ class RawCall {
     if (work.recorder() != nullptr) {
       recorder_ = Ref<Recorder>::share(work.recorder());
       start_ = recorder_->before_raw(work.capture().last_nodes);
-      state_ = State::recorded;
-      return {};
     }
     for (Resource* resource : finder_.held()) SAFECU_TRY(work.retain_found(*resource));
-    state_ = work.capturing() ? State::in_others_capture : State::direct;
+    capture_ = work.capture().id;
+    has_begun_ = true;
     return {};
   }
 
@@ -58,7 +53,22 @@ class RawCall {
   CUstream native() const { return stream_->native(); }
 
  private:
-  enum class State { refused, direct, recorded, in_others_capture };
+  Result<void> give_to_nodes() {
+    const auto lock = recorder_->lock();
+    if (!recorder_->is_open()) return {};
+    return recorder_->record_raw(stream_->native(), start_, operation_);
+  }
+
+  /// The callable may have made its stream join a capture.
+  Result<void> follow_into_capture() {
+    if (capture_ != 0 || finder_.held().empty() || !SAFECU_TRY(is_capturing(native()))) return {};
+    Work work(*stream_);
+    SAFECU_TRY(work.begin());
+    for (Resource* resource : finder_.held()) {
+      if (work.capturing()) SAFECU_TRY(work.keep_for_graph(*resource));
+    }
+    return {};
+  }
 
   const Ref<StreamState> stream_;
   Finder finder_{0};                     // It holds the arguments too, which the callable may drop.
@@ -67,7 +77,8 @@ class RawCall {
   Ref<Recorder> recorder_;
   Recorder::RawStart start_;
   Scope scope_;
-  State state_ = State::refused;
+  std::uint64_t capture_ = 0;  // The id of the one that it began in.
+  bool has_begun_ = false;
 };
 
 }  // namespace
@@ -75,12 +86,26 @@ class RawCall {
 Result<void> queue_raw_work(const Stream& stream, std::span<const Arg> args, const void* callable,
                             Result<void> (*call)(const void*, CUstream)) {
   RawCall raw(SAFECU_TRY(during(held(Access::state(stream), "Stream"), "enqueue")));
-  const auto run = [&]() -> Result<void> {
-    SAFECU_TRY(during(raw.begin(args), "enqueue", on_named(stream)));
+  const bool is_watched = debug_modes().watches_streams();
+  StreamWatch watch;
+  if (is_watched) SAFECU_TRY(during(watch.begin(stream), "enqueue", on_named(stream)));
+  SAFECU_TRY(during(raw.begin(args), "enqueue", on_named(stream)));
+  if (!is_watched) [[likely]]
     return call(callable, raw.native());
-  };
-  return watched(stream, run,
-                 [&] { return Queued::of("the raw work of enqueue", raw.operation()); });
+
+  // A callable that fails may have queued work too.
+  watch.note(Queued::of("the raw work of enqueue", raw.operation()));
+  Result<void> returned;
+  try {
+    returned = call(callable, raw.native());
+  } catch (...) {
+    watch.allow_for_waits();
+    if (const Result<void> ended = watch.end(); !ended) report_drop_error(ended.error());
+    throw;
+  }
+  watch.allow_for_waits();
+  SAFECU_TRY(watch.end());
+  return returned;
 }
 
 }  // namespace safecu::detail

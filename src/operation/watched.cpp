@@ -27,6 +27,16 @@ Result<void> wait_for_fault(StreamState& stream, const Queued* queued) {
   return fault_of(result, queued->culprit ? queued->culprit() : queued->what);
 }
 
+std::string describe_stream(StreamState& stream) {
+  const StreamKey key = stream.timeline().key();
+  const std::string name = stream.quoted_name(" on stream ");
+  if (key.kind == StreamKey::Kind::per_thread)
+    return text(name.empty() ? " on the default stream" : name, " of thread ", key.id);
+  if (!name.empty()) return name;
+  if (key.kind == StreamKey::Kind::legacy) return " on the legacy default stream";
+  return text(" on stream ", static_cast<const void*>(stream.native()));
+}
+
 Result<bool> is_captured(StreamState& stream) {
   Scope scope;
   SAFECU_TRY(scope.enter(stream.context()->native()));
@@ -55,32 +65,49 @@ void add_touches(const Operation& operation, const std::string& who, std::vector
 }
 
 Queued Queued::of(std::string what, const Operation& operation) {
-  Queued queued{std::move(what)};
-  add_touches(operation, queued.what, queued.touches);
+  Queued queued{std::move(what), {{}}};
+  add_touches(operation, queued.what, queued.parts[0].touches);
   return queued;
+}
+
+Result<void> StreamWatch::begin(const Stream& stream) {
+  Ref<StreamState> state = SAFECU_TRY(held(Access::state(stream), "Stream"));
+  if (SAFECU_TRY(is_captured(*state))) return {};
+  // So that earlier raw work's fault is not laid on this.
+  if (debug_modes().sync) SAFECU_TRY(wait_for_fault(*state, nullptr));
+  stream_ = std::move(state);
+  return {};
+}
+
+void StreamWatch::note(Queued queued) {
+  queued_ = std::move(queued);
+  if (!is_active() || !debug_modes().races) return;
+  std::string where = describe_stream(*stream_);
+  if (!registry<Recorder>().all().empty()) where += " (outside the capture that was running)";
+  for (OperationPart& part : queued_.parts) {
+    for (Touch& touch : part.touches) touch.who += where;
+  }
+  races_ = StreamRaces::get().queued(stream_->timeline().key(), queued_.parts);
+}
+
+void StreamWatch::allow_for_waits() {
+  if (!races_.empty()) StreamRaces::get().drop_ordered(stream_->timeline().key(), races_);
+}
+
+Result<void> StreamWatch::end() {
+  for (const LikelyRace& race : races_) report_race(nullptr, race.description);
+  // Raw work may have begun a capture.
+  if (!is_active() || !debug_modes().sync || is_captured(*stream_).value_or(false)) return {};
+  return wait_for_fault(*stream_, &queued_);
 }
 
 Result<void> run_watched(const Stream& stream, const std::function<Result<void>()>& queue,
                          const std::function<Queued()>& describe) {
-  const Ref<StreamState> state = SAFECU_TRY(held(Access::state(stream), "Stream"));
-  if (SAFECU_TRY(is_captured(*state))) return queue();
-  // So that earlier raw work's fault is not laid on this.
-  if (debug_modes().sync) SAFECU_TRY(wait_for_fault(*state, nullptr));
+  StreamWatch watch;
+  SAFECU_TRY(watch.begin(stream));
   SAFECU_TRY(queue());
-  Queued queued = describe();
-  if (debug_modes().races) {
-    std::string where = state->quoted_name(" on stream ");
-    if (where.empty()) where = text(" on stream ", static_cast<const void*>(state->native()));
-    if (!registry<Recorder>().all().empty()) where += " (outside the capture that was running)";
-    for (Touch& touch : queued.touches) touch.who += where;
-    for (const std::string& race :
-         StreamRaces::get().queued(state->timeline().key(), queued.touches)) {
-      report_race(nullptr, race);
-    }
-  }
-  // Raw work may have begun a capture.
-  if (!debug_modes().sync || is_captured(*state).value_or(false)) return {};
-  return wait_for_fault(*state, &queued);
+  if (watch.is_active()) watch.note(describe());
+  return watch.end();
 }
 
 }  // namespace safecu::detail

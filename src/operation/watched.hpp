@@ -10,7 +10,7 @@ namespace safecu::detail {
 /// An operation that has been queued.
 struct Queued {
   std::string what;  ///< "kernel axpy".
-  std::vector<Touch> touches{};
+  std::vector<OperationPart> parts{};
   /// Says which part of it has faulted. It is empty if it has no parts.
   std::function<std::string()> culprit{};
 
@@ -22,6 +22,27 @@ struct Queued {
 Touch touch_of(const ResourceAccess& access, const Layout* layout, std::string who);
 /// Adds one for each access to memory that exists outside a graph.
 void add_touches(const Operation& operation, const std::string& who, std::vector<Touch>& touches);
+
+/// One operation under a debug mode. It does nothing in a capture. No lock may be held.
+class StreamWatch {
+ public:
+  /// Comes before the operation.
+  [[nodiscard]] Result<void> begin(const Stream& stream);
+  /// Tells the race check. For raw work that comes first, so that what the callable records or
+  /// waits for afterwards covers it.
+  void note(Queued queued);
+  /// Raw work may have begun with a wait of its own.
+  void allow_for_waits();
+  /// Reports the races, and waits for a fault.
+  [[nodiscard]] Result<void> end();
+
+  bool is_active() const { return static_cast<bool>(stream_); }
+
+ private:
+  Ref<StreamState> stream_;
+  Queued queued_;
+  std::vector<LikelyRace> races_;
+};
 
 [[nodiscard, gnu::cold]] Result<void> run_watched(const Stream& stream,
                                                   const std::function<Result<void>()>& queue,

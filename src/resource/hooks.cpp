@@ -58,8 +58,12 @@ void report_drop_error(const Status& error) noexcept {
 }
 
 void report_race(const GraphNode* pair, const std::string& description) noexcept {
+  // A hook that reads the buffer to show it would race too, again and again.
+  static constinit thread_local bool in_hook = false;
+  if (std::exchange(in_hook, true)) return;
   if (!immortal<RaceHook>().tell(pair, description))
     std::fprintf(stderr, "safecu: %s\n", description.c_str());
+  in_hook = false;
 }
 
 }  // namespace safecu::detail

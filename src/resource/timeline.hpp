@@ -137,6 +137,7 @@ class Timeline final : public Resource {
     if (!open_to_others_.load()) open_to_others_.store(true);
   }
   bool is_open_to_others() const { return open_to_others_.load(); }
+  bool is_in_our_capture() const { return in_our_capture_.load(); }
   void set_in_our_capture(bool is) { in_our_capture_.store(is); }
   RecorderSlot& recorder_slot() { return recorder_slot_; }
   /// For threads that cannot ask the driver about a per-thread stream.

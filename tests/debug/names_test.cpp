@@ -66,6 +66,12 @@ TEST_SUITE("debug") {
     const std::string dot = must(graph.to_dot());
     CHECK(contains(dot, {R"(label="graph \"layer\"";)", R"(buffer \"a\"b\\\", 8 bytes)",
                          "node 0 (fill) writes it", "node 1 (kernel step_buffer) reads it"}));
+    auto branch = must(graph.add_if({}, must(graph.create_condition())));
+    must(state.set_name("state"));
+    must(branch.bodies[0].add_fill({}, state, 1U));
+    CHECK(contains(must(graph.to_dot()),
+                   {"node 0 (fill) in body 0 of node 2 (conditional) writes it"}));
+    CHECK_FALSE(contains(must(branch.bodies[0].to_dot()), {"8 bytes"}));
     CHECK(dot.ends_with(plain.substr(plain.rfind('}'))));
   }
 

@@ -155,6 +155,76 @@ void executables_and_events() {
   CHECK(rig.count() == 2);
 }
 
+void events_among_nodes() {
+  Watching rig;
+  const Event event = must(Event::create(rig.device));
+  const auto early = rig.word(0);
+  Graph recording = must(Graph::create(rig.device));
+  const GraphNode record =
+      must(recording.add_event_record({must(recording.add_fill({}, early, 1U))}, event));
+  must(recording.add_fill({record}, rig.state, 1U));
+  must(must(recording.instantiate()).launch(rig.stream));
+  must(rig.other.wait(event));
+  must(early.fill(rig.other, 2));
+  CHECK(rig.seen.empty());
+  rig.step(rig.other);
+  CHECK(rig.count() == 1);
+
+  Graph waiting = must(Graph::create(rig.device));
+  const GraphNode wait =
+      must(waiting.add_event_wait({must(waiting.add_fill({}, early, 1U))}, event));
+  must(waiting.add_fill({wait}, rig.state, 1U));
+  must(early.fill(rig.stream, 2));
+  rig.step(rig.stream);
+  must(rig.stream.record(event));
+  must(must(waiting.instantiate()).launch(rig.other));
+  REQUIRE(rig.seen.size() == 1);
+  CHECK(contains(to_string(rig.seen[0]), {"node 0 (fill)"}));
+}
+
+void node_updates_after_another_graph() {
+  Watching rig;
+  const auto spare = rig.word(0);
+  const Graph graph = rig.one_step();
+  auto executable = must(graph.instantiate());
+  must(executable.update(rig.one_step()));
+  must(rig.kernel("step_scalar")
+           .set_graph_node_params(executable, must(graph.nodes())[0], one_thread, spare, 1U));
+  must(executable.launch(rig.other));
+  rig.step(rig.stream);
+  CHECK(rig.seen.empty());
+  must(spare.fill(rig.stream, 1));
+  CHECK(rig.count() == 1);
+}
+
+void what_callables_do() {
+  Watching rig;
+  const auto after_step = [&](auto callable) {
+    rig.step(rig.other);
+    try {
+      static_cast<void>(rig.stream.enqueue(callable, rig.state));
+    } catch (const std::bad_cast&) {  // NOLINT(bugprone-empty-catch)
+    }
+    return rig.count();
+  };
+  CHECK(after_step([](CUstream, unsigned*) { return 1; }) == 1);
+  CHECK(after_step([](CUstream, unsigned*) { throw std::bad_cast(); }) == 1);
+  CHECK(after_step([&](CUstream, unsigned*) { return rig.stream.wait(rig.other); }) == 0);
+  must(rig.stream.enqueue([&](CUstream, unsigned*) { return rig.other.wait(rig.stream); },
+                          rig.state));
+  rig.step(rig.other);
+  CHECK(rig.count() == 0);
+
+  int calls = 0;
+  set_race_hook([&](auto& /*race*/) {
+    ++calls;
+    must(rig.state.to_vector(rig.new_stream()));
+  });
+  rig.step(rig.stream);
+  rig.step(rig.other);
+  CHECK(calls == 1);
+}
+
 /// Each reported pair must race, and each operation that races with an earlier one must be
 /// reported.
 void random_work(unsigned seed) {
@@ -280,6 +350,15 @@ TEST_SUITE("debug") {
   TEST_CASE("every kind of work can race") { CHECK(passes_with_races(each_kind_of_work)); }
   TEST_CASE("executables are checked, and order streams by their launches and events") {
     CHECK(passes_with_races(executables_and_events));
+  }
+  TEST_CASE("an event node orders only the nodes on its side") {
+    CHECK(passes_with_races(events_among_nodes));
+  }
+  TEST_CASE("a node that is set after an update from another graph races with its new buffers") {
+    CHECK(passes_with_races(node_updates_after_another_graph));
+  }
+  TEST_CASE("a callable may fail or wait, and a hook may race") {
+    CHECK(passes_with_races(what_callables_do));
   }
   TEST_CASE("the races of random work on streams are those of a model") {
     CHECK(passes_with_races([] {

@@ -51,7 +51,8 @@ TEST_SUITE("debug") {
       const auto launch = [&](CUstream on) {
         return raw().LaunchKernel(fault, 1, 1, 1, 1, 1, 1, 0, on, nullptr, nullptr);
       };
-      CHECK(blames(rig.stream.enqueue(launch), "the raw work of enqueue"));
+      const auto then_fail = [&](CUstream on) { return launch(on) == CUDA_SUCCESS ? 1 : 2; };
+      CHECK(blames(rig.stream.enqueue(then_fail), "the raw work of enqueue"));
     }));
     CHECK(passes_with_sync([] {
       const Rig rig;
@@ -90,9 +91,9 @@ TEST_SUITE("debug") {
       Graph graph = three_nodes(rig, "no_parameters");
       auto branch = must(graph.add_if({}, must(graph.create_condition(1))));
       must(branch.bodies[0].add_child_graph({}, three_nodes(rig, "fault")));
-      CHECK(blames(
-          must(graph.instantiate()).launch(rig.stream),
-          "node 0 (child_graph) in node 3 (conditional), whose kernels are fault, no_parameters,"));
+      CHECK(blames(must(graph.instantiate()).launch(rig.stream),
+                   "node 0 (child_graph) in body 0 of node 3 (conditional), whose kernels are "
+                   "fault, no_parameters,"));
     }));
     CHECK(passes_with_sync([] {
       const Rig rig;

@@ -96,6 +96,9 @@ TEST_SUITE("debug") {
                      Errc::argument_mismatch, "ordinary host memory"));
     Graph graph = must(Graph::create(device));
     const GraphNode node = must(kernel.add_to_graph(graph, {}, one_thread, pinned.span()));
+    const auto inner = must(graph.add_allocate<unsigned>({}, 1));
+    CHECK(succeeds(
+        kernel.add_to_graph(graph, {inner.node}, one_thread, std::span(inner.memory.data(), 1))));
     auto executable = must(graph.instantiate());
     CHECK(fails_with(executable.set_arg(node, 0, std::span(host)), Errc::argument_mismatch,
                      "host memory"));

@@ -118,6 +118,18 @@ TEST_SUITE("graph") {
     graph = must(capture.end());
     CHECK(must(graph.edges()).empty());
     CHECK(count() == 0);
+    must(job.set_graph_node_params(graph, must(graph.nodes())[0], one_thread,
+                                   Job{state.data(), state.data()}));
+    CHECK(count() == 1);
+  }
+
+  TEST_CASE_FIXTURE(Racing, "an address of graph memory races with the node that allocates it") {
+    const auto inner = must(graph.add_allocate<unsigned>({}, 1));
+    const GraphNode user =
+        must(job.add_to_graph(graph, {}, one_thread, Job{inner.memory.data(), state.data()}));
+    CHECK(count() == 1);
+    must(graph.add_edge(inner.node, user));
+    CHECK(count() == 0);
   }
 
   TEST_CASE_FIXTURE(Racing,
@@ -132,8 +144,9 @@ TEST_SUITE("graph") {
     REQUIRE(races.size() == 2);
     CHECK((races[0].first == nested && races[0].second == nested));
     CHECK((races[1].first == nested && races[1].second == inner));
-    CHECK(contains(to_string(races[1]), {"node 1 (fill) in node 0 (child_graph) writes",
-                                         "node 0 (kernel touch) in node 1 (conditional) reads"}));
+    CHECK(contains(to_string(races[1]),
+                   {"node 1 (fill) in node 0 (child_graph) writes",
+                    "node 0 (kernel touch) in body 0 of node 1 (conditional) reads"}));
     CHECK(fails_with(branch.bodies[0].races(), Errc::invalid_argument, "body"));
   }
 

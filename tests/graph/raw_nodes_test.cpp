@@ -81,6 +81,8 @@ TEST_SUITE("graph") {
     unshared.native_handle();
     drop(value);
     CHECK(held(address));
+    CHECK(test::fails_with(Buffer<char>::allocate(stream, std::size_t{1} << 46),
+                           Errc::out_of_memory, "a running capture keeps 4 bytes"));
     // One that begins later does not take it over.
     other.native_handle();
     const auto later = must(GraphCapture::begin(other));
@@ -124,6 +126,22 @@ TEST_SUITE("graph") {
     CHECK(held(address));
     drop(graph);
     CHECK_FALSE(held(address));
+  }
+
+  TEST_CASE_FIXTURE(Pointers, "enqueue that joins a capture leaves its buffers to that graph") {
+    auto page = word(5);
+    const unsigned* address = page.data();
+    auto capture = must(GraphCapture::begin(stream));
+    must(other.enqueue(
+        [&](CUstream on, unsigned* to) {
+          must(other.wait(stream));
+          return launch_raw(on, {to, to});
+        },
+        uses(state, page)));
+    must(stream.wait(other));
+    drop(page);
+    const Graph graph = must(capture.end());
+    CHECK(held(address));
   }
 
   TEST_CASE_FIXTURE(Pointers, "an update of other code's node lets its old buffer go") {

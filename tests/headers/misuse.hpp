@@ -1,6 +1,7 @@
 // What the cases of misuse.txt can name.
 #pragma once
 
+#include <ranges>
 #include <safecu/safecu.hpp>
 #include <string>
 #include <vector>

@@ -63,6 +63,21 @@ TEST_SUITE("operation") {
       must(other.enqueue([&](CUstream on, Job all) { return launch_raw(on, all); },
                          Job{state.data(), address}));
     }
+    const auto launch_first = [&](CUstream on, const auto& list) {
+      return launch(on, state.data(), list[0]);
+    };
+    SUBCASE("in an array") {
+      const unsigned* const list[] = {address};  // NOLINT(*-avoid-c-arrays)
+      must(other.enqueue(launch_first, list));
+    }
+    SUBCASE("in a vector") { must(other.enqueue(launch_first, std::vector{address})); }
+    SUBCASE("in a vector of slices") {
+      must(other.enqueue(
+          [&](CUstream on, const auto& slices) {
+            return launch(on, state.data(), slices[0].data());
+          },
+          std::vector{value.as_const()}));
+    }
     SUBCASE("dropped by the callable") {
       must(other.enqueue(
           [&](CUstream on, const unsigned* from) {

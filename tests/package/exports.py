@@ -31,10 +31,11 @@ def problems(library, archive, headers):
     functions = set(re.findall(r"(\w+)\(", text))
     # Only these of `detail` are needed by inline code.
     marked = set(re.findall(r"SAFECU_API [^;{(]*?(\w+)(?:\(| [{:])", text))
+    variables = set(re.findall(r"SAFECU_API extern \w+ (\w+);", text))
 
     def is_public(path):
         if path[0] == "detail":
-            return path[1] in marked and path[-1] in functions
+            return path[1] in variables or path[1] in marked and path[-1] in functions
         *owners, name = path[1:] if path[0] == "unsafe" else path
         return name in functions and all(owner in classes for owner in owners)
 

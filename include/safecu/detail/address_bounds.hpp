@@ -10,6 +10,8 @@
 
 namespace safecu::detail {
 
+inline constexpr std::size_t word_size = sizeof(std::uint64_t);
+
 /// All addresses that have ever been handed out lie within these. They only widen.
 struct AddressBounds {
   std::atomic<std::uint64_t> first{UINT64_MAX};
@@ -23,7 +25,6 @@ SAFECU_API extern AddressBounds handed_out;
 template <class Visit>
 [[gnu::always_inline]] inline void for_each_likely_address(const void* value, std::size_t size,
                                                            std::size_t offset, Visit visit) {
-  constexpr std::size_t word_size = sizeof(std::uint64_t);
   if (size < word_size) return;
   const std::uint64_t first = handed_out.first.load(std::memory_order_relaxed);
   const std::uint64_t end = handed_out.end.load(std::memory_order_relaxed);

@@ -75,7 +75,8 @@ class SAFECU_API Stream {
   ///     }, input.as_const(), output);
   ///
   /// The callable returns nothing, a `Result<void>` or a status for `check`. What it throws passes
-  /// through. Work that it puts on other streams must join this one before it returns.
+  /// through. Work that it puts on other streams must join this one before it returns, and it must
+  /// leave the current context as it found it.
   template <class Callable, class... Args>
   [[nodiscard]] Result<void> enqueue(Callable&& callable, Args&&... args) const {
     return detail::RawWork<Callable, Args...>::queue(*this, std::forward<Callable>(callable),

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <concepts>
+#include <iosfwd>
 #include <memory>
 #include <safecu/graph/node.hpp>
 #include <string>
@@ -23,6 +24,13 @@ struct Race {
 /// Its description.
 inline std::string to_string(const Race& race) { return race.description; }
 
+/// Prints its description.
+template <class Traits>
+std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& out,
+                                             const Race& race) {
+  return out << race.description;
+}
+
 namespace detail {
 SAFECU_API void set_race_hook(std::shared_ptr<void> hook,
                               void (*call)(void*, const GraphNode* pair, const std::string&));
@@ -30,15 +38,15 @@ SAFECU_API void set_race_hook(std::shared_ptr<void> hook,
 
 /// Has `hook` called for each race that `SAFECU_DEBUG=races` finds, in place of a line on stderr.
 /// It runs outside safecu's locks, on the thread whose call found the race. Exceptions from it are
-/// dropped.
+/// dropped, and so are the races of its own calls.
 template <std::invocable<const Race&> Hook>
 void set_race_hook(Hook hook) {
-  detail::set_race_hook(std::make_shared<Hook>(std::move(hook)),
-                        [](void* stored, const GraphNode* pair, const std::string& description) {
-                          (*static_cast<Hook*>(stored))(pair != nullptr
-                                                            ? Race{pair[0], pair[1], description}
-                                                            : Race{{}, {}, description});
-                        });
+  const auto call = [](void* stored, const GraphNode* pair, const std::string& description) {
+    const Race race =
+        pair != nullptr ? Race{pair[0], pair[1], description} : Race{{}, {}, description};
+    (*static_cast<Hook*>(stored))(race);
+  };
+  detail::set_race_hook(std::make_shared<Hook>(std::move(hook)), call);
 }
 
 /// Goes back to stderr.

@@ -173,7 +173,8 @@ decltype(auto) convert(const From& value) {
 
 /// Arguments put together at run time, for launchers that learn a signature late. Pass it in place
 /// of all of a kernel's arguments; it is checked like any others. It copies values and keeps
-/// buffers alive. Refilling it after `clear()` allocates nothing.
+/// buffer arguments alive; those that a struct points into must live until the pack is passed.
+/// Refilling it after `clear()` allocates nothing.
 class SAFECU_API ArgumentPack {
  public:
   /// An empty pack.

@@ -12,15 +12,39 @@ SAFECU_API Result<void> queue_raw_work(const Stream& stream, std::span<const Arg
                                        const void* callable,
                                        Result<void> (*call)(const void* callable, CUstream));
 
+/// A range of slices as `uses` would name it, and anything else as it is.
+template <class T>
+decltype(auto) declaring(const T& value) {
+  if constexpr (Slices<const T>) {
+    return safecu::uses(nullptr, value);
+  } else {
+    return (value);
+  }
+}
+
+template <class T>
+concept PointerList = requires(const T& range) {
+  std::size(range);
+  requires std::is_pointer_v<std::remove_cvref_t<decltype(*std::data(range))>>;
+};
+
 /// An argument of raw work as the validator needs it. It has no bytes if they could mean anything.
 template <class T>
 Arg raw_arg(const T& value) noexcept {
-  if constexpr (KernelArgument<T>) {
+  const auto words = [](const void* first, std::size_t count) -> Arg {
+    const std::size_t size = count < UINT32_MAX / sizeof first ? count * sizeof first : UINT32_MAX;
+    return {first, nullptr, static_cast<std::uint32_t>(size), type_bits({})};
+  };
+  if constexpr (std::is_volatile_v<T>) {
+    return words(nullptr, 0);
+  } else if constexpr (PointerList<T>) {
+    return words(static_cast<const void*>(std::data(value)), std::size(value));
+  } else if constexpr (KernelArgument<T>) {
     return detail::make_arg(value);
   } else if constexpr (std::is_pointer_v<T>) {
-    return {static_cast<const void*>(&value), nullptr, sizeof(void*), type_bits({})};
+    return words(static_cast<const void*>(&value), 1);
   } else {
-    return {nullptr, nullptr, 0, type_bits({})};
+    return words(nullptr, 0);
   }
 }
 
@@ -46,10 +70,11 @@ struct RawWork {
       return std::forward<Callable>(callable)(on, detail::raw_value(std::forward<Args>(args))...);
     };
     using Closure = decltype(call);
-    const std::array<Arg, sizeof...(Args)> checked{detail::raw_arg(args)...};
-    return queue_raw_work(stream, checked, &call, [](const void* erased, CUstream on) {
+    const auto run = [](const void* erased, CUstream on) {
       return result_of(*static_cast<Closure*>(erased), on);
-    });
+    };
+    using Checked = std::array<Arg, sizeof...(Args)>;
+    return queue_raw_work(stream, Checked{detail::raw_arg(detail::declaring(args))...}, &call, run);
   }
 
   template <class Closure>

@@ -17,7 +17,7 @@ template <class T>
 concept Slice = requires(const T& value) { detail::as_slice(value); };
 
 template <class T>
-concept Slices = requires(const T& range) {
+concept Slices = requires(T& range) {
   std::end(range);
   detail::as_slice(*std::begin(range));
 };
@@ -45,17 +45,18 @@ auto own_copy(const T& argument) {
 ///
 ///     gather.launch(stream, config, cu::uses(table, pages.as_const()), out);
 ///
-/// The result holds copies, so it can be kept for many launches. Only a range makes it allocate.
+/// The result holds `resources`, so it can be kept for many launches. Only a range makes it
+/// allocate.
 template <KernelArgument T, class... Resources>
   requires(!detail::is_uses<T>) && ((detail::Slice<Resources> || detail::Slices<Resources>) && ...)
-[[nodiscard]] auto uses(const T& argument, const Resources&... resources) {
+[[nodiscard]] auto uses(const T& argument, Resources&&... resources) {
   using Own = decltype(detail::own_copy(argument));
   if constexpr ((detail::Slice<Resources> && ...)) {
     using List = std::array<detail::Reached, sizeof...(Resources)>;
     return detail::Uses<Own, List>{detail::own_copy(argument), {detail::reached_by(resources)...}};
   } else {
     std::vector<detail::Reached> list;
-    const auto add = [&]<class Resource>(const Resource& resource) {
+    const auto add = [&]<class Resource>(Resource& resource) {
       if constexpr (detail::Slice<Resource>) {
         list.push_back(detail::reached_by(resource));
       } else {
