@@ -8,6 +8,7 @@
 #include <nvtx3/nvToolsExtCuda.h>
 #else
 namespace {
+void nvtxInitialize(const void* /*reserved*/) {}
 void nvtxRangePushA(const char* /*name*/) {}
 void nvtxRangePop() {}
 void nvtxNameCuStreamA(CUstream /*stream*/, const char* /*name*/) {}
@@ -25,6 +26,9 @@ NvtxRange::NvtxRange(std::string_view name) noexcept {
 NvtxRange::~NvtxRange() { nvtxRangePop(); }
 
 void detail::name_for_profiler(CUstream stream, const std::string& name) {
+  // Left to initialize itself, NVTX calls its stub for this function through a pointer of another
+  // type, which stops a program that is built with -fsanitize=undefined.
+  nvtxInitialize(nullptr);
   nvtxNameCuStreamA(stream, name.c_str());
 }
 
