@@ -106,7 +106,7 @@ class InlineVector {
   }
   [[gnu::noinline]] void grow(std::size_t capacity) {
     T* const larger = std::allocator<T>().allocate(capacity);
-    std::memcpy(larger, data(), size() * sizeof(T));
+    std::uninitialized_copy_n(data(), size(), larger);
     free();
     storage_.outside = larger;
     room_ = {static_cast<std::uint32_t>(capacity) & Room::most, true, true};

@@ -24,7 +24,7 @@ struct AddressRange {
 };
 
 /// It sorts its ranges by the power of two of their size and then by their start, so that a search
-/// need look only as far back as one of each power can be long. None may be empty.
+/// need look only as far back as one of each power can be long. An empty one overlaps nothing.
 template <class T>
 class RangeSet {
  public:
@@ -44,8 +44,8 @@ class RangeSet {
       const std::uint64_t from = range.first - std::min(range.first, std::uint64_t{2} << power);
       const auto last = items_.lower_bound({power, range.end(), 0});
       for (auto each = items_.lower_bound({power, from, 0}); each != last;) {
-        Item& item = each->second;
-        const bool goes = item.range.overlap(range).size != 0 && visit(item.range, item.value);
+        const AddressRange found = each->second.range;
+        const bool goes = found.overlap(range).size != 0 && visit(found, each->second.value);
         each = goes ? items_.erase(each) : std::next(each);
       }
     }
@@ -72,7 +72,7 @@ class RangeSet {
     T value;
   };
 
-  static int power_of(AddressRange range) { return 63 - std::countl_zero(range.size); }
+  static int power_of(AddressRange range) { return 63 - std::countl_zero(range.size | 1); }
 
   std::map<Key, Item> items_;
   std::uint64_t powers_ = 0;  // A bit for each that may be in use.

@@ -145,6 +145,7 @@ std::vector<OperationPart> Debugger::parts_of_launch(const NodeTable& table,
                       : add_touches(operation, who, touches);
   }
   std::vector<OperationPart> parts;
+  parts.reserve(by_events.size());
   for (auto& [marks, touches] : by_events)
     parts.push_back({std::move(touches), marks.first, marks.second});
   return parts;

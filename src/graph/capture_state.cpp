@@ -161,7 +161,7 @@ void CaptureState::hold_what_others_name() {
 
 void CaptureState::keep_nodes() {
   if (!existing_ && !recorder_->has_seen_a_whole_line()) graph->has_unlisted = true;
-  if (watch_->is_shared()) graph->has_added_edges = true;
+  if (is_shared()) graph->has_added_edges = true;
   if (recorder_) {
     for (const Ref<Resource>& each : recorder_->kept) graph->add_kept(each);
   }
@@ -197,7 +197,7 @@ Result<void> CaptureState::finish(bool keep) {
   const bool survives = result == CUDA_SUCCESS;
   if (survives && keep && joined) {
     graph->reader.note_captured_priority(priority_);
-    if (watch_->is_shared()) hold_what_others_name();
+    if (is_shared()) hold_what_others_name();
   }
   graph->graph().set_state(survives ? NativeGraph::State::usable : NativeGraph::State::destroyed);
   if (survives && keep && joined) {

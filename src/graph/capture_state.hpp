@@ -47,6 +47,8 @@ class CaptureState final : public Resource {
   Result<bool> join_everything(bool check_joined);
   Result<void> read_others_nodes();
   void hold_what_others_name();
+  /// Whether other code may have added nodes and edges to the running capture.
+  bool is_shared() const { return watch_ && watch_->is_shared(); }
   void keep_nodes();
   void discard_nodes();
 

@@ -95,9 +95,10 @@ std::string describe(ArgType type) {
 Result<void> check_span(const Arg& arg, std::size_t index) {
   if (arg.data == nullptr) return {};  // It is part of a signature.
   const std::byte* first = nullptr;
-  if (arg.size == sizeof(std::span<const std::byte>)) {
-    std::span<const std::byte> span;
-    std::memcpy(static_cast<void*>(&span), arg.data, sizeof span);
+  using Bytes = std::span<const std::byte>;
+  if (arg.size == sizeof(Bytes)) {
+    Bytes span;
+    std::memcpy(static_cast<void*>(&span), arg.data, sizeof(Bytes));
     first = span.empty() ? nullptr : span.data();
   } else if (arg.size == sizeof first) {  // Its extent is static.
     std::memcpy(static_cast<void*>(&first), arg.data, sizeof first);

@@ -29,7 +29,7 @@ Result<void> wait_for_fault(StreamState& stream, const Queued* queued) {
 
 std::string describe_stream(StreamState& stream) {
   const StreamKey key = stream.timeline().key();
-  const std::string name = stream.quoted_name(" on stream ");
+  std::string name = stream.quoted_name(" on stream ");
   if (key.kind == StreamKey::Kind::per_thread)
     return text(name.empty() ? " on the default stream" : name, " of thread ", key.id);
   if (!name.empty()) return name;

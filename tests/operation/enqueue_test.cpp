@@ -13,7 +13,8 @@ TEST_SUITE("operation") {
     const CUcontext before = current_context();
     must(stream.enqueue(
         [&](CUstream on, unsigned* written, const unsigned* read, const unsigned* table, int& same,
-            std::unique_ptr<int> moved, const std::string& text, int* raw_pointer, std::nullptr_t) {
+            std::unique_ptr<int> moved, const std::string& text, const int* raw_pointer,
+            std::nullptr_t) {
           called = true;
           CHECK(on == stream.native_handle());
           CHECK(current_context() == device.native_handle());
@@ -103,7 +104,7 @@ TEST_SUITE("operation") {
   }
 
   TEST_CASE_FIXTURE(Pointers, "raw work follows the allocation of its buffers") {
-    Latch latch(stream.native_handle());
+    const Latch latch(stream.native_handle());
     const auto fresh = must(Buffer<unsigned>::allocate(stream, 1));
     must(other.enqueue(
         [](CUstream on, unsigned* to) {

@@ -79,7 +79,7 @@ TEST_SUITE("operation") {
     const auto seven = word(7);
     must(job.launch(other, one_thread, Job{state.data(), seven.data()}));
     must(other.sync());
-    Latch latch(stream.native_handle());
+    const Latch latch(stream.native_handle());
     const auto fresh = must(Buffer<unsigned>::allocate(stream, 1));
     must(job.launch(other, one_thread, Job{fresh.data(), seven.data()}));
     if (simulated()) driver().finish_work();

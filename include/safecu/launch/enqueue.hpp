@@ -35,16 +35,15 @@ Arg raw_arg(const T& value) noexcept {
     const std::size_t size = count < UINT32_MAX / sizeof first ? count * sizeof first : UINT32_MAX;
     return {first, nullptr, static_cast<std::uint32_t>(size), type_bits({})};
   };
-  if constexpr (std::is_volatile_v<T>) {
+  if constexpr (std::is_volatile_v<T> ||
+                !(PointerList<T> || KernelArgument<T> || std::is_pointer_v<T>)) {
     return words(nullptr, 0);
   } else if constexpr (PointerList<T>) {
     return words(static_cast<const void*>(std::data(value)), std::size(value));
   } else if constexpr (KernelArgument<T>) {
     return detail::make_arg(value);
-  } else if constexpr (std::is_pointer_v<T>) {
-    return words(static_cast<const void*>(&value), 1);
   } else {
-    return words(nullptr, 0);
+    return words(static_cast<const void*>(&value), 1);
   }
 }
 
