@@ -13,8 +13,7 @@ TEST_SUITE("operation") {
     const CUcontext before = current_context();
     must(stream.enqueue(
         [&](CUstream on, unsigned* written, const unsigned* read, const unsigned* table, int& same,
-            std::unique_ptr<int> moved, const std::string& text, const int* raw_pointer,
-            std::nullptr_t) {
+            std::unique_ptr<int> moved, const std::string& text, int* raw_pointer, std::nullptr_t) {
           called = true;
           CHECK(on == stream.native_handle());
           CHECK(current_context() == device.native_handle());
@@ -22,10 +21,12 @@ TEST_SUITE("operation") {
           CHECK((read == value.data() && table == value.data()));
           CHECK((&same == &local && raw_pointer == &local));
           CHECK((*moved == 3 && text == "text"));
+          *raw_pointer = 7;
         },
         state, value.as_const(), uses(value, state), local, std::make_unique<int>(3), "text",
         unsafe::pointer(&local), nullptr));
     CHECK(called);
+    CHECK(local == 7);
     CHECK(current_context() == before);
   }
 
