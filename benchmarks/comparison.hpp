@@ -37,6 +37,7 @@ struct Comparison {
   int least_rounds = 7;
   int warm_up_rounds = 2;
   int most_rounds = INT_MAX;
+  bool needs_gpu = false;
 };
 
 using Comparisons = std::vector<Comparison>;
@@ -47,6 +48,9 @@ void add_defaults(Comparisons& all);
 void add_graph_building(Comparisons& all);
 void add_graph_steps(Comparisons& all);
 void add_growth(Comparisons& all);
+void add_replay_steps(Comparisons& all);
+void add_replay_decoder(Comparisons& all);
+void add_replay_overlap(Comparisons& all);
 
 /// Runs rounds for about `seconds`. Gives "CONTENDER.METRIC", the median over the rounds, and
 /// "CONTENDER.METRIC.ratio", the median of each round's value divided by the baseline's.

@@ -67,9 +67,9 @@ class RawJob {
     must(driver.LaunchKernel(function_, 1, 1, 1, 1, 1, 1, 0, stream(), arguments.data(), nullptr));
   }
 
-  /// Launches a kernel that takes only `*argument`.
-  void launch_with(void* argument) {
-    must(driver.LaunchKernel(function_, 1, 1, 1, 1, 1, 1, 0, stream(), &argument, nullptr));
+  /// Launches the kernel with those alone.
+  void launch_with(void** arguments) {
+    must(driver.LaunchKernel(function_, 1, 1, 1, 1, 1, 1, 0, stream(), arguments, nullptr));
   }
 
   /// Sets a node to the total and `*argument`.

@@ -7,6 +7,24 @@ extern "C" __global__ void accumulate_from(unsigned* total, const unsigned* valu
   *total += *value;
 }
 
+extern "C" __global__ void accumulate_scaled(unsigned* total, const unsigned* value, unsigned factor,
+                                             unsigned term) {
+  *total += *value * factor + term;
+}
+
+// out = matrix * in + 1, with a warp for each of the `n` rows.
+extern "C" __global__ void multiply_vector(const float* matrix, const float* in, float* out, int n) {
+  const int row = static_cast<int>(blockIdx.x * blockDim.y + threadIdx.y);
+  float sum = 0;
+#ifdef __CUDA_ARCH__
+  for (int i = threadIdx.x; i < n; i += 32) sum += matrix[row * n + i] * in[i];
+  for (int lanes = 16; lanes > 0; lanes /= 2) sum += __shfl_xor_sync(~0U, sum, lanes);
+#else
+  for (int i = 0; i < n; ++i) sum += matrix[row * n + i] * in[i];
+#endif
+  if (threadIdx.x == 0) out[row] = sum + 1;
+}
+
 extern "C" __global__ void accumulate_layer(const __grid_constant__ LayerParams layer) {
   *layer.total += *layer.inputs[0];
 }

@@ -24,12 +24,18 @@ Comparisons all_comparisons() {
   add_graph_steps(all);
   add_graph_building(all);
   add_growth(all);
+  add_replay_steps(all);
+#ifdef SAFECU_DECODER_KERNELS  // It needs cuBLAS.
+  add_replay_decoder(all);
+#endif
+  add_replay_overlap(all);
   return all;
 }
 
 int check(const Setting& setting) {
   for (Comparison& comparison : all_comparisons()) {
     if (comparison.name.find("0000") != std::string::npos) continue;
+    if (comparison.needs_gpu && setting.simulated) continue;
     comparison.least_rounds = 1;
     comparison.warm_up_rounds = 0;
     std::cout << comparison.name << '\n' << std::flush;

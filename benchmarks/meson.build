@@ -8,6 +8,17 @@ endif
 
 benchmark_kernels = custom_target(input: 'kernels.cu', output: 'kernels.fatbin',
                                   kwargs: nvcc_rules['fatbin'])
+decoder_dep = []
+benchmark_cublas = cpp.find_library('cublas', dirs: cuda_library_dirs, required: false)
+if benchmark_cublas.found()
+  decoder_kernels = custom_target(input: '../examples/decoder_kernels.cu', output: 'decoder.fatbin',
+                                  kwargs: nvcc_rules['fatbin'])
+  decoder_dep = declare_dependency(
+    sources: ['replay_decoder.cpp', decoder_kernels],
+    compile_args: '-DSAFECU_DECODER_KERNELS="@0@"'.format(decoder_kernels.full_path()),
+    dependencies: benchmark_cublas,
+  )
+endif
 benchmark_program = executable(
   'safecu-benchmarks',
   'comparison.cpp',
@@ -19,10 +30,12 @@ benchmark_program = executable(
   'main.cpp',
   'queries.cpp',
   'raw.cpp',
+  'replay_overlap.cpp',
+  'replay_steps.cpp',
   'stream_work.cpp',
   custom_target(input: 'kernels.cu', output: 'kernels.o', kwargs: nvcc_object),
   include_directories: [private_includes, include_directories('../tests')],
-  dependencies: [safecu_dep, benchmark_dep, cudart_dep],
+  dependencies: [safecu_dep, benchmark_dep, cudart_dep, decoder_dep],
   link_depends: benchmark_kernels,
 )
 

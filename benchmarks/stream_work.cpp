@@ -68,7 +68,8 @@ std::vector<Contender> struct_launches(const Setting& setting, std::size_t live)
   std::iota(std::begin(layer.sizes), std::end(layer.sizes), 4096);
   std::ranges::fill(layer.scales, 0.125F);
   const auto raw = [layer, others](RawJob& on) {
-    on.launch_with(const_cast<LayerParams*>(&layer));
+    void* argument = const_cast<LayerParams*>(&layer);
+    on.launch_with(&argument);
   };
   const auto checked = [layer](Job& on) {
     must(on.kernel.launch(on.stream, Job::one_thread, layer));

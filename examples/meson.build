@@ -5,12 +5,14 @@
 #   'runtime'   The program is NAME.cu instead: nvcc compiles it, and it links the CUDA runtime,
 #               which cannot run on the test driver. So it is skipped without a GPU.
 #   'long'      It takes a number of steps. All of them run only on a GPU, outside compute-sanitizer.
-#   'libNAME'   It links that library of the toolkit, and is left out where that is missing.
+#   'libNAME'   It links that library of the toolkit, and is left out where that is missing. It
+#               is skipped without a GPU too.
 #
 # Each example is a test, on the test driver or, with `meson test --setup gpu`, on the GPU. It
 # checks its own result and exits with 0 if that is right, or with 77 to be skipped.
 examples = {
   'decode_loop': ['kernels', 'long'],
+  'decoder': ['kernels', 'libcublas'],
   'jacobi': ['kernels'],
   'mixed_capture': ['kernels', 'runtime', 'libcublas'],
   'paged_layer': ['kernels', 'runtime', 'libcublas'],
@@ -24,6 +26,7 @@ examples = {
   'pointer_info': [],
   'launch': ['kernels'],
   'quick_start': ['kernels'],
+  'replay': ['kernels'],
 }
 
 example_fatbin = nvcc_rules['fatbin']
@@ -58,7 +61,8 @@ foreach name, needs : examples
     test(name + ', whole', gpu_only, args: [program] + arguments, suite: 'long', timeout: 300)
     arguments += '16'
   endif
-  test(name, 'runtime' in needs ? gpu_only : with_driver,
-       args: ('runtime' in needs ? [] : [test_driver_dir]) + [program] + arguments,
+  needs_gpu = 'runtime' in needs or 'libcublas' in needs
+  test(name, needs_gpu ? gpu_only : with_driver,
+       args: (needs_gpu ? [] : [test_driver_dir]) + [program] + arguments,
        depends: test_driver, suite: 'examples', timeout: 300)
 endforeach

@@ -1,7 +1,7 @@
 safecu_sources = []
 foreach layer : [
   'core', 'debug', 'symbol', 'image', 'driver', 'resource', 'device', 'memory', 'launch', 'operation',
-  'graph', 'executable', 'library', 'compile',
+  'graph', 'executable', 'replay', 'library', 'compile',
 ]
   subdir(layer)
 endforeach

@@ -60,8 +60,8 @@ subdir('support')
 # TEST_SUITE of the layer's name. Each is a target, so a unity file holds only one layer's tests.
 test_depends = [test_driver, test_kernels]
 test_layers = [
-  'core', 'debug', 'driver', 'resource', 'device', 'memory', 'launch', 'operation', 'graph', 'library',
-  'compile',
+  'core', 'debug', 'driver', 'resource', 'device', 'memory', 'launch', 'operation', 'graph', 'replay',
+  'library', 'compile',
 ]
 test_libraries = [test_support]
 foreach layer : test_layers

@@ -38,6 +38,7 @@
 #include <safecu/memory/query.hpp>
 #include <safecu/memory/slice.hpp>
 #include <safecu/memory/unsafe.hpp>
+#include <safecu/replay/replay.hpp>
 #include <safecu/resource/drop.hpp>
 #include <safecu/resource/keep_alive.hpp>
 #include <safecu/version.hpp>

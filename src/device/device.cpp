@@ -49,8 +49,10 @@ Result<void> detail::synchronize(const Context& context) {
   Scope scope;
   SAFECU_TRY(scope.enter_relaxed(context.native()));
   std::vector<Fence> fences;
+  Split split;
   for (Ref<Timeline>& timeline : Timeline::all()) {
     if (timeline->context()->id() != context.id()) continue;
+    SAFECU_TRY(split.add(*timeline, "a sync of the device"));
     if (SAFECU_TRY(timeline->stream_is_capturing())) {
       return fail(Errc::invalid_state,
                   "one of its streams is capturing, and this would invalidate the capture");

@@ -14,10 +14,12 @@ namespace {
 Result<bool> catch_up(StreamState& stream, bool wait) {
   Scope scope;
   SAFECU_TRY(scope.enter_relaxed(stream.context()->native()));
+  Timeline& timeline = stream.timeline();
+  Split split;
+  SAFECU_TRY(split.add(timeline, wait ? "a sync of its stream" : "a query of its stream"));
   if (SAFECU_TRY(is_capturing(stream.native()))) {
     return fail(Errc::invalid_state, "it is capturing, so its work is not running");
   }
-  Timeline& timeline = stream.timeline();
   const Position position = timeline.fence();
   const HostWait host_wait = timeline.host_wait();
   const CUresult result = (wait ? api().StreamSynchronize : api().StreamQuery)(stream.native());
@@ -108,10 +110,10 @@ Result<bool> Stream::is_done() const {
 }
 
 Result<bool> Stream::is_capturing() const {
-  const StreamState* stream = SAFECU_TRY(state_of(*this));
+  StreamState* stream = SAFECU_TRY(state_of(*this));
   Scope scope;
   SAFECU_TRY(scope.enter(stream->context()->native()));
-  return detail::is_capturing(stream->native());
+  return stream->timeline().is_in_users_capture();
 }
 
 Result<void> Stream::set_name(std::string_view name) const {

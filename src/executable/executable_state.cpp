@@ -158,7 +158,7 @@ Result<void> ExecutableState::submit(StreamState& stream, bool launch) {
     SAFECU_TRY(footprint_.make_room(stream, *native_));
   }
   Work work(stream);
-  SAFECU_TRY(work.begin_launch());
+  SAFECU_TRY(work.begin_launch("the launch or upload of an executable"));
   SAFECU_TRY(work.refuse_capture("an executable cannot be a node (use add_child_graph)"));
 
   // The driver would add the stream to that capture, and run nothing.

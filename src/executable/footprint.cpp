@@ -41,6 +41,8 @@ Result<void> GraphFootprint::make_room(StreamState& stream, Resource& executable
   if (SAFECU_TRY(reserved_for_graphs(context.ordinal())) >= reserved_when_mapped_) return {};
   // The margin is for the gaps between the allocations.
   if (SAFECU_TRY(free_bytes()) >= bytes_ + bytes_ / 8 + granule) return {};
+  Split split;
+  SAFECU_TRY(split.add(stream.timeline(), "the launch or upload of an executable"));
   if (SAFECU_TRY(is_capturing(stream.native()))) return {};  // The launch is refused for that.
   detail::make_room(context);
   if (SAFECU_TRY(free_bytes()) >= bytes_) return {};

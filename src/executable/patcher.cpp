@@ -20,8 +20,8 @@ Result<std::unique_ptr<Patcher>> Patcher::create(const Ref<Context>& context, st
   while (patcher->room_ < expected) patcher->grow();
   if (expected <= few_patches) return patcher;
 
-  const Bytes pinned = SAFECU_TRY(allocate_now(Access::make<Device>(context), MemoryKind::pinned,
-                                               expected * patcher->slots_.size(), sizeof(Patch)));
+  const Bytes pinned = SAFECU_TRY(allocate_helper(
+      context, MemoryKind::pinned, expected * patcher->slots_.size() * sizeof(Patch)));
   patcher->pinned_ = pinned.allocation;
   patcher->slot_capacity_ = expected;
   auto* next = reinterpret_cast<Patch*>(pinned.address);

@@ -36,6 +36,11 @@ class Patcher {
     count_ = count;
     return {patches_.data(), count};
   }
+  void add(const Patch& patch) {
+    if (count_ == room_) [[unlikely]]
+      grow();
+    patches_[count_++] = patch;
+  }
   /// Adds the patches for a node's staged changes.
   void add_changes(const NodeTable& table, NodeIndex index);
 
@@ -53,11 +58,6 @@ class Patcher {
   };
 
   Patcher(PatchKernel& kernel, PatchKernel::Channel channel) : kernel_(kernel), channel_(channel) {}
-  void add(const Patch& patch) {
-    if (count_ == room_) [[unlikely]]
-      grow();
-    patches_[count_++] = patch;
-  }
   void grow();
   Result<Slot*> free_slot();
 

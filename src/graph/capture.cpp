@@ -9,7 +9,7 @@ using namespace detail;
 namespace {
 
 Result<GraphCapture> begin_capture(const Stream& stream, Graph* existing, Dependencies dependencies,
-                                   CaptureMode mode) {
+                                   const CaptureOptions& options) {
   Ref<StreamState> origin = SAFECU_TRY(held(Access::state(stream), "Stream"));
   Ref<GraphState> graph;
   BodyIndex body = 0;
@@ -23,7 +23,7 @@ Result<GraphCapture> begin_capture(const Stream& stream, Graph* existing, Depend
     graph = SAFECU_TRY(GraphState::create(origin->context()));
   }
   auto capture =
-      make_ref<CaptureState>(std::move(origin), std::move(graph), body, mode, existing != nullptr);
+      make_ref<CaptureState>(std::move(origin), std::move(graph), body, options, existing != nullptr);
   SAFECU_TRY(capture->begin(dependencies));
   return Access::make<GraphCapture>(std::move(capture));
 }
@@ -62,7 +62,7 @@ Result<NodeIndex> capture_memory_node(CaptureState& capture, const Stream& strea
                 "another device than the graph's");
   }
   Work work(on);
-  SAFECU_TRY(work.begin());
+  SAFECU_TRY(work.begin_deferrable());
   Operation operation;
   if (memory != nullptr) operation.accesses.push_back(whole_access(*memory));
   SAFECU_TRY(check(queue(on.native())));
@@ -76,12 +76,16 @@ Result<NodeIndex> capture_memory_node(CaptureState& capture, const Stream& strea
 }  // namespace
 
 Result<GraphCapture> GraphCapture::begin(const Stream& stream, CaptureMode mode) {
-  return during(begin_capture(stream, nullptr, {}, mode), "beginning a capture", on_named(stream));
+  return during(begin_capture(stream, nullptr, {}, {mode}), "beginning a capture", on_named(stream));
+}
+
+Result<GraphCapture> GraphCapture::begin_with(const Stream& stream, const CaptureOptions& options) {
+  return during(begin_capture(stream, nullptr, {}, options), "beginning a capture", on_named(stream));
 }
 
 Result<GraphCapture> GraphCapture::begin(const Stream& stream, Graph& graph,
                                          Dependencies dependencies, CaptureMode mode) {
-  return during(begin_capture(stream, &graph, dependencies, mode), "beginning a capture",
+  return during(begin_capture(stream, &graph, dependencies, {mode}), "beginning a capture",
                 on_named(stream));
 }
 

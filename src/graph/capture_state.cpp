@@ -21,6 +21,8 @@ Result<void> CaptureState::begin(Dependencies dependencies) {
   }
   Scope scope;
   SAFECU_TRY(scope.enter(context()->native()));
+  Split split;
+  SAFECU_TRY(split.add(stream->timeline(), "the beginning of a capture"));
   if (SAFECU_TRY(is_capturing(stream->native()))) {
     return fail(Errc::invalid_state, "the stream is capturing already");
   }
@@ -47,7 +49,7 @@ Result<void> CaptureState::begin(Dependencies dependencies) {
         make_ref<GraphRecorder>(Recorder::Target{native(), graph->graph().id, body != 0,
                                                  Ref<Timeline>::share(&stream->timeline()),
                                                  priority_, &graph->operations().holdings()},
-                                *graph, body, *watch_);
+                                *graph, body, *watch_, reuses_);
     const auto lock = lock_recorder();
     recorder_->open();
   }

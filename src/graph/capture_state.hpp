@@ -13,12 +13,13 @@ namespace safecu::detail {
 class CaptureState final : public Resource {
  public:
   CaptureState(Ref<StreamState> origin, Ref<GraphState> target, BodyIndex target_body,
-               CaptureMode mode, bool existing)
+               const CaptureOptions& options, bool existing)
       : Resource(origin->context()),
         stream(std::move(origin)),
         graph(std::move(target)),
         body(target_body),
-        mode_(mode),
+        mode_(options.mode),
+        reuses_(options.reuse_temporaries),
         existing_(existing) {}
 
   Result<void> begin(Dependencies dependencies);
@@ -53,6 +54,7 @@ class CaptureState final : public Resource {
   void discard_nodes();
 
   const CaptureMode mode_;
+  const bool reuses_;
   const bool existing_;
   const std::thread::id thread_ = std::this_thread::get_id();
   bool running_ = false;

@@ -10,15 +10,20 @@ namespace safecu::detail {
 /// lock.
 class GraphRecorder final : public Recorder {
  public:
-  GraphRecorder(Target capture, GraphState& graph, BodyIndex body, DropWatch& watch)
-      : Recorder(std::move(capture)), graph_(graph), body_(body), watch_(watch) {}
+  GraphRecorder(Target capture, GraphState& graph, BodyIndex body, DropWatch& watch, bool reuses)
+      : Recorder(std::move(capture)), graph_(graph), body_(body), watch_(watch), reuses_(reuses) {}
 
   void record(CUgraphNode node, Operation&& operation) override;
   void record_launch(CUgraphNode node, const PlainCall& call) override;
   RawStart before_raw(std::span<const CUgraphNode> last_nodes) override;
   Result<void> record_raw(CUstream stream, const RawStart& start, const Operation& work) override;
   void keep(Resource& resource) override { kept.push_back(hold(resource)); }
-  void allow_forks() override { watch_.widen(); }
+  void allow_forks() override {
+    watch_.widen();
+    reuses_ = false;  // Work on another stream need not come before a buffer's next use.
+  }
+  std::optional<Bytes> reuse(std::size_t size) override;
+  void allocated(Allocation& buffer) override;
 
   /// Whether it has seen every node, and they form one line. It makes no driver call, and may
   /// fail to know.
@@ -32,6 +37,8 @@ class GraphRecorder final : public Recorder {
   GraphState& graph_;
   const BodyIndex body_;
   DropWatch& watch_;
+  bool reuses_;
+  std::multimap<std::size_t, Ref<Allocation>> temporaries_;  // By size, the last used first.
   bool only_kernels_ = true;  // The driver may make several nodes of a copy.
 };
 

@@ -5,29 +5,6 @@
 namespace safecu::detail {
 namespace {
 
-/// A kernel node's launch attributes, as the driver has them.
-struct ReadAttributes {
-  Dim3 cluster = no_cluster;
-  bool cooperative = false;
-  int priority = 0;
-};
-
-Result<ReadAttributes> read_attributes(CUgraphNode node, const Context& context) {
-  const auto get = [&](CUlaunchAttributeID id) -> Result<CUlaunchAttributeValue> {
-    CUlaunchAttributeValue value{};
-    SAFECU_TRY(check(api().GraphKernelNodeGetAttribute(node, id, &value)));
-    return value;
-  };
-  ReadAttributes read;
-  if (context.limits().clusters != 0) {
-    const auto cluster = SAFECU_TRY(get(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)).clusterDim;
-    if (cluster.x != 0 && cluster.y != 0 && cluster.z != 0) read.cluster = cluster;
-  }
-  read.cooperative = SAFECU_TRY(get(CU_LAUNCH_ATTRIBUTE_COOPERATIVE)).cooperative != 0;
-  read.priority = SAFECU_TRY(get(CU_LAUNCH_ATTRIBUTE_PRIORITY)).priority;
-  return read;
-}
-
 /// Brings the config up to date. A capture gives a node its kernel's own cluster size and its
 /// stream's priority, and neither becomes part of a config that did not name it.
 void take_config(const CUDA_KERNEL_NODE_PARAMS& params, const ReadAttributes& read,
@@ -48,38 +25,6 @@ void take_config(const CUDA_KERNEL_NODE_PARAMS& params, const ReadAttributes& re
     if (read.priority == call.inherited_priority) config.priority.reset();
   }
   call.packed_config = config;
-}
-
-/// Null unless other code, or safecu, has made the node device-updatable.
-Result<CUgraphDeviceNode> read_device_node(CUgraphNode node) {
-  CUlaunchAttributeValue value{};
-  const CUresult result = api().GraphKernelNodeGetAttribute(
-      node, CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE, &value);
-  if (result != CUDA_ERROR_INVALID_VALUE) SAFECU_TRY(check(result));
-  const auto& read = value.deviceUpdatableKernelNode;
-  return read.deviceUpdatable != 0 ? read.devNode : nullptr;
-}
-
-/// The arguments come as one pointer each, or packed in `extra`, as libraries often pass them.
-void read_arguments(const CUDA_KERNEL_NODE_PARAMS& params, KernelLaunch& call) {
-  const Layout& layout = call.layout();
-  std::fill_n(call.bytes.assign_unset(layout.block_size), layout.block_size, std::byte{});
-  call.unnamed = {};
-  if (params.kernelParams != nullptr) {
-    for (std::size_t i = 0; i < layout.specs.size(); ++i) {
-      std::memcpy(call.bytes.data() + layout.specs[i].offset, params.kernelParams[i],
-                  layout.specs[i].size);
-    }
-    return;
-  }
-  const void* packed = nullptr;
-  std::size_t size = 0;
-  for (void** key = params.extra; key != nullptr && *key != CU_LAUNCH_PARAM_END; key += 2) {
-    if (*key == CU_LAUNCH_PARAM_BUFFER_POINTER) packed = key[1];
-    if (*key == CU_LAUNCH_PARAM_BUFFER_SIZE) size = *static_cast<const std::size_t*>(key[1]);
-  }
-  size = std::min(size, call.bytes.size());
-  if (packed != nullptr && size != 0) std::memcpy(call.bytes.data(), packed, size);
 }
 
 /// Makes `operation` launch the only kernel of `owner`, with arguments that are still to be read.
@@ -141,6 +86,50 @@ Result<void> read_copy(CUgraphNode node, Operation& operation, Finder& finder) {
 
 }  // namespace
 
+Result<ReadAttributes> read_attributes(CUgraphNode node, const Context& context) {
+  const auto get = [&](CUlaunchAttributeID id) -> Result<CUlaunchAttributeValue> {
+    CUlaunchAttributeValue value{};
+    SAFECU_TRY(check(api().GraphKernelNodeGetAttribute(node, id, &value)));
+    return value;
+  };
+  ReadAttributes read;
+  if (context.limits().clusters != 0) {
+    const auto cluster = SAFECU_TRY(get(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)).clusterDim;
+    if (cluster.x != 0 && cluster.y != 0 && cluster.z != 0) read.cluster = cluster;
+  }
+  read.cooperative = SAFECU_TRY(get(CU_LAUNCH_ATTRIBUTE_COOPERATIVE)).cooperative != 0;
+  read.priority = SAFECU_TRY(get(CU_LAUNCH_ATTRIBUTE_PRIORITY)).priority;
+  return read;
+}
+
+Result<CUgraphDeviceNode> read_device_node(CUgraphNode node) {
+  CUlaunchAttributeValue value{};
+  const CUresult result = api().GraphKernelNodeGetAttribute(
+      node, CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE, &value);
+  if (result != CUDA_ERROR_INVALID_VALUE) SAFECU_TRY(check(result));
+  const auto& read = value.deviceUpdatableKernelNode;
+  return read.deviceUpdatable != 0 ? read.devNode : nullptr;
+}
+
+// They come as one pointer each, or packed in `extra`, as libraries often pass them.
+void read_arguments(const CUDA_KERNEL_NODE_PARAMS& params, const Layout& layout, std::byte* block) {
+  std::fill_n(block, layout.block_size, std::byte{});
+  if (params.kernelParams != nullptr) {
+    for (std::size_t i = 0; i < layout.specs.size(); ++i) {
+      std::memcpy(block + layout.specs[i].offset, params.kernelParams[i], layout.specs[i].size);
+    }
+    return;
+  }
+  const void* packed = nullptr;
+  std::size_t size = 0;
+  for (void** key = params.extra; key != nullptr && *key != CU_LAUNCH_PARAM_END; key += 2) {
+    if (*key == CU_LAUNCH_PARAM_BUFFER_POINTER) packed = key[1];
+    if (*key == CU_LAUNCH_PARAM_BUFFER_SIZE) size = *static_cast<const std::size_t*>(key[1]);
+  }
+  size = std::min(size, layout.block_size);
+  if (packed != nullptr && size != 0) std::memcpy(block, packed, size);
+}
+
 void NodeReader::note_captured_priority(int priority) {
   if (priority != 0 && std::ranges::count(captured_priorities_, priority) == 0) {
     captured_priorities_.push_back(priority);
@@ -178,7 +167,8 @@ Result<void> NodeReader::read_launch(NativeGraph& graph, NodeIndex index, Operat
     SAFECU_TRY(take_kernel(*SAFECU_TRY(foreign_kernel(graph, params)), operation));
   }
   take_config(params, attributes, launch);
-  read_arguments(params, launch);
+  launch.unnamed = {};
+  read_arguments(params, launch.layout(), launch.bytes.assign_unset(launch.layout().block_size));
   return {};
 }
 

@@ -6,6 +6,19 @@
 
 namespace safecu::detail {
 
+/// A kernel node's launch attributes, as the driver has them.
+struct ReadAttributes {
+  Dim3 cluster = no_cluster;
+  bool cooperative = false;
+  int priority = 0;
+};
+
+[[nodiscard]] Result<ReadAttributes> read_attributes(CUgraphNode node, const Context& context);
+/// Null unless other code, or safecu, has made the node device-updatable.
+[[nodiscard]] Result<CUgraphDeviceNode> read_device_node(CUgraphNode node);
+/// Writes a kernel node's argument block.
+void read_arguments(const CUDA_KERNEL_NODE_PARAMS& params, const Layout& layout, std::byte* block);
+
 class NodeReader {
  public:
   /// A captured kernel node gets its stream's priority, which is then no part of its config.

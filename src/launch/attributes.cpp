@@ -3,6 +3,7 @@
 
 #include "device/states.hpp"
 #include "launch/kernel_state.hpp"
+#include "resource/deferral.hpp"
 
 namespace safecu {
 namespace {
@@ -198,6 +199,7 @@ Result<void> KernelState::set_attribute(FunctionAttribute which, std::int64_t va
   const auto code = SAFECU_TRY(pin());  // So that it is not dropped under the lock.
   SAFECU_TRY(check_ordinal(ordinal));
   if (!spec.settable) return fail(Errc::invalid_argument, "it is read-only: the compiler fixes it");
+  SAFECU_TRY(split_own_body("a change of a kernel's attribute"));  // Earlier launches need the old.
 
   int most = spec.most;
   if (which == shared_limit) {

@@ -5,6 +5,7 @@
 #include "debug/modes.hpp"
 #include "launch/arguments.hpp"
 #include "launch/fixed_shape.hpp"
+#include "resource/registry.hpp"
 #include "symbol/mangled_name.hpp"
 
 namespace safecu::detail {
@@ -152,6 +153,7 @@ Result<Ref<CodeOwner>> CodeOwner::borrow(Ref<Context> context, CUkernel kernel, 
 
 CodeOwner::~CodeOwner() {
   for (const Ref<KernelState>& kernel : kernels_) kernel->expire();
+  for (const Ref<CodeWatcher>& watcher : registry<CodeWatcher>().all()) watcher->kernels_expired();
 }
 
 KernelState& CodeOwner::add_kernel(CUkernel kernel, CUfunction function, KernelSource source) {

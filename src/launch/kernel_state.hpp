@@ -114,6 +114,7 @@ class KernelState final : public Shared {
   /// Null once expired. Only a caller who has a share in it may use it.
   CodeOwner* owner() const { return owner_.load(std::memory_order_relaxed); }
   [[nodiscard]] Result<void> check_alive() const;
+  bool is_expired() const { return expired_.load(); }
   void expire();
 
   /// On first use in `context`, loads the kernel there and reads its layout. In the context that
@@ -210,6 +211,16 @@ class KernelState final : public Shared {
 
   std::recursive_mutex setting_;             // Orders the driver calls that set attributes.
   std::vector<bool> shared_limit_is_users_;  // For each device.
+};
+
+/// Those that are in its registry hear when kernels have expired, on any thread and in any drop.
+class CodeWatcher : public Shared {
+ public:
+  /// It must not wait.
+  virtual void kernels_expired() noexcept = 0;
+
+  /// Counts the libraries that safecu has unloaded. Another kernel may get the handle of theirs.
+  static inline constinit std::atomic<std::uint64_t> unloads{0};
 };
 
 /// What owners of a library share. When the last goes, the kernels expire and the code is dropped.

@@ -28,6 +28,7 @@ Result<std::vector<CUkernel>> kernels_of(CUlibrary library) {
 
 CUresult Code::release() noexcept {
   for (; owned && !natives.empty(); natives.pop_back()) {
+    ++CodeWatcher::unloads;
     const CUresult result = api().LibraryUnload(natives.back().handle);
     if (result != CUDA_SUCCESS && (!is_fatal(result) || natives.size() == 1)) return result;
   }

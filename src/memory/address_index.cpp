@@ -12,7 +12,8 @@ std::uint64_t id_of(const Allocation& allocation) {
 constinit AddressBounds handed_out;
 constinit const AddressIndex::Entry AddressIndex::nothing{};
 
-DropWatch::DropWatch(Timeline& origin) : origin_(Ref<Timeline>::share(&origin)) {
+DropWatch::DropWatch(Timeline& origin, For use)
+    : origin_(Ref<Timeline>::share(&origin)), use_(use) {
   AddressIndex& index = AddressIndex::get();
   const std::lock_guard lock(index.mutex_);
   index.watches_.push_back(this);
@@ -28,6 +29,13 @@ DropWatch::~DropWatch() {
   }
   lock.unlock();
   for (Allocation* allocation : kept_) allocation->drop_ref();
+}
+
+void DropWatch::note_use() {
+  std::unique_lock lock(AddressIndex::get().mutex_);
+  const std::vector<Allocation*> kept = kept_;
+  lock.unlock();
+  for (Allocation* allocation : kept) allocation->note_use(*origin_);
 }
 
 void AddressIndex::add(Allocation& allocation) {
@@ -75,7 +83,8 @@ bool AddressIndex::remove(Allocation& allocation) {
   }
   bool is_kept = false;
   for (DropWatch* watch : watches_) {
-    if (!watch->is_shared()) continue;
+    if (!watch->is_shared() || (watch->use_ == DropWatch::For::replay && allocation.is_scratch()))
+      continue;
     watch->kept_.push_back(&allocation);
     allocation.add_ref();
     is_kept = true;

@@ -13,8 +13,11 @@ namespace safecu::detail {
 /// index. A capture has one, as other code's nodes are read only at its end.
 class DropWatch {
  public:
+  /// A replay's leaves out scratch memory, which it uses again in the order of its operations.
+  enum class For { capture, replay };
+
   /// It begins once `origin` is open to others, or `widen` is called.
-  explicit DropWatch(Timeline& origin);
+  explicit DropWatch(Timeline& origin, For use = For::capture);
   DropWatch(const DropWatch&) = delete;
   DropWatch& operator=(const DropWatch&) = delete;
   /// It drops what it has kept, so no lock may be held.
@@ -22,6 +25,8 @@ class DropWatch {
 
   /// Other code may reach the capture through another stream.
   void widen() { is_wide_.store(true); }
+  /// Has what it has kept outlive the work on its stream.
+  void note_use();
   /// Whether other code may have added nodes and edges.
   bool is_shared() const { return is_wide_.load() || origin_->is_open_to_others(); }
 
@@ -29,6 +34,7 @@ class DropWatch {
   friend class AddressIndex;
 
   const Ref<Timeline> origin_;
+  const For use_;
   std::atomic<bool> is_wide_{false};
   std::vector<Allocation*> kept_;  // Each with a reference. The index's lock guards it.
 };

@@ -37,11 +37,19 @@ Result<Bytes> from_pool(StreamState& stream, PoolState* pool, std::size_t size) 
   Scope scope;
   SAFECU_TRY(scope.enter_for(stream.native(), context->native()));
   SAFECU_TRY(scope.relax());
-  if (SAFECU_TRY(timeline.capturing())) return beside_capture(context, pool, size);
+  std::optional<StreamGate::Queuing> at_gate;  // So that no replay begins a capture meanwhile.
+  if (timeline.may_capture()) {
+    at_gate.emplace(timeline.gate());
+    if (SAFECU_TRY(timeline.capturing())) {
+      at_gate.reset();
+      return beside_capture(context, pool, size);
+    }
+  }
   CUdeviceptr address = 0;
   const CUresult result =
       pool != nullptr ? api().MemAllocFromPoolAsync(&address, size, pool->native, stream.native())
                       : api().MemAllocAsync(&address, size, stream.native());
+  at_gate.reset();
   if (result != CUDA_SUCCESS) [[unlikely]] {
     const bool capped = pool != nullptr && result == CUDA_ERROR_OUT_OF_MEMORY;
     return driver_failure(result, {capped ? "the pool may have its own limit" : ""});
@@ -122,7 +130,7 @@ Result<Bytes> allocate_in(const Ref<Context>& context, MemoryKind kind, std::siz
 
 }  // namespace
 
-[[gnu::flatten]] Result<Bytes> allocate_on_stream(const Stream& stream, const MemoryPool* pool,
+[[gnu::flatten]] Result<Bytes> allocate_from_pool(const Stream& stream, const MemoryPool* pool,
                                                   std::size_t count, std::size_t element) {
   serve_drops_before(stream);
   const Context& first = *SAFECU_TRY(during(state_of(stream), "allocation"))->context();

@@ -6,32 +6,36 @@
 namespace safecu::detail {
 namespace {
 
-// Reuse would hide a dangling pointer from AddressSanitizer.
-#if defined(__SANITIZE_ADDRESS__)
-constexpr bool reuse_blocks = false;
-#elif defined(__clang__)
-constexpr bool reuse_blocks = !__has_feature(address_sanitizer);
-#else
-constexpr bool reuse_blocks = true;
-#endif
-
 /// All objects up to this size get a heap block of this size, so that any can reuse another's.
-constexpr std::size_t object_block_size = sizeof(Allocation) + 2 * sizeof(void*);
+constexpr std::size_t object_block_size = sizeof(Allocation) + 3 * sizeof(void*);
+/// A step of a replay that has up to this many temporaries at once takes nothing from the heap.
+constexpr std::size_t most_spare_blocks = 4096;
 
 }  // namespace
 
 // NOLINTNEXTLINE(misc-new-delete-overloads): the sized delete is its match.
 void* Allocation::operator new(std::size_t size) {
   if (size > object_block_size) return ::operator new(size);
-  void* spare = std::exchange(ThreadCounters::of_this_thread().spare_block, nullptr);
-  return spare != nullptr ? spare : ::operator new(object_block_size);
+  SpareBlocks& spare = ThreadCounters::of_this_thread().spare_blocks;
+  if (spare.count == 0) return ::operator new(object_block_size);
+  --spare.count;
+  return std::exchange(spare.first, *static_cast<void**>(spare.first));
 }
 
 void Allocation::operator delete(void* object, std::size_t size) noexcept {
-  if (reuse_blocks && size <= object_block_size) {
-    object = std::exchange(ThreadCounters::of_this_thread().spare_block, object);
+  SpareBlocks& spare = ThreadCounters::of_this_thread().spare_blocks;
+  if (!reuse_blocks || size > object_block_size || spare.count == most_spare_blocks) {
+    return ::operator delete(object);
   }
-  if (object != nullptr) ::operator delete(object);
+  ++spare.count;
+  spare.first = ::new (object) void*(spare.first);
+}
+
+std::uint64_t Allocation::identity() {
+  static constinit std::atomic<std::uint64_t> last{0};
+  std::uint64_t none = 0;
+  if (identity_.load() == 0) identity_.compare_exchange_strong(none, ++last);
+  return identity_.load();
 }
 
 void Allocation::index() {

@@ -29,6 +29,10 @@ class Allocation : public Resource {
 
   /// Whether no other allocation can lie at its addresses, short of one that borrows them.
   virtual bool owns_addresses() const = 0;
+  /// Whether it is a part of a replay's scratch memory.
+  virtual bool is_scratch() const { return false; }
+  /// Tells the driver's allocation from any other that has had its addresses.
+  virtual std::uint64_t identity();
   /// Its address is about to be handed out: see `AddressIndex`.
   void add_to_index() {
     if (!is_indexed_.load(std::memory_order_acquire)) index();
@@ -38,7 +42,7 @@ class Allocation : public Resource {
   /// `Blocking` kind may allow this, since that is how the block is found again.
   void allow_reuse() { reusable_ = true; }
 
-  /// The heap block of each thread's last dropped object serves its next one.
+  /// The heap blocks of each thread's last dropped objects serve its next ones.
   // NOLINTNEXTLINE(misc-new-delete-overloads): the sized delete is its match.
   static void* operator new(std::size_t size);
   static void operator delete(void* object, std::size_t size) noexcept;
@@ -60,11 +64,16 @@ class Allocation : public Resource {
   const Memory memory_;
   bool reusable_ = false;
   std::atomic<bool> is_indexed_{false};
+  std::atomic<std::uint64_t> identity_{0};  // 0 until it is asked for.
   Ref<Resource> keeper_;
 };
 
 /// A buffer of no bytes.
 [[nodiscard]] Result<Bytes> empty_bytes(const Ref<Context>& context);
+
+/// `allocate_on_stream` for a stream that has no temporaries to use again.
+[[nodiscard]] Result<Bytes> allocate_from_pool(const Stream& stream, const MemoryPool* pool,
+                                               std::size_t count, std::size_t element);
 
 /// Pinned or pool memory that safecu needs for itself, ready for any stream. This releases nothing,
 /// so locks may be held. It needs a relaxed scope.

@@ -3,6 +3,7 @@
 
 #include "core/table.hpp"
 #include "device/states.hpp"
+#include "memory/address_index.hpp"
 #include "memory/pool_state.hpp"
 #include "memory/usage.hpp"
 #include "resource/room.hpp"
@@ -52,6 +53,11 @@ Result<AllocationInfo> look_up(CUdeviceptr address) {
   const CUresult result = api().MemGetAddressRange(&info.base, &info.size, address);
   if (result == CUDA_ERROR_NOT_FOUND) return unknown_address();
   SAFECU_TRY(check(result));
+  AddressIndex::Reader reader;
+  if (const Allocation* part = reader.find(address); part != nullptr && part->is_scratch()) {
+    info.base = part->memory().address;
+    info.size = part->memory().size;
+  }
   info.offset = address - info.base;
   return info;
 }

@@ -23,6 +23,21 @@ struct Usage {
 /// It may or may not include what other threads are allocating or freeing meanwhile.
 Usage usage_on(int ordinal);
 
+// Reuse would hide a dangling pointer from AddressSanitizer.
+#if defined(__SANITIZE_ADDRESS__)
+inline constexpr bool reuse_blocks = false;
+#elif defined(__clang__)
+inline constexpr bool reuse_blocks = !__has_feature(address_sanitizer);
+#else
+inline constexpr bool reuse_blocks = true;
+#endif
+
+/// The memory of deleted `Allocation`s. Each block begins with the address of the next.
+struct SpareBlocks {
+  void* first = nullptr;
+  std::size_t count = 0;
+};
+
 /// Only one thread writes these. When it exits, a later thread takes them over with their values.
 class ThreadCounters {
  public:
@@ -45,8 +60,7 @@ class ThreadCounters {
     }
   }
 
-  /// The memory of the last `Allocation` that was deleted, or null.
-  void* spare_block = nullptr;
+  SpareBlocks spare_blocks;
 
  private:
   friend Usage usage_on(int ordinal);

@@ -64,6 +64,7 @@ class Holdings {
 
   /// `owner` is only compared, so it may be null or gone.
   bool holds(const CodeOwner* owner) const { return owners_.contains(owner); }
+  bool holds(const Resource& resource) const { return resources_.contains(&resource); }
 
   /// Both must have the same watcher.
   void swap(Holdings& other) noexcept;

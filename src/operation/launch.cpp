@@ -77,6 +77,12 @@ Result<void> queue_launch(KernelState& kernel, Resource& code, Work& work,
   for (std::size_t i = 0; i < args.size(); ++i) {
     SAFECU_TRY(work.retain(args[i], call.binding->layout.specs[i].offset, finder));
   }
+  if (work.step() != nullptr) {
+    RaisedLimit limit;
+    SAFECU_TRY(limit.raise(kernel, work.context(), config.shared_bytes));
+    limit.keep();
+    return work.step()->launch(call);
+  }
   SAFECU_TRY(submit_call(call, work.native()));
   work.queued();
   return {};
@@ -90,7 +96,7 @@ Result<void> queue_launch(KernelState& kernel, Resource& code, Work& work,
   std::optional<Finder> finder;
   KernelState::Pin code;
   Work work(stream);
-  SAFECU_TRY(work.begin_launch());
+  SAFECU_TRY(work.begin_deferrable_launch());
   if (work.graph_id() == 0) {
     code = SAFECU_TRY(kernel.pin());
     return queue_launch(kernel, *code, work, config, args, finder.emplace(0));
@@ -150,6 +156,34 @@ Result<void> queue_launch(KernelState& kernel, Resource& code, Work& work,
   return ready;
 }
 
+/// The fast path of a stream that a replay's body is running on.
+[[gnu::noinline]] Result<void> launch_in_body(KernelState& kernel, StreamState& stream,
+                                              const LaunchConfig& config,
+                                              std::span<const Arg> args) {
+  const Timeline& timeline = stream.timeline();
+  StepRecorder* const step = StepRecorder::on(timeline);
+  const Binding* binding = plain_binding(kernel, *stream.context(), config, args);
+  if (step == nullptr || binding == nullptr) [[unlikely]]
+    return check_and_launch(kernel, stream, config, args);
+  const ParamSpec* spec = binding->layout.specs.data();
+  bool hides = false;
+  bool ready = true;
+  for (const Arg& arg : args) {
+    hides |= may_hide(arg, spec++->offset);
+    ready &= arg.resource == nullptr || resource_of(arg)->ready_on(timeline);
+  }
+  if (ready && (!hides || finds_are_ready(*binding, timeline, args)) &&
+      step->try_launch(kernel, *binding, config, args)) [[likely]]
+    return {};
+  return check_and_launch(kernel, stream, config, args);
+}
+
+/// Whether other code, or a replay on a blocking stream, may be capturing what a launch would queue.
+bool may_be_captured(const StreamState& stream) {
+  return is_capturing(stream.native()).value_or(true) ||
+         (stream.native() == CU_STREAM_LEGACY && stream.context()->has_had_blocking_body.load());
+}
+
 /// Whether, outside a capture, `check_and_launch` would find nothing to refuse, to note or to wait
 /// for. If so, this has filled `pointers`.
 [[gnu::always_inline]] inline bool is_routine(const KernelState& kernel, const Binding& binding,
@@ -180,6 +214,7 @@ Result<void> launch(KernelState& kernel, StreamState& stream, const LaunchConfig
   SAFECU_TRY(may_call_driver());
   Timeline& timeline = stream.timeline();
   if (timeline.is_in_our_capture()) return launch_in_capture(kernel, stream, config, args);
+  if (timeline.deferral().has_body()) return launch_in_body(kernel, stream, config, args);
   const auto code = SAFECU_TRY(kernel.pin());
   Context& context = *stream.context();
   const Binding* binding = kernel.known_binding(context);
@@ -190,7 +225,7 @@ Result<void> launch(KernelState& kernel, StreamState& stream, const LaunchConfig
 
   Scope scope;
   SAFECU_TRY(scope.enter_for(stream.native(), context.native()));
-  if (timeline.is_open_to_others() && is_capturing(stream.native()).value_or(true)) [[unlikely]]
+  if (timeline.is_open_to_others() && may_be_captured(stream)) [[unlikely]]
     return check_and_launch(kernel, stream, config, args);
   SAFECU_TRY(timeline.before_work());
   const StreamGate::Queuing at_gate(timeline.gate());

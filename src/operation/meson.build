@@ -10,6 +10,7 @@ safecu_sources += files(
   'raw_work.cpp',
   'recorder.cpp',
   'stream_work.cpp',
+  'temporary.cpp',
   'transfer.cpp',
   'watched.cpp',
   'work.cpp',

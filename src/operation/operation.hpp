@@ -110,6 +110,17 @@ inline std::size_t count_resources(std::span<const Arg> args) {
   return std::ranges::count_if(args, [](const Arg& arg) { return arg.resource != nullptr; });
 }
 
+/// The common sizes are spelled out, so that they take no call.
+[[gnu::always_inline]] inline void copy_argument(const Arg& arg, std::byte* to) {
+  if (arg.size == 8) {
+    std::memcpy(to, arg.data, 8);
+  } else if (arg.size == 4) {
+    std::memcpy(to, arg.data, 4);
+  } else {
+    std::memcpy(to, arg.data, arg.size);
+  }
+}
+
 /// Writes the argument block, and an access for each argument that has a resource.
 [[gnu::always_inline]] inline void copy_arguments(std::span<const Arg> args, const Layout& layout,
                                                   std::byte* bytes, ResourceAccess* accesses) {
@@ -118,14 +129,7 @@ inline std::size_t count_resources(std::span<const Arg> args) {
   for (const Arg& arg : args) {
     const ParamSpec spec = *param++;
     if (arg.resource != nullptr) *accesses++ = ResourceAccess::of(arg, spec, spec.offset);
-    // The common sizes are spelled out, so that they take no call.
-    if (arg.size == 8) {
-      std::memcpy(bytes + spec.offset, arg.data, 8);
-    } else if (arg.size == 4) {
-      std::memcpy(bytes + spec.offset, arg.data, 4);
-    } else {
-      std::memcpy(bytes + spec.offset, arg.data, arg.size);
-    }
+    copy_argument(arg, bytes + spec.offset);
   }
 }
 

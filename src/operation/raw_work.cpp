@@ -20,6 +20,7 @@ class RawCall {
   ~RawCall() {
     if (!has_begun_) return;
     if (capture_ == 0) stream_->timeline().after_work();
+    if (step_ != nullptr) step_->end_raw();
     const Result<void> ended = recorder_ ? give_to_nodes() : follow_into_capture();
     if (ended || ended.error().code() == Errc::capture_invalidated ||
         ended.error().code() == Errc::context_lost)
@@ -30,8 +31,12 @@ class RawCall {
   Result<void> begin(std::span<const Arg> args) {
     SAFECU_TRY(scope_.enter(stream_->context()->native()));
     stream_->open_to_others();
+    // No body of another thread's may begin a capture under the callable.
+    if (StepRecorder::on(stream_->timeline()) == nullptr) {
+      SAFECU_TRY(split_.add(stream_->timeline(), "another thread's work on its stream"));
+    }
     Work work(*stream_);
-    SAFECU_TRY(work.begin());
+    SAFECU_TRY(work.begin_deferrable());
     for (std::size_t i = 0; i < args.size(); ++i) {
       if (args[i].type == moved_from_type) {
         return fail(Errc::expired, "argument ", i, " is a moved-from buffer");
@@ -44,6 +49,8 @@ class RawCall {
       start_ = recorder_->before_raw(work.capture().last_nodes);
     }
     for (Resource* resource : finder_.held()) SAFECU_TRY(work.retain_found(*resource));
+    if (work.step() != nullptr) SAFECU_TRY(work.step()->begin_raw());
+    step_ = work.step();
     capture_ = work.capture().id;
     has_begun_ = true;
     return {};
@@ -61,9 +68,10 @@ class RawCall {
 
   /// The callable may have made its stream join a capture.
   Result<void> follow_into_capture() {
-    if (capture_ != 0 || finder_.held().empty() || !SAFECU_TRY(is_capturing(native()))) return {};
+    if (capture_ != 0 || finder_.held().empty() || !SAFECU_TRY(stream_->timeline().is_in_users_capture()))
+      return {};
     Work work(*stream_);
-    SAFECU_TRY(work.begin());
+    SAFECU_TRY(work.begin_deferrable());
     for (Resource* resource : finder_.held()) {
       if (work.capturing()) SAFECU_TRY(work.keep_for_graph(*resource));
     }
@@ -76,6 +84,8 @@ class RawCall {
   Operation operation_;
   Ref<Recorder> recorder_;
   Recorder::RawStart start_;
+  StepRecorder* step_ = nullptr;
+  Split split_;
   Scope scope_;
   std::uint64_t capture_ = 0;  // The id of the one that it began in.
   bool has_begun_ = false;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <mutex>
+#include <optional>
 
 #include "operation/holdings.hpp"
 
@@ -49,6 +50,11 @@ class Recorder : public Shared {
   virtual void keep(Resource& resource) = 0;
   /// An event has been recorded, through which other streams can join the capture.
   virtual void allow_forks() = 0;
+
+  /// A buffer of the capture's that the user has dropped, if the options allow that.
+  virtual std::optional<Bytes> reuse(std::size_t size) = 0;
+  /// Tells it of a new buffer on its first stream.
+  virtual void allocated(Allocation& buffer) = 0;
 
   bool is_open() const { return target.origin->recorder_slot().recorder == this; }
   void open();

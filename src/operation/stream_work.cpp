@@ -15,7 +15,7 @@ Result<void> record_event(const Stream& stream, const Event& handle) {
                 event.context()->ordinal(), ") than the stream (device ", work.context().ordinal(),
                 ")");
   }
-  SAFECU_TRY(work.begin());
+  SAFECU_TRY(work.begin("recording an event, as another stream's wait does"));
   work.allow_forks();
   SAFECU_TRY(check(api().EventRecord(event.native, work.native())));
   event.capture = work.capture().id;
@@ -30,7 +30,7 @@ Result<void> record_event(const Stream& stream, const Event& handle) {
 Result<void> wait_for_event(const Stream& stream, const Event& handle) {
   const EventState& event = *SAFECU_TRY(state_of(handle));
   Work work(*SAFECU_TRY(state_of(stream)));
-  SAFECU_TRY(work.begin());
+  SAFECU_TRY(work.begin("a wait for an event or a stream"));
   if (event.recorded && event.capture != work.capture().id && !event.open_to_others) {
     SAFECU_TRY(work.refuse_capture("waiting for work outside its capture would invalidate it"));
   }
@@ -51,7 +51,7 @@ Result<void> queue_callback(const Stream& stream, Callback callback) {
   SAFECU_TRY(may_call_driver());
   const auto host = SAFECU_TRY(HostCallback::make(state.context(), std::move(callback)));
   Work work(state);
-  SAFECU_TRY(work.begin());
+  SAFECU_TRY(work.begin_deferrable());
   if (work.in_conditional_body()) {
     return fail(Errc::not_supported, "a conditional body cannot hold a host callback");
   }
@@ -60,7 +60,7 @@ Result<void> queue_callback(const Stream& stream, Callback callback) {
 
 Result<void> keep_on(StreamState& stream, std::initializer_list<Ref<Resource>> resources) {
   Work work(stream);
-  Result<void> begun = work.begin();
+  Result<void> begun = work.begin_deferrable();
   if (begun && work.capturing()) {
     for (const Ref<Resource>& resource : resources) {
       if (resource) SAFECU_TRY(work.keep_for_graph(*resource));

@@ -24,14 +24,15 @@ Result<void> queue_fill(const Stream& handle, const Bytes& target, const void* v
   const Allocation& allocation = *SAFECU_TRY(state_of(target));
   FillPlan plan;  // Its helpers are dropped after the work has left the stream's gate.
   Work work(stream);
-  SAFECU_TRY(work.begin());
+  SAFECU_TRY(work.begin_deferrable());
   if (target.size == 0) return {};
   SAFECU_TRY(check_reach(allocation, work.context(), work.graph_id()));
   SAFECU_TRY(work.scope().relax());
   if (const std::optional<Memset> set = single_memset(target, value, element)) {
     return work.submit(fill_operation(target, *set));
   }
-  const auto use = work.capturing() ? FillPlan::For::graph : FillPlan::For::stream;
+  const bool is_node = work.capturing() || work.step() != nullptr;
+  const auto use = is_node ? FillPlan::For::graph : FillPlan::For::stream;
   plan = SAFECU_TRY(FillPlan::make(stream.context(), use, target, value, element));
   SAFECU_TRY(work.retain(plan.steps.front()));
   for (Operation& step : plan.steps) SAFECU_TRY(work.queue(std::move(step)));
@@ -41,11 +42,33 @@ Result<void> queue_fill(const Stream& handle, const Bytes& target, const void* v
 Result<void> queue_copy(const Stream& stream, const Bytes& target, const Bytes& source,
                         std::size_t element) {
   Work work(*SAFECU_TRY(state_of(stream)));
-  SAFECU_TRY(work.begin());
+  SAFECU_TRY(work.begin_deferrable());
   Operation copy = SAFECU_TRY(copy_operation(target, source, element, work.graph_id()));
   if (target.size == 0) return {};
   SAFECU_TRY(work.scope().relax());
   return work.submit(std::move(copy));
+}
+
+/// The driver stages pageable memory before the copy call returns. Memory that it knows, which a
+/// span can point into as well, it reads only when the copy executes.
+Result<bool> driver_stages(const Context& context, CUdeviceptr host) {
+  return context.limits().reads_host_pages == 0 && SAFECU_TRY(is_pageable(host));
+}
+
+/// Returns true if a replay's body has taken the upload.
+Result<bool> defer_upload(StreamState& stream, const Bytes& target,
+                          std::span<const std::byte> source) {
+  if (DeferralSlot::of_this_thread() == nullptr || StepRecorder::on(stream.timeline()) == nullptr)
+    return false;
+  Work work(stream);
+  SAFECU_TRY(work.begin_deferrable());
+  if (work.step() == nullptr) return false;
+  if (target.size == 0) return true;
+  SAFECU_TRY(check_graph(*target.allocation, 0));
+  SAFECU_TRY(work.retain(*target.allocation));
+  SAFECU_TRY(work.scope().relax());
+  return SAFECU_TRY(driver_stages(work.context(), reinterpret_cast<CUdeviceptr>(source.data()))) &&
+         SAFECU_TRY(work.step()->upload(target, source));
 }
 
 Result<void> copy_with_host(const Stream& stream, const Bytes& buffer,
@@ -56,18 +79,18 @@ Result<void> copy_with_host(const Stream& stream, const Bytes& buffer,
   const auto address = reinterpret_cast<CUdeviceptr>(host.data());
   bool is_done_with_host = true;
   const auto queue = [&]() -> Result<void> {
-    Work work(*SAFECU_TRY(state_of(stream)));
-    SAFECU_TRY(work.begin());
+    StreamState& state = *SAFECU_TRY(state_of(stream));
+    if (upload && SAFECU_TRY(defer_upload(state, buffer, host))) return {};
+    Work work(state);
+    SAFECU_TRY(work.begin(upload ? "a large copy from the host, or one from a span of pinned memory"
+                                 : "a copy to ordinary host memory"));
     SAFECU_TRY(work.refuse_capture(
         "a graph would use this host memory after the call has returned (use a PinnedBuffer)"));
     if (buffer.size == 0) return {};
     SAFECU_TRY(check_graph(allocation, 0));
     SAFECU_TRY(work.retain(allocation));
     SAFECU_TRY(work.scope().relax());
-    // The driver stages pageable memory before the copy call returns. Memory that it knows, which a
-    // span can point into as well, it reads only when the copy executes.
-    const bool staged =
-        upload && work.context().limits().reads_host_pages == 0 && SAFECU_TRY(is_pageable(address));
+    const bool staged = upload && SAFECU_TRY(driver_stages(work.context(), address));
     SAFECU_TRY(
         check(api().MemcpyAsync(upload ? buffer.address : address,
                                 upload ? address : buffer.address, buffer.size, work.native())));
@@ -89,7 +112,7 @@ Result<void> copy_with_host(const Stream& stream, const Bytes& buffer,
 Result<void> queue_prefetch(const Stream& stream, const Bytes& bytes, bool to_host) {
   Allocation& allocation = *SAFECU_TRY(state_of(bytes));
   Work work(*SAFECU_TRY(state_of(stream)));
-  SAFECU_TRY(work.begin());
+  SAFECU_TRY(work.begin("a prefetch"));
   SAFECU_TRY(work.refuse_capture("a prefetch cannot be a node"));
   if (bytes.size == 0) return {};
   SAFECU_TRY(require_concurrent_access(work.context(), "a prefetch"));

@@ -20,6 +20,16 @@ Result<CaptureInfo> capture_info(CUstream stream) {
   return CaptureInfo{true, id, graph, {nodes, count}};
 }
 
+Result<void> Work::look_or_defer() {
+  timeline_ = &stream_.timeline();
+  StepRecorder* step = StepRecorder::on(*timeline_);
+  if (step == nullptr || SAFECU_TRY(timeline_->is_in_users_capture())) {
+    return look("another thread's work on its stream");
+  }
+  step_ = step;
+  return {};
+}
+
 Result<void> Work::join_capture() {
   SAFECU_TRY(scope_.enter(context().native()));  // A launch may not have done so.
   capture_ = SAFECU_TRY(capture_info(native()));
@@ -81,6 +91,7 @@ Result<void> Work::retain_found(Resource& resource) {
 }
 
 Result<void> Work::queue(Operation&& operation) {
+  if (step_ != nullptr) return step_->record(operation);
   SAFECU_TRY(check(queue_operation(operation, native())));
   queued(std::move(operation));
   return {};

@@ -6,6 +6,7 @@
 
 #include "operation/finder.hpp"
 #include "operation/recorder.hpp"
+#include "operation/step_recorder.hpp"
 
 namespace safecu::detail {
 
@@ -36,24 +37,35 @@ inline CUgraphNode last_captured_node(CUstream stream) {
 /// One call's use of a stream:
 ///
 ///     Work work(stream);
-///     SAFECU_TRY(work.begin());
+///     SAFECU_TRY(work.begin_deferrable());
 ///     SAFECU_TRY(work.submit(std::move(operation)));
 ///
-/// What can be no node calls `refuse_capture`, `retain`, the driver and `queued` itself.
+/// What can be no node calls `begin`, `refuse_capture`, `retain`, the driver and `queued` itself.
 class Work {
  public:
   explicit Work(StreamState& stream) : stream_(stream) {}
 
-  /// Enters the stream's context and finds out whether it is capturing.
-  [[nodiscard]] Result<void> begin() {
+  /// Enters the stream's context and finds out whether it is capturing. It splits the step of a
+  /// replay there: see `Deferral::send` for `cause`.
+  [[nodiscard]] Result<void> begin(const char* cause) {
     SAFECU_TRY(scope_.enter(context().native()));
-    return look();
+    return look(cause);
   }
 
   /// The same for the calls that `Scope::enter_for` names.
-  [[nodiscard]] Result<void> begin_launch() {
+  [[nodiscard]] Result<void> begin_launch(const char* cause) {
     SAFECU_TRY(scope_.enter_for(native(), context().native()));
-    return look();
+    return look(cause);
+  }
+
+  /// These two are for what a replay's body can hold back. If it will, `step()` is not null.
+  [[nodiscard]] Result<void> begin_deferrable() {
+    SAFECU_TRY(scope_.enter(context().native()));
+    return look_or_defer();
+  }
+  [[nodiscard]] Result<void> begin_deferrable_launch() {
+    SAFECU_TRY(scope_.enter_for(native(), context().native()));
+    return look_or_defer();
   }
 
   /// Fails with `invalid_state` and `reason` in a capture.
@@ -108,14 +120,21 @@ class Work {
   std::uint64_t graph_id() const { return recorder_ != nullptr ? recorder_->target.graph_id : 0; }
   /// Null unless the capture is ours. Its lock is held.
   Recorder* recorder() const { return recorder_; }
+  /// Null unless the work goes to a replay. No lock is held.
+  StepRecorder* step() const { return step_; }
   bool in_conditional_body() const { return recorder_ != nullptr && recorder_->target.is_body; }
   /// The stream's.
   [[nodiscard]] Result<int> priority() const;
 
  private:
-  Result<void> look() {
+  Result<void> look(const char* cause) {
     timeline_ = &stream_.timeline();
-    at_gate_.emplace(timeline_->gate());
+    at_gate_.emplace(timeline_->gate());  // No replay begins a capture while a call is there.
+    if (timeline_->deferral().is_open() || native() == CU_STREAM_LEGACY || timeline_->may_share_body()) [[unlikely]] {
+      at_gate_.reset();
+      SAFECU_TRY(split_.add(*timeline_, cause));
+      at_gate_.emplace(timeline_->gate());
+    }
     if (timeline_->may_capture()) {
       CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
       SAFECU_TRY(check(api().StreamIsCapturing(native(), &status)));
@@ -124,12 +143,15 @@ class Work {
     }
     return timeline_->before_work();
   }
+  Result<void> look_or_defer();
   Result<void> join_capture();
 
   StreamState& stream_;
   Timeline* timeline_ = nullptr;
   CaptureInfo capture_;
   Recorder* recorder_ = nullptr;  // Null in a capture that other code began.
+  StepRecorder* step_ = nullptr;
+  Split split_;
   std::unique_lock<std::mutex> recording_;
   std::optional<StreamGate::Queuing> at_gate_;
   Scope scope_;

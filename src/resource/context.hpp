@@ -85,6 +85,11 @@ class Context final : public Resource {
 
   /// How many `QuietContext`s are holding back its launches.
   std::atomic<int> pauses{0};
+  /// How many replays are running a body on its streams.
+  std::atomic<int> bodies{0};
+  /// Work on the legacy stream splits the steps on blocking streams.
+  std::atomic<int> legacy_splits{0};
+  std::atomic<bool> has_had_blocking_body{false};
 
  private:
   enum class Ownership { borrowed, primary, adopted, released };

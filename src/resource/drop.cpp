@@ -33,6 +33,8 @@ class Releaser {
   /// A drop by the user, or by the destructor of another resource.
   static void drop(Resource& resource) {
     Thread& thread = this_thread;
+    if (thread.only_queues) [[unlikely]]
+      return queue().add_unchecked(resource);
     if (thread.serving != nullptr || thread.nesting == max_nesting) [[unlikely]]
       return thread.later.push(resource);
     ++thread.nesting;
@@ -68,6 +70,8 @@ class Releaser {
   }
   static void resume_claim() { this_thread.claim = queue().open_claim(); }
 
+  static bool only_queue(bool only) { return std::exchange(this_thread.only_queues, only); }
+
   static void revive(Resource& resource) {
     resource.add_ref();
     resource.fenced_ = false;
@@ -82,12 +86,12 @@ class Releaser {
     Releaser* serving = nullptr;
     DropQueue::Claim claim = 0;
     int nesting = 0;
+    bool only_queues = false;
     DropList later;  ///< Dropped by a destructor, and settled once that has returned.
   };
 
   static void settle_new(Resource& resource) {
-    if (!released_in_order(resource)) return settle_without_waiting(resource);
-    delete &resource;
+    if (!settled_in_order(resource)) settle_without_waiting(resource);
   }
 
   [[gnu::noinline]] static void settle_without_waiting(Resource& resource) {
@@ -109,14 +113,26 @@ class Releaser {
     return busy_count <= 1 ? busy : nullptr;
   }
 
-  static bool released_in_order(Resource& resource) {
+  /// Leaves the resource with a stream on which a replay may be holding back work that uses it.
+  [[gnu::noinline]] static bool parked(Resource& resource) {
+    const auto park = [&](const Resource::Use& use) {
+      return use.timeline && use.timeline->deferral().is_open() &&
+             Ref<Timeline>(use.timeline)->deferral().park(resource);
+    };
+    return park(resource.first_use_) || std::ranges::any_of(resource.more_uses_, park);
+  }
+
+  /// Returns true if the resource has been deleted or parked.
+  static bool settled_in_order(Resource& resource) {
     const auto release_on = [&](Timeline* timeline) {
-      return timeline != nullptr && may_record_on(*timeline) &&
-             resource.release_in_order(*timeline);
+      if (timeline == nullptr || !may_record_on(*timeline) || !resource.release_in_order(*timeline))
+        return false;
+      delete &resource;
+      return true;
     };
     // The usual buffer, used on one stream alone, needs no position.
     Timeline* only = resource.more_uses_.empty() ? resource.first_use_.timeline.get() : nullptr;
-    if (release_on(only)) return true;
+    if (release_on(only) || parked(resource)) return true;
     Timeline* busy = fence(resource);
     return busy != only && release_on(busy);
   }
@@ -221,10 +237,7 @@ class Releaser {
 
   void settle(Resource& resource) {
     progress_ = progress_ || !resource.fenced_;
-    if (!resource.fenced_ && released_in_order(resource)) {
-      delete &resource;
-      return;
-    }
+    if (!resource.fenced_ && settled_in_order(resource)) return;
     // Every stream is polled, not just up to the first busy one, so that each gets its event now.
     const Fence* awaited = nullptr;
     resource.for_each_use([&](const Resource::Use& use) {
@@ -320,6 +333,10 @@ Ref<Resource> revive_dropped(Blocking kind, const Context& context, std::size_t 
 }
 
 bool may_record_on(const Timeline& timeline) { return Releaser::may_record_on(timeline); }
+
+DropLater::DropLater() : before_(Releaser::only_queue(true)) {}
+
+DropLater::~DropLater() { Releaser::only_queue(before_); }
 
 InUserCode::InUserCode() : had_claim_(Releaser::suspend_claim()) {}
 

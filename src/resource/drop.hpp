@@ -61,6 +61,18 @@ class InUserCode {
   bool had_claim_;
 };
 
+/// While it lasts, this thread's drops only go to the queue, so that it may hold a lock.
+class DropLater {
+ public:
+  DropLater();
+  DropLater(const DropLater&) = delete;
+  DropLater& operator=(const DropLater&) = delete;
+  ~DropLater();
+
+ private:
+  bool before_;
+};
+
 /// Calls the user's drop error hook. No lock may be held.
 void report_drop_error(const Status& error) noexcept;
 

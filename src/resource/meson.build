@@ -1,6 +1,7 @@
 safecu_sources += files(
   'callback.cpp',
   'context.cpp',
+  'deferral.cpp',
   'drop.cpp',
   'drop_queue.cpp',
   'hooks.cpp',

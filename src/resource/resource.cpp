@@ -144,6 +144,11 @@ void Resource::forget_finished_uses(const Timeline* current) {
   }
 }
 
+bool Resource::has_uses() const {
+  const std::lock_guard lock(mutex_);
+  return first_use_.timeline || !more_uses_.empty();
+}
+
 Result<void> Resource::wait_idle() {
   SAFECU_TRY(may_call_driver());
   std::vector<Ref<Timeline>> timelines;
@@ -152,6 +157,8 @@ Result<void> Resource::wait_idle() {
     for_each_use([&](Use& use) { timelines.push_back(use.timeline); });
   }
   for (const Ref<Timeline>& timeline : timelines) {
+    Split split;
+    SAFECU_TRY(split.add(*timeline, "wait_idle"));
     const HostWait wait = timeline->host_wait();
     if (!SAFECU_TRY(timeline->wait(timeline->fence()))) {
       return fail(Errc::invalid_state,

@@ -67,6 +67,9 @@ class Resource : public Shared {
   /// any stream but `current`. Buffers and code do not qualify: their users note a stream once.
   void forget_finished_uses(const Timeline* current);
 
+  /// Whether it has been allocated or used on any stream.
+  bool has_uses() const;
+
   /// Waits for the work that has been queued on this.
   [[nodiscard]] Result<void> wait_idle();
 

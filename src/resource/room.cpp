@@ -4,6 +4,7 @@
 
 #include "resource/drop.hpp"
 #include "resource/pool_memory.hpp"
+#include "resource/registry.hpp"
 #include "resource/timeline.hpp"
 
 namespace safecu {
@@ -12,10 +13,17 @@ using namespace detail;
 
 Result<void> collect() {
   SAFECU_TRY(may_call_driver());
-  std::optional<Status> failure = serve_drops({.blocking = WaitPolicy::always, .everything = true});
+  std::optional<Status> failure;
   const auto note = [&](const auto& result) {
     if (!result && !failure) failure = result.error();
   };
+  Split split;
+  for (const Ref<Timeline>& timeline : Timeline::all()) {
+    if (timeline->deferral().has_body() && !DeferralSlot::is_sending())
+      note(split.add(*timeline, "collect, or a call that ran out of memory"));
+  }
+  if (auto served = serve_drops({.blocking = WaitPolicy::always, .everything = true}); !failure)
+    failure = std::move(served);
   // Pool memory that was freed in stream order is not in the queue, but not gone yet either.
   for (const Ref<Timeline>& timeline : Timeline::all()) {
     const Position last_free = timeline->last_free();
@@ -32,6 +40,7 @@ Result<void> collect() {
 namespace detail {
 
 void make_room(const Context& context) noexcept {
+  for (const Ref<IdleMemory>& each : registry<IdleMemory>().all()) each->drop_idle(context);
   static_cast<void>(collect());  // Its failures have gone to the hook.
   Scope scope;
   if (context.limits().memory_pools == 0 || !scope.enter_relaxed(context.native())) return;

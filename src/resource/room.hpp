@@ -5,7 +5,14 @@
 
 namespace safecu::detail {
 
-/// Releases all that was dropped, and returns what pools and graphs hold idle. It may wait.
+/// Keeps memory for later use. `make_room` finds those that are in its registry.
+class IdleMemory : public Shared {
+ public:
+  /// Drops what it has on that context's device, and can do without.
+  virtual void drop_idle(const Context& context) = 0;
+};
+
+/// Releases all that was dropped, and returns what pools, graphs and replays hold idle. It may wait.
 void make_room(const Context& context) noexcept;
 
 /// Adds how much of the device's memory is free.

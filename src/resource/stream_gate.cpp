@@ -1,27 +1,8 @@
 #include "resource/stream_gate.hpp"
 
-#include <chrono>
-#include <thread>
+#include "resource/spin.hpp"
 
 namespace safecu::detail {
-namespace {
-
-/// A holder that does not wait for the stream makes one short driver call, which ends within this.
-constexpr int most_yields = 100;
-
-template <class Condition>
-void wait_while(Condition condition) {
-  for (int yields = 0; condition();) {
-    if (yields == most_yields) {
-      std::this_thread::sleep_for(std::chrono::microseconds(50));
-    } else {
-      std::this_thread::yield();
-      ++yields;
-    }
-  }
-}
-
-}  // namespace
 
 void StreamGate::enter_later() {
   do {

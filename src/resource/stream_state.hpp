@@ -13,8 +13,11 @@ class StreamState final : public Resource {
   CUstream native() const { return native_; }
 
   /// Notes that other code has the handle, and may queue work on the stream or capture it.
-  void open_to_others() {
-    if (timeline_) timeline_->open_to_others();
+  void open_to_others() noexcept;
+  /// Whether one of our captures or a replay's body may be taking its work.
+  bool is_recorded() {
+    const Timeline& own = timeline();
+    return own.is_in_our_capture() || own.deferral().has_body();
   }
 
   /// The timeline of the work that the calling thread queues.

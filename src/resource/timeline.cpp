@@ -173,7 +173,7 @@ Result<CUevent> Timeline::create_event(Recording recording) {
 }
 
 Result<void> Timeline::record(Recording recording) {
-  if (!can_use_stream() || SAFECU_TRY(capturing())) return {};
+  if (!can_use_stream() || deferral_.is_open() || SAFECU_TRY(capturing())) return {};
   CUevent event = take_spare_event();
   if (event == nullptr) event = SAFECU_TRY(create_event(recording));
   if (event == nullptr) {
@@ -213,6 +213,17 @@ Result<void> Timeline::ensure_event_at(Position position, Recording recording) {
   return {};
 }
 
+/// Records the event for `position`, after the work that a replay holds back before it.
+Result<void> Timeline::send_up_to(Position position, const char* cause) {
+  {
+    const std::lock_guard lock(mutex_);
+    if (has_reached(position) || find_event(position) != nullptr) return {};
+  }
+  Split split;
+  SAFECU_TRY(split.add(*this, cause));
+  return ensure_event_at(position, Recording::always);
+}
+
 /// Calls `call(RecordedEvent)` on the event for `position`, without the lock. There is no need for
 /// one once the position is reached, and the result is then success.
 template <class Call>
@@ -250,7 +261,8 @@ Result<bool> Timeline::reach(Position position, Recording recording, bool wait) 
   const auto ask = [&]() -> Result<bool> {
     Scope scope;
     SAFECU_TRY(scope.enter_relaxed(context()->native()));
-    SAFECU_TRY(ensure_event_at(position, recording));
+    SAFECU_TRY(wait ? send_up_to(position, "a wait for its work")
+                    : ensure_event_at(position, recording));
     const CUresult result =
         with_event(position, CUDA_ERROR_NOT_READY, [&](const RecordedEvent& found) {
           const CUresult answer = (wait ? api().EventSynchronize : api().EventQuery)(found.event);
@@ -274,7 +286,11 @@ Result<void> Timeline::wait_for(const Fence& fence) {
   if (&other == this || other.has_reached(fence.position)) return {};
   Scope theirs;
   SAFECU_TRY(theirs.enter_relaxed(other.context()->native()));
-  SAFECU_TRY(other.ensure_event_at(fence.position, Recording::always));
+  SAFECU_TRY(other.send_up_to(fence.position, "another stream's use of a buffer that it allocated"));
+  Split split;
+  if (&deferral_ == DeferralSlot::of_this_thread()) {
+    SAFECU_TRY(split.add(*this, "a wait for an allocation on another stream"));
+  }
   Scope ours;
   SAFECU_TRY(ours.enter(context()->native()));
   const auto wait = [&](const RecordedEvent& found) {
@@ -288,7 +304,9 @@ Result<void> Timeline::wait_for(const Fence& fence) {
   if (!scope.enter_for(stream_, context()->native()) || !scope.relax()) return false;
   std::unique_lock gate(gate_, std::try_to_lock);
   // If a capture begins after the check, the driver refuses the free and the capture survives.
-  if (!gate || !takes_frees_ || !can_use_stream() || capturing().value_or(true)) return false;
+  if (!gate || !takes_frees_ || !can_use_stream() || deferral_.is_open() ||
+      capturing().value_or(true))
+    return false;
   // In a lost context the free may or may not have happened, so it must not be tried again.
   const CUresult result = api().MemFreeAsync(address, stream_);
   if (result != CUDA_SUCCESS && !is_fatal(result)) return false;

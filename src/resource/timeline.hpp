@@ -2,6 +2,7 @@
 #pragma once
 
 #include "resource/context.hpp"
+#include "resource/deferral.hpp"
 #include "resource/host_wait.hpp"
 #include "resource/stream_gate.hpp"
 
@@ -55,6 +56,12 @@ class Timeline final : public Resource {
 
   /// Each driver call that queues work needs a `StreamGate::Queuing` on this.
   StreamGate& gate() { return gate_; }
+  DeferralSlot& deferral() { return deferral_; }
+  const DeferralSlot& deferral() const { return deferral_; }
+  /// Whether its work may have to follow what a body holds back on another timeline.
+  bool may_share_body() const {
+    return is_open_to_others() && context()->bodies.load() != 0 && !deferral_.has_body();
+  }
 
   /// Call before queuing anything but an allocation. Recording the event for earlier allocations
   /// only now keeps them cheap, and still lets another stream wait for them and nothing later.
@@ -67,7 +74,7 @@ class Timeline final : public Resource {
   /// Whether work can be queued without `before_work` and without asking about a capture. Always
   /// false for a default stream.
   bool needs_no_preparation() const {
-    return !may_capture() && !event_due_.load(std::memory_order_relaxed);
+    return !may_capture() && !deferral_.has_body() && !event_due_.load(std::memory_order_relaxed);
   }
 
   /// Call after queuing work.
@@ -90,7 +97,7 @@ class Timeline final : public Resource {
   Position fence();
 
   /// Records an event at `fence()`, unless one is there. Returns false if it cannot, as in a
-  /// capture.
+  /// capture or while a replay holds work back.
   [[nodiscard]] Result<bool> ensure_event();
   /// The same, but a failure goes to the drop error hook.
   bool ensure_event_or_report() noexcept;
@@ -131,6 +138,10 @@ class Timeline final : public Resource {
     if (!may_capture()) return false;
     return is_capturing(stream_);
   }
+  /// The same, but the capture that a replay keeps it in does not count. It needs a scope.
+  [[nodiscard]] Result<bool> is_in_users_capture() const {
+    return !deferral_.is_open() && SAFECU_TRY(capturing()) && !deferral_.is_open();
+  }
   bool may_capture() const { return open_to_others_.load() || in_our_capture_.load(); }
   /// Notes that other code has its handle, or may pull it into a capture through an event.
   void open_to_others() {
@@ -169,6 +180,7 @@ class Timeline final : public Resource {
 
   // These need a relaxed scope.
   Result<void> ensure_event_at(Position position, Recording recording);
+  Result<void> send_up_to(Position position, const char* cause);
   Result<void> record(Recording recording);  // It needs the gate locked.
   CUevent take_spare_event();
   Result<CUevent> create_event(Recording recording);
@@ -193,6 +205,7 @@ class Timeline final : public Resource {
   std::atomic<bool> takes_frees_{true};
   std::atomic<bool> open_to_others_{is_default(stream_)};
   std::atomic<bool> in_our_capture_{false};
+  DeferralSlot deferral_;
   std::atomic<std::uint64_t> last_capture_{0};
   std::atomic<Position> reached_{0};
   std::atomic<Position> last_free_{0};  // It may be the next position, which is then due.

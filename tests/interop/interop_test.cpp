@@ -230,7 +230,54 @@ TEST_CASE_FIXTURE(InteropRig, "an NCCL collective in our capture is found by nam
   CHECK(ncclRedOpDestroy(scaled_sum, ranks) == ncclSuccess);
   CHECK(ncclCommDestroy(ranks) == ncclSuccess);
 }
+
+TEST_CASE_FIXTURE(InteropRig, "an NCCL collective is replayed, and the replay does not hold its ranks") {
+  ncclComm_t ranks = nullptr;
+  const int ordinal = device.ordinal();
+  REQUIRE(ncclCommInitAll(&ranks, 1, &ordinal) == ncclSuccess);
+  float factor = 2;
+  ncclRedOp_t scaled_sum{};
+  REQUIRE(ncclRedOpCreatePreMulSum(&scaled_sum, &factor, ncclFloat, ncclScalarHostImmediate,
+                                   ranks) == ncclSuccess);
+  const auto values = floats(1);
+  Replay replay = must(Replay::create(device));
+  for (int step = 0; step < 6; ++step) {
+    must(replay.run(stream, [&]() -> Result<void> {
+      const auto reduce = [&](CUstream on, const float* in, float* out, ncclRedOp_t how) {
+        return ncclAllReduce(in, out, 256, ncclFloat, how, ranks, on);
+      };
+      const auto doubled = floats(0);
+      SAFECU_TRY(stream.enqueue(reduce, values.as_const(), doubled, scaled_sum));
+      return stream.enqueue(reduce, doubled.as_const(), values, ncclSum);
+    }));
+  }
+  CHECK(must(values.to_vector(stream)).back() == 64);
+  INFO(must(replay.statistics()).reason);
+  CHECK(must(replay.statistics()).replayed_steps >= 4);
+  CHECK(ncclRedOpDestroy(scaled_sum, ranks) == ncclSuccess);
+  CHECK(ncclCommDestroy(ranks) == ncclSuccess);
+}
 #endif
+
+TEST_CASE_FIXTURE(InteropRig, "kernels of the program are replayed, through safecu and <<<>>>") {
+  const auto compiled = must(unsafe::runtime_kernel(device, interop::compiled_step));
+  Replay replay = must(Replay::create(device));
+  must(state.fill(stream, 0));
+  const CUstream native = stream.native_handle();
+  unsigned expected = 0;
+  for (unsigned step = 0; step < 20; ++step) {
+    must(replay.run(stream, [&] {
+      for (unsigned i = 0; i < 100; ++i) {
+        must(compiled.launch(stream, {}, state, step));
+        CHECK(interop::launch_compiled_step(native, state.data(), step + i) == cudaSuccess);
+        expected = kernels::step(kernels::step(expected, step), step + i);
+      }
+    }));
+  }
+  CHECK(must(state.to_vector(stream))[0] == expected);
+  CHECK(must(replay.statistics()).replayed_steps == 19);
+  CHECK(must(replay.statistics()).instantiations == 2);  // The second takes patches.
+}
 
 TEST_SUITE_END();
 }  // namespace graph_test

@@ -99,11 +99,17 @@ Ref<Node> kernel_node(CUgraphNode handle) {
   return node;
 }
 
+const Task& task_of(CUgraphNode handle, CUgraphNodeType type) {
+  const Task& task = get<Node>(handle)->task;
+  require(task.type == type);
+  return task;
+}
+
 // Others, such as programmatic stream serialization, are for launches alone.
 void check_node_attribute(CUkernelNodeAttrID id) {
   constexpr std::array known{CU_LAUNCH_ATTRIBUTE_COOPERATIVE, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
                              CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE,
-                             CU_LAUNCH_ATTRIBUTE_PRIORITY,
+                             CU_LAUNCH_ATTRIBUTE_PRIORITY, CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN,
                              CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE};
   require(std::ranges::find(known, id) != known.end());
 }
@@ -216,6 +222,30 @@ CUresult api::GraphMemsetNodeGetParams(CUgraphNode handle, CUDA_MEMSET_NODE_PARA
   require(node->task.type == CU_GRAPH_NODE_TYPE_MEMSET);
   const Fill& fill = node->task.fill;
   at(out) = {fill.target, fill.pitch, fill.value, fill.element_size, fill.width, fill.height};
+  return CUDA_SUCCESS;
+}
+
+CUresult api::GraphHostNodeGetParams(CUgraphNode handle, CUDA_HOST_NODE_PARAMS* out) {
+  at(out) = task_of(handle, CU_GRAPH_NODE_TYPE_HOST).host;
+  return CUDA_SUCCESS;
+}
+
+CUresult api::GraphEventRecordNodeGetEvent(CUgraphNode handle, CUevent* out) {
+  at(out) = task_of(handle, CU_GRAPH_NODE_TYPE_EVENT_RECORD).event->handle;
+  return CUDA_SUCCESS;
+}
+
+CUresult api::GraphEventWaitNodeGetEvent(CUgraphNode handle, CUevent* out) {
+  at(out) = task_of(handle, CU_GRAPH_NODE_TYPE_WAIT_EVENT).event->handle;
+  return CUDA_SUCCESS;
+}
+
+CUresult api::GraphKernelNodeCopyAttributes(CUgraphNode target, CUgraphNode source) {
+  const KernelCall& from = kernel_node(source)->task.kernel;
+  KernelCall& to = kernel_node(target)->task.kernel;
+  to.shape.cluster = from.shape.cluster;
+  to.shape.cooperative = from.shape.cooperative;
+  to.priority = from.priority;
   return CUDA_SUCCESS;
 }
 

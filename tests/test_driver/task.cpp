@@ -113,6 +113,16 @@ bool run(const Task& task, HostCall& call) {
   }
 }
 
+CUresult api::EventRecordWithFlags(CUevent event, CUstream handle, unsigned flags) {
+  const Ref<Stream> stream = usable_stream(handle);
+  if (flags == CU_EVENT_RECORD_DEFAULT) return EventRecord(event, handle);
+  require(stream->capture != nullptr);
+  Task task(CU_GRAPH_NODE_TYPE_EVENT_RECORD, stream->context);
+  task.event = get<Event>(event);
+  capture_task(*stream, std::move(task));
+  return CUDA_SUCCESS;
+}
+
 CUgraphNode submit(const Ref<Stream>& stream, Task task) {
   if (stream->capture != nullptr) return capture_task(*stream, std::move(task));
   enqueue(stream,

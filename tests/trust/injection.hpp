@@ -18,10 +18,15 @@ struct Scenario {
   /// Exactly one is set. A `Rig` is made before the failure is planned, and dropped after.
   void (*with_rig)(test::Rig&) = nullptr;
   void (*alone)() = nullptr;
+  /// Work that fails in one way is done in another, so its right results are all there is to check.
+  bool has_fallback = false;
+  /// It makes thousands of calls, so only the first few of each entry point are failed.
+  bool by_name = false;
 };
 
 std::span<const Scenario> stream_scenarios();
 std::span<const Scenario> graph_scenarios();
+std::span<const Scenario> replay_scenarios();
 
 /// Whether this is the injected failure, seen for the first time.
 bool is_injected(const safecu::Status& status);

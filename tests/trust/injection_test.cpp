@@ -61,7 +61,6 @@ const std::set<std::string_view> recoverable{
 
 /// No run can fail these.
 const std::set<std::string_view> out_of_reach{
-    "cuStreamGetFlags",  // Only under SAFECU_DEBUG=races.
     // They word a failure.
     "cuGetErrorName",
     "cuGetErrorString",
@@ -69,6 +68,12 @@ const std::set<std::string_view> out_of_reach{
     "cuInit",
     "cuDriverGetVersion",
     "cuDeviceGetCount",
+};
+
+constexpr std::array entry_points{
+#define SAFECU_ENTRY_POINT(name, version) "cu" #name,
+#include "driver/entry_points.inc"
+#undef SAFECU_ENTRY_POINT
 };
 
 struct Tally {
@@ -133,11 +138,20 @@ std::string_view run(const Scenario& scenario, CUresult code, std::uint64_t nth,
   ++(heard.caller ? tally.statuses : unreturned);
   tally.failed.insert(victim);
   const bool retried = code == CUDA_ERROR_OUT_OF_MEMORY;
-  CHECK((heard.caller || heard.hook || retried || recoverable.contains(victim)));
+  CHECK((heard.caller || heard.hook || retried || recoverable.contains(victim) ||
+         scenario.has_fallback));
   return victim;
 }
 
 void fail_each_call(const Scenario& scenario, Tally& tally) {
+  if (scenario.by_name) {
+    for (const std::string_view name : entry_points) {
+      for (std::uint64_t nth = 1; nth <= 12; ++nth) {
+        if (run(scenario, CUDA_ERROR_UNKNOWN, nth, tally, name).empty()) break;
+      }
+    }
+    return;
+  }
   for (std::uint64_t nth = 1;; ++nth) {
     const std::string_view victim = run(scenario, CUDA_ERROR_UNKNOWN, nth, tally);
     if (victim.empty()) return;
@@ -150,7 +164,7 @@ void fail_each_call(const Scenario& scenario, Tally& tally) {
 
 /// How often a scenario polls varies from run to run, so counting calls can step over a rare one.
 bool fail_by_name(std::string_view name, Tally& tally) {
-  for (const auto scenarios : {stream_scenarios(), graph_scenarios()}) {
+  for (const auto scenarios : {stream_scenarios(), graph_scenarios(), replay_scenarios()}) {
     for (const Scenario& scenario : scenarios) {
       if (tally.failed.contains(name)) return true;
       run(scenario, CUDA_ERROR_UNKNOWN, 1, tally, name);
@@ -197,14 +211,10 @@ TEST_SUITE("injection") {
     NEEDS_TWO_DEVICES();
     const Listening listening;
     Tally tally;
-    for (const auto scenarios : {stream_scenarios(), graph_scenarios()}) {
+    for (const auto scenarios : {stream_scenarios(), graph_scenarios(), replay_scenarios()}) {
       for (const Scenario& scenario : scenarios) fail_each_call(scenario, tally);
     }
-    for (const std::string_view name : {
-#define SAFECU_ENTRY_POINT(name, version) "cu" #name,
-#include "driver/entry_points.inc"
-#undef SAFECU_ENTRY_POINT
-         }) {
+    for (const std::string_view name : entry_points) {
       CHECK_MESSAGE((out_of_reach.contains(name) || fail_by_name(name, tally)),
                     "no scenario makes safecu call ", name);
     }

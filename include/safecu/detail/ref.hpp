@@ -20,8 +20,10 @@ class SAFECU_API Shared {
     if (count_.fetch_sub(1, std::memory_order_acq_rel) == 1) last_ref_dropped();
   }
 
-  /// Whether the caller's reference is not the only one.
-  bool has_other_refs() const noexcept { return count_.load(std::memory_order_acquire) > 1; }
+  /// Whether the caller's `own` references are not the only ones.
+  bool has_other_refs(std::size_t own = 1) const noexcept {
+    return count_.load(std::memory_order_acquire) > own;
+  }
 
   /// For registries of raw pointers: fails once the count has reached zero.
   bool try_add_ref() noexcept;

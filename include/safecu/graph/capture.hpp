@@ -17,6 +17,14 @@ enum class CaptureMode {
   relaxed = CU_STREAM_CAPTURE_MODE_RELAXED,           ///< None, and any thread may end it.
 };
 
+/// Options for `GraphCapture::begin`.
+struct CaptureOptions {
+  CaptureMode mode = CaptureMode::relaxed;  ///< Which raw calls invalidate it.
+  /// `Buffer::allocate` on the captured stream, with no pool, takes over a buffer that was
+  /// allocated there earlier in the capture and has been dropped. That ends at the first fork.
+  bool reuse_temporaries = false;
+};
+
 /// A capture in progress. Work queued on its stream, by safecu or other code, becomes nodes. Other
 /// streams fork from it and join it with `Stream::wait`. Dropped before `end()`, it is discarded
 /// and its streams work again.
@@ -25,6 +33,13 @@ class SAFECU_API GraphCapture {
   /// Begins to capture `stream` into a new graph.
   [[nodiscard]] static Result<GraphCapture> begin(const Stream& stream,
                                                   CaptureMode mode = CaptureMode::relaxed);
+
+  /// The same with options. As a template, it leaves `begin(stream, {})` to the other.
+  template <class = void>
+  [[nodiscard]] static Result<GraphCapture> begin(const Stream& stream,
+                                                  const CaptureOptions& options) {
+    return begin_with(stream, options);
+  }
 
   /// Begins to capture into an existing graph or conditional body, after `dependencies`. Until the
   /// capture ends, the graph and its executables cannot be changed.
@@ -73,6 +88,7 @@ class SAFECU_API GraphCapture {
   friend detail::Access;
   explicit GraphCapture(detail::Ref<detail::CaptureState> state) noexcept
       : state_(std::move(state)) {}
+  static Result<GraphCapture> begin_with(const Stream& stream, const CaptureOptions& options);
   Result<detail::Bytes> allocate_bytes(const Stream& stream, std::size_t count,
                                        std::size_t element);
   Result<void> free_bytes(const Stream& stream, const detail::Bytes& memory);

@@ -4,6 +4,8 @@
 
 TWIN(accumulate_value);
 TWIN(accumulate_from);
+TWIN(accumulate_scaled);
+TWIN(multiply_vector);
 TWIN(accumulate_layer);
 TWIN(accumulate_table_400);
 TWIN(accumulate_table_4000);

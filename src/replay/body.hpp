@@ -1,0 +1,79 @@
+// Holding back the work of a replay's body, and sending it.
+#pragma once
+
+#include "replay/cache.hpp"
+#include "replay/raw_nodes.hpp"
+#include "replay/scratch.hpp"
+
+namespace safecu::detail {
+
+/// What became of a step.
+struct StepOutcome {
+  bool is_replayed_whole() const { return launches == 1 && split_by == nullptr && !ran_directly; }
+  /// Empty if it was.
+  std::string reason() const;
+
+  std::size_t launches = 0;  ///< Of cached executables.
+  const char* split_by = nullptr;
+  const char* ran_directly = nullptr;  ///< Why some of it did.
+  std::optional<Status> cause{};       ///< The failure behind that.
+  std::optional<Status> failure{};     ///< The first that has cost some of its work.
+};
+
+/// It serves one body after another, and allocates only to grow. While a body runs, the lock of its
+/// stream's slot guards all of it.
+class BodyRecorder final : public StepRecorder {
+ public:
+  BodyRecorder(StepCache& cache, Scratch& scratch, bool overlaps)
+      : cache_(cache), scratch_(scratch), overlaps_(overlaps) {}
+
+  /// Returns false if the stream has a body already. It must live until `end`, and be in no capture.
+  [[nodiscard]] Result<bool> begin(StreamState& stream);
+  StepOutcome end() noexcept;
+
+ private:
+  /// A kernel of the step's, with its code kept loaded.
+  struct Pinned {
+    Ref<KernelState> kernel;
+    KernelState::Pin code;
+  };
+
+  // StepRecorder
+  bool try_launch(KernelState& kernel, const Binding& binding, const LaunchConfig& config,
+                  std::span<const Arg> args) override;
+  Result<void> launch(const Call& call) override;
+  Result<void> record(const Operation& operation) override;
+  Result<bool> upload(const Bytes& target, std::span<const std::byte> source) override;
+  Result<void> begin_raw() override;
+  void end_raw() noexcept override;
+  Result<Bytes> allocate(const Stream& stream, std::size_t size) override {
+    return scratch_.allocate(stream, size);
+  }
+  Result<void> send(const char* cause) override;
+
+  template <class Add>
+  Result<void> hold_back(Add add);
+  Result<bool> open();
+  const KernelState*& pinned_at(const KernelState& kernel);
+  void add_pin(KernelState& kernel, KernelState::Pin code);
+  void add_launch(KernelState& kernel, const Layout& layout, std::uint64_t traits,
+                  const LaunchValues& shape, std::span<const Arg> args);
+  void add(const Operation& operation);
+  Result<void> send_items(Result<void> comparable);
+
+  StepCache& cache_;
+  Scratch& scratch_;
+  const bool overlaps_;
+  StreamState* stream_ = nullptr;
+  Timeline* timeline_ = nullptr;
+
+  Step step_;
+  std::vector<Pinned> pinned_;
+  std::array<const KernelState*, 256> known_pins_{};  // A cache of which are there.
+  RawCapture capture_;
+  RawReader reader_;
+  Bytes staging_;
+  StepOutcome outcome_;
+};
+
+}  // namespace safecu::detail

@@ -1,0 +1,16 @@
+safecu_sources += files(
+  'body.cpp',
+  'cache.cpp',
+  'cached_executable.cpp',
+  'direct.cpp',
+  'forecast.cpp',
+  'nodes.cpp',
+  'placement.cpp',
+  'raw_capture.cpp',
+  'raw_nodes.cpp',
+  'replay.cpp',
+  'schedule.cpp',
+  'scratch.cpp',
+  'sequence.cpp',
+  'step.cpp',
+)
