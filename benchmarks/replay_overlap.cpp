@@ -1,5 +1,6 @@
 // About 500 matrix-vector kernels, replayed in a line and with `overlap`, and as a graph whose edges
 // are made by hand. All times last until the GPU has finished.
+#include <algorithm>
 #include <numeric>
 
 #include "job.hpp"

@@ -1,12 +1,14 @@
 #include "replay/placement.hpp"
 
 #include <numeric>
+#include <random>
 
 namespace safecu::detail {
 namespace {
 
-/// Placing the largest first takes quadratic time, which is 20 ms for this many.
-constexpr std::size_t most_placed_by_size = 4096;
+/// `in_gaps` takes quadratic time. These bound the square of the count, over all tries, and those.
+constexpr std::size_t most_effort = 4096 * 4096;
+constexpr std::size_t most_tries = 64;
 
 std::uint64_t first_of(const FreeRanges::Part& part) { return part.range.first; }
 
@@ -46,11 +48,9 @@ Placement in_order(std::span<const Lifetime> lifetimes, std::size_t& peak) {
   return placed;
 }
 
-/// The largest first, each in the lowest gap among those that live at the same time.
-Placement by_size(std::span<const Lifetime> lifetimes) {
+/// In that order, each in the lowest gap among those that live at the same time.
+Placement in_gaps(std::span<const Lifetime> lifetimes, std::span<const std::uint32_t> order) {
   Placement placed = empty_for(lifetimes);
-  std::vector<std::uint32_t> order = staying(lifetimes);
-  std::ranges::stable_sort(order, std::greater(), [&](std::uint32_t i) { return lifetimes[i].size; });
   std::vector<std::uint32_t> by_offset;
   for (const std::uint32_t i : order) {
     std::size_t offset = 0;
@@ -119,10 +119,24 @@ void FreeRanges::remove_block(const void* block) {
 
 Placement Placement::of(std::span<const Lifetime> lifetimes, std::size_t enough) {
   std::size_t peak = 0;
-  Placement first = in_order(lifetimes, peak);
-  if (first.bytes <= std::max(enough, peak) || lifetimes.size() > most_placed_by_size) return first;
-  Placement second = by_size(lifetimes);
-  return second.bytes < first.bytes ? second : first;
+  Placement best = in_order(lifetimes, peak);
+  enough = std::max(enough, peak + peak / 16);
+  // The largest go first. After each try, the one that has ended up on top goes first, and two
+  // others change places, or the tries could go round in a circle.
+  std::vector<std::uint32_t> order = staying(lifetimes);
+  std::ranges::stable_sort(order, std::greater(), [&](std::uint32_t i) { return lifetimes[i].size; });
+  std::size_t tries = std::min(most_tries, most_effort / (order.size() * order.size() + 1));
+  std::minstd_rand random;
+  for (; best.bytes > enough && tries > 0; --tries) {
+    Placement next = in_gaps(lifetimes, order);
+    const auto top = std::ranges::max_element(
+        order, {}, [&](std::uint32_t i) { return next.offsets[i] + lifetimes[i].size; });
+    std::rotate(order.begin(), top, top + 1);
+    const std::size_t one = random() % order.size();
+    std::swap(order[one], order[random() % order.size()]);
+    if (next.bytes < best.bytes) best = std::move(next);
+  }
+  return best;
 }
 
 }  // namespace safecu::detail

@@ -241,7 +241,7 @@ TEST_CASE_FIXTURE(InteropRig, "an NCCL collective is replayed, and the replay do
                                    ranks) == ncclSuccess);
   const auto values = floats(1);
   Replay replay = must(Replay::create(device));
-  for (int step = 0; step < 6; ++step) {
+  for (int turn = 0; turn < 6; ++turn) {
     must(replay.run(stream, [&]() -> Result<void> {
       const auto reduce = [&](CUstream on, const float* in, float* out, ncclRedOp_t how) {
         return ncclAllReduce(in, out, 256, ncclFloat, how, ranks, on);
@@ -265,12 +265,12 @@ TEST_CASE_FIXTURE(InteropRig, "kernels of the program are replayed, through safe
   must(state.fill(stream, 0));
   const CUstream native = stream.native_handle();
   unsigned expected = 0;
-  for (unsigned step = 0; step < 20; ++step) {
+  for (unsigned turn = 0; turn < 20; ++turn) {
     must(replay.run(stream, [&] {
       for (unsigned i = 0; i < 100; ++i) {
-        must(compiled.launch(stream, {}, state, step));
-        CHECK(interop::launch_compiled_step(native, state.data(), step + i) == cudaSuccess);
-        expected = kernels::step(kernels::step(expected, step), step + i);
+        must(compiled.launch(stream, {}, state, turn));
+        CHECK(interop::launch_compiled_step(native, state.data(), turn + i) == cudaSuccess);
+        expected = kernels::step(kernels::step(expected, turn), turn + i);
       }
     }));
   }

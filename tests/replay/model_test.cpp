@@ -1,4 +1,5 @@
 // Random steps, run directly and through a replay, must give the same bits.
+#include <algorithm>
 #include <random>
 
 #include "replay/fixture.hpp"
@@ -18,15 +19,17 @@ class RandomSteps : Pointers {
   std::vector<unsigned> run(Replay* replay) {
     const RawContext context;
     std::vector<std::size_t> recent{0};
+    bool has_replaced = false;  // A replay orders only its steps.
     for (int step = 0; step < 60; ++step) {
       const Stream& before = *on_;
-      if (pick(8) == 0) on_ = std::array{&stream, &other, &urgent_}[pick(3)];
-      if (replay == nullptr) must(on_->wait(before));
+      if (pick(8) == 0) on_ = std::array<const Stream*, 3>{&stream, &other, &urgent_}[pick(3)];
+      if (replay == nullptr || has_replaced) must(on_->wait(before));
       if (pick(4) == 0) recent.push_back(pick(7));
       shape_.seed(seed_ * 100 + recent[recent.size() - 1 - pick(std::min<std::size_t>(recent.size(), 2))]);
       const auto body = [&] { return queue_step(); };
       seen_.push_back((replay != nullptr ? replay->run(*on_, body) : body()).has_value() ? 1 : 0);
-      if (pick(10) == 0) replace_buffer();
+      has_replaced = pick(10) == 0;
+      if (has_replaced) replace_buffer();
       if (pick(25) == 0) own_ = load("basic.fatbin");
     }
     for (const Buffer<unsigned>& each : buffers_) note(each);
@@ -203,7 +206,9 @@ TEST_CASE("random steps give the same bits directly and replayed") {
       INFO("seed ", seed, ", overlap ", overlap);
       const ReplayOptions options{.overlap = overlap, .max_sequences = seed % 3 == 0 ? 2U : 32U};
       Replay replay = must(Replay::create(device, options));
-      REQUIRE(RandomSteps(seed).run(&replay) == direct);
+      const std::vector<unsigned> seen = RandomSteps(seed).run(&replay);
+      REQUIRE(seen.size() == direct.size());
+      REQUIRE(std::ranges::mismatch(seen, direct).in1 - seen.begin() == std::ssize(seen));
       steps += must(replay.statistics()).steps;
       replayed += must(replay.statistics()).replayed_steps;
     }

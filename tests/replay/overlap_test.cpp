@@ -1,4 +1,5 @@
 // Ordering a step by its accesses alone.
+#include <algorithm>
 #include <random>
 
 #include "replay/fixture.hpp"

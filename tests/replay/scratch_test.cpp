@@ -1,4 +1,5 @@
 // The temporaries of a replay's steps, and of a capture.
+#include <algorithm>
 #include <random>
 
 #include "replay/fixture.hpp"
@@ -73,7 +74,7 @@ TEST_CASE("temporaries that live at once never overlap, and take little more tha
       REQUIRE(own.end() <= placed.bytes);
     }
     CHECK(overlaps == 0);
-    CHECK(placed.bytes <= peak + peak / 4);
+    CHECK(placed.bytes <= peak + peak / 6);  // Rounding the sizes up takes the rest of a quarter.
   }
 }
 

@@ -43,7 +43,8 @@ class Buffer : public BufferSlice<T> {
   /// Allocates from the device's current pool, in stream order. Work that safecu queues on other
   /// streams waits for the allocation, unless other code has begun to capture `stream` with nothing
   /// queued or synchronized in between. In a capture this is still ordinary memory, not a node.
-  /// On a device without memory pools it is plain memory.
+  /// On a device without memory pools it is plain memory. In the body of a `Replay` it is a part of
+  /// that replay's scratch memory.
   [[nodiscard]] static Result<Buffer> allocate(const Stream& stream, std::size_t count) {
     return Buffer(SAFECU_DETAIL_TRY(detail::allocate_on_stream(stream, nullptr, count, sizeof(T))));
   }
