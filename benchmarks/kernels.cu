@@ -7,13 +7,14 @@ extern "C" __global__ void accumulate_from(unsigned* total, const unsigned* valu
   *total += *value;
 }
 
-extern "C" __global__ void accumulate_scaled(unsigned* total, const unsigned* value, unsigned factor,
-                                             unsigned term) {
+extern "C" __global__ void accumulate_scaled(unsigned* total, const unsigned* value,
+                                             unsigned factor, unsigned term) {
   *total += *value * factor + term;
 }
 
 // out = matrix * in + 1, with a warp for each of the `n` rows.
-extern "C" __global__ void multiply_vector(const float* matrix, const float* in, float* out, int n) {
+extern "C" __global__ void multiply_vector(const float* matrix, const float* in, float* out,
+                                           int n) {
   const int row = static_cast<int>(blockIdx.x * blockDim.y + threadIdx.y);
   float sum = 0;
 #ifdef __CUDA_ARCH__

@@ -54,9 +54,11 @@ class RawDecoder {
     for (const cu::GraphNode& node : must(decoding.graph->nodes())) {
       const auto info = decoding.graph->kernel_node(node);
       CUkernel kernel = nullptr;
-      if (!info || driver.LibraryGetKernel(&kernel, library_.get(), info->name.c_str()) != CUDA_SUCCESS)
+      if (!info ||
+          driver.LibraryGetKernel(&kernel, library_.get(), info->name.c_str()) != CUDA_SUCCESS)
         continue;  // It is cuBLAS's.
-      launches_.push_back({resolve(kernel), info->config, info->arguments[0], takes_position(info->name)});
+      launches_.push_back(
+          {resolve(kernel), info->config, info->arguments[0], takes_position(info->name)});
     }
   }
 
@@ -65,7 +67,8 @@ class RawDecoder {
       for (Launch& each : launches_) {
         if (&each == &launches_.back()) must(model_.score(stream_.get(), 1));
         if (each.takes_position) {
-          std::memcpy(&each.params[offsetof(AttentionParams, position)], &position, sizeof position);
+          std::memcpy(&each.params[offsetof(AttentionParams, position)], &position,
+                      sizeof position);
         }
         void* argument = each.params.data();
         must(driver.LaunchKernel(each.function, static_cast<unsigned>(each.config.grid.x), 1, 1,
@@ -108,8 +111,8 @@ std::vector<Contender> decoder_contenders(const Setting& setting) {
     return all->time(step, wait);
   };
   const auto setting_arguments = [&](bool batched) {
-    const auto executable =
-        std::make_shared<cu::ExecutableGraph>(must(all->graph->instantiate({.batch_updates = batched})));
+    const auto executable = std::make_shared<cu::ExecutableGraph>(
+        must(all->graph->instantiate({.batch_updates = batched})));
     std::vector<cu::GraphNode> nodes = must(all->graph->nodes());
     std::erase_if(nodes, [&](const cu::GraphNode& node) {
       const auto info = all->graph->kernel_node(node);
@@ -125,14 +128,19 @@ std::vector<Contender> decoder_contenders(const Setting& setting) {
       return all->time(step, wait);
     };
   };
-  return {{"recapture", recapturing}, {"safecu", replaying}, {"host", setting_arguments(false)},
+  return {{"recapture", recapturing},
+          {"safecu", replaying},
+          {"host", setting_arguments(false)},
           {"batched", setting_arguments(true)}};
 }
 
 }  // namespace
 
 void add_replay_decoder(Comparisons& all) {
-  all.push_back({.name = "replay/decoder", .prepare = decoder_contenders, .time_share = 4, .needs_gpu = true});
+  all.push_back({.name = "replay/decoder",
+                 .prepare = decoder_contenders,
+                 .time_share = 4,
+                 .needs_gpu = true});
 }
 
 }  // namespace bench

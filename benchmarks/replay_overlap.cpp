@@ -1,5 +1,5 @@
-// About 500 matrix-vector kernels, replayed in a line and with `overlap`, and as a graph whose edges
-// are made by hand. All times last until the GPU has finished.
+// About 500 matrix-vector kernels, replayed in a line and with `overlap`, and as a graph whose
+// edges are made by hand. All times last until the GPU has finished.
 #include <algorithm>
 #include <numeric>
 
@@ -56,7 +56,8 @@ class Products {
     for (const Product& each : products_) {
       std::vector<cu::GraphNode> after;
       for (const std::size_t index : each.after) after.push_back(nodes[index]);
-      nodes.push_back(must(job_.kernel.add_to_graph(graph, after, config(), each.matrix, each.in, each.out, n_)));
+      nodes.push_back(must(
+          job_.kernel.add_to_graph(graph, after, config(), each.matrix, each.in, each.out, n_)));
     }
     return must(graph.instantiate());
   }
@@ -99,8 +100,8 @@ class Products {
 std::vector<Contender> overlap_contenders(const Setting& setting, const Stages& stages) {
   const auto products = std::make_shared<Products>(setting, stages);
   const auto replaying = [&](const char* name, bool overlap) {
-    const auto replay =
-        std::make_shared<cu::Replay>(must(cu::Replay::create(setting.device, {.overlap = overlap})));
+    const auto replay = std::make_shared<cu::Replay>(
+        must(cu::Replay::create(setting.device, {.overlap = overlap})));
     return Contender{name, [=] {
                        return products->time([&](const cu::Stream& stream) {
                          must(replay->run(stream, [&] { products->launch_all(); }));
@@ -119,11 +120,13 @@ std::vector<Contender> overlap_contenders(const Setting& setting, const Stages& 
 void add_replay_overlap(Comparisons& all) {
   // A layer has its query, key and value, their two rotations, attention, a projection, a norm, its
   // gate and its up projection, the activation, the down projection and a norm.
-  for (const Stages& stages : {Stages{"layers", 1, {3, 2, 1, 1, 1, 2, 1, 1, 1}, 39},
-                               Stages{"experts", 1, {8, 1}, 56}, Stages{"chains", 8, {1}, 64},
-                               Stages{"one_chain", 1, {1}, 512}, Stages{"independent", 1, {512}, 1}}) {
-    all.push_back({std::string("overlap/") + stages.name,
-                   [stages](const Setting& setting) { return overlap_contenders(setting, stages); }});
+  for (const Stages& stages :
+       {Stages{"layers", 1, {3, 2, 1, 1, 1, 2, 1, 1, 1}, 39}, Stages{"experts", 1, {8, 1}, 56},
+        Stages{"chains", 8, {1}, 64}, Stages{"one_chain", 1, {1}, 512},
+        Stages{"independent", 1, {512}, 1}}) {
+    all.push_back({std::string("overlap/") + stages.name, [stages](const Setting& setting) {
+                     return overlap_contenders(setting, stages);
+                   }});
   }
 }
 

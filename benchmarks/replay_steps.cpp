@@ -1,5 +1,6 @@
-// Steps of 1,000 launches through a Replay. "ns" is the host's time for a step, "done_ns" lasts until
-// the GPU has finished it, and "busy_ns" is the time of a step among others with no wait between.
+// Steps of 1,000 launches through a Replay. "ns" is the host's time for a step, "done_ns" lasts
+// until the GPU has finished it, and "busy_ns" is the time of a step among others with no wait
+// between.
 #include "job.hpp"
 #include "kernels.hpp"
 #include "steps.hpp"
@@ -95,8 +96,7 @@ Contender timed(const char* name, std::shared_ptr<AnyJob> job, std::size_t strid
                 Wait wait) {
   return {name, [=, terms = Terms{stride}]() mutable {
             terms.expected_total = job->read_total();
-            Sample sample = time_steps(
-                10, [&] { terms.advance(); }, [&] { step(terms); }, wait);
+            Sample sample = time_steps(10, [&] { terms.advance(); }, [&] { step(terms); }, wait);
             verify_total(job->read_total(), terms.expected_total);
             return sample;
           }};
@@ -111,7 +111,8 @@ Contender recapturing(const Setting& setting, const SharedCells& cells, std::siz
       for (const unsigned value : terms.values) form.launch_raw(*job, value);
     });
   };
-  return timed("recapture", job, stride, step, [job] { must(driver.StreamSynchronize(job->stream())); });
+  return timed("recapture", job, stride, step,
+               [job] { must(driver.StreamSynchronize(job->stream())); });
 }
 
 template <class Form>
@@ -141,21 +142,23 @@ Contender setting_arguments(const Setting& setting, const SharedCells& cells, st
     }
     must(executable->launch(job->stream));
   };
-  return timed(batched ? "batched" : "host", job, stride, step, [job] { must(job->stream.sync()); });
+  return timed(batched ? "batched" : "host", job, stride, step,
+               [job] { must(job->stream.sync()); });
 }
 
 template <class Form>
 void add_form(Comparisons& all) {
   for (const std::size_t stride : {20, 1}) {
-    all.push_back({std::string("replay/") + Form::name + "/changed:" + std::to_string(step_launches / stride),
-                   [stride](const Setting& setting) {
-                     const SharedCells cells = Cells::create(setting.device);
-                     return std::vector{recapturing<Form>(setting, cells, stride),
-                                        replaying<Form>(setting, cells, stride),
-                                        setting_arguments<Form>(setting, cells, stride, false),
-                                        setting_arguments<Form>(setting, cells, stride, true)};
-                   },
-                   4});
+    all.push_back(
+        {std::string("replay/") + Form::name + "/changed:" + std::to_string(step_launches / stride),
+         [stride](const Setting& setting) {
+           const SharedCells cells = Cells::create(setting.device);
+           return std::vector{recapturing<Form>(setting, cells, stride),
+                              replaying<Form>(setting, cells, stride),
+                              setting_arguments<Form>(setting, cells, stride, false),
+                              setting_arguments<Form>(setting, cells, stride, true)};
+         },
+         4});
   }
 }
 
@@ -177,7 +180,8 @@ Contender never_repeating(const Setting& setting, const SharedCells& cells, bool
               }
             };
             Sample sample = time_steps(
-                4, [&] { ++number; }, [&] { replayed ? must(replay->run(job->stream, body)) : body(); },
+                4, [&] { ++number; },
+                [&] { replayed ? must(replay->run(job->stream, body)) : body(); },
                 [&] { must(job->stream.sync()); });
             verify_total(job->read_total(), before + (number - first) * launches);
             return sample;

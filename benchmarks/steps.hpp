@@ -6,8 +6,8 @@
 
 namespace bench {
 
-/// Times `count` steps that are each waited for, and then as many in a row. `advance()` comes before
-/// each `step()`, and the host's time leaves it out.
+/// Times `count` steps that are each waited for, and then as many in a row. `advance()` comes
+/// before each `step()`, and the host's time leaves it out.
 template <class Advance, class Step, class Wait>
 Sample time_steps(int count, Advance advance, Step step, Wait wait) {
   double host = 0;
@@ -33,7 +33,9 @@ Sample time_steps(int count, Advance advance, Step step, Wait wait) {
   const double first = once.ns();
   const Stopwatch watch;
   queue(2 * count + 1);
-  return {{"ns", host / count}, {"done_ns", done / count}, {"busy_ns", (watch.ns() - first) / (2 * count)}};
+  return {{"ns", host / count},
+          {"done_ns", done / count},
+          {"busy_ns", (watch.ns() - first) / (2 * count)}};
 }
 
 /// The usual way with the raw driver: capture each step, update one executable from it, and launch.

@@ -19,11 +19,13 @@ int batch_at(int position) { return most_sequences - position * most_sequences /
 /// `run(body)` runs one step.
 template <class Run>
 cu::Result<std::vector<int>> generate(const cu::Stream& stream, Model& model, Run run) {
-  const auto text = SAFECU_TRY(cu::Buffer<int>::allocate(stream, std::size_t{positions} * most_sequences));
+  const auto text =
+      SAFECU_TRY(cu::Buffer<int>::allocate(stream, std::size_t{positions} * most_sequences));
   SAFECU_TRY(model.tokens.copy_from(stream, std::array{1, 2, 3, 4}));
   for (int position = 0; position < positions; ++position) {
     SAFECU_TRY(model.reserve(stream, position));
-    const auto line = SAFECU_TRY(text.slice(std::size_t{1} * position * most_sequences, most_sequences));
+    const auto line =
+        SAFECU_TRY(text.slice(std::size_t{1} * position * most_sequences, most_sequences));
     SAFECU_TRY(run([&]() -> cu::Result<void> {
       SAFECU_TRY(model.step(stream, batch_at(position), position));
       return line.copy_from(stream, model.tokens);
@@ -48,8 +50,8 @@ cu::Result<bool> compare(const char* kernels) {
             << counts.instantiations << " instantiations and " << counts.scratch_bytes
             << " bytes of scratch memory\n";
   const std::size_t distinct = std::set(direct.begin(), direct.end()).size();
-  std::cout << "the " << distinct << " distinct tokens " << (replayed == direct ? "agree" : "differ")
-            << '\n';
+  std::cout << "the " << distinct << " distinct tokens "
+            << (replayed == direct ? "agree" : "differ") << '\n';
   return replayed == direct && distinct > 20 && counts.replayed_steps >= positions - most_sequences;
 }
 

@@ -63,7 +63,8 @@ inline cu::Result<Model> Model::create(const cu::Stream& stream, const std::stri
   for (int layer = 0; layer < layers; ++layer) {
     weights.push_back({SAFECU_TRY(random(width, 1)), SAFECU_TRY(random(3 * width, width)),
                        SAFECU_TRY(random(width, width)), SAFECU_TRY(random(width, 1)),
-                       SAFECU_TRY(random(hidden_width, width)), SAFECU_TRY(random(hidden_width, width)),
+                       SAFECU_TRY(random(hidden_width, width)),
+                       SAFECU_TRY(random(hidden_width, width)),
                        SAFECU_TRY(random(width, hidden_width))});
   }
   cublasHandle_t handle = nullptr;
@@ -112,11 +113,14 @@ inline cu::Result<void> Model::score(CUstream on, int batch) const {
 }
 
 inline cu::Result<void> Model::step(const cu::Stream& stream, int batch, int position) const {
-  const auto rows = [&](int count) { return Floats::allocate(stream, std::size_t{1} * batch * count); };
+  const auto rows = [&](int count) {
+    return Floats::allocate(stream, std::size_t{1} * batch * count);
+  };
   const auto threads = [&](int count) { return cu::LaunchConfig{{count / 64, batch}, 64}; };
   const auto normed = [&](const Floats& in, const Floats& scale) -> cu::Result<Floats> {
     auto out = SAFECU_TRY(rows(width));
-    SAFECU_TRY(rms_norm.launch(stream, threads(width), NormParams{in.data(), scale.data(), out.data()}));
+    SAFECU_TRY(
+        rms_norm.launch(stream, threads(width), NormParams{in.data(), scale.data(), out.data()}));
     return out;
   };
   const auto projected = [&](const Floats& matrix, const Floats& in, int out_width,
@@ -129,9 +133,11 @@ inline cu::Result<void> Model::step(const cu::Stream& stream, int batch, int pos
   };
 
   auto x = SAFECU_TRY(rows(width));
-  SAFECU_TRY(embed.launch(stream, threads(width), EmbedParams{tokens.data(), embedding.data(), x.data()}));
+  SAFECU_TRY(
+      embed.launch(stream, threads(width), EmbedParams{tokens.data(), embedding.data(), x.data()}));
   for (const Layer& layer : weights) {
-    const auto qkv = SAFECU_TRY(projected(layer.qkv, SAFECU_TRY(normed(x, layer.attention_scale)), 3 * width));
+    const auto qkv =
+        SAFECU_TRY(projected(layer.qkv, SAFECU_TRY(normed(x, layer.attention_scale)), 3 * width));
     const auto attended = SAFECU_TRY(rows(width));
     const int index = static_cast<int>(&layer - weights.data());
     const auto attention = cu::uses(
@@ -151,7 +157,8 @@ inline cu::Result<void> Model::step(const cu::Stream& stream, int batch, int pos
   SAFECU_TRY(rms_norm.launch(stream, threads(width),
                              NormParams{x.data(), final_scale.data(), last_hidden.data()}));
   const auto multiply = [&](CUstream on, const auto&... /*buffers*/) { return score(on, batch); };
-  SAFECU_TRY(stream.enqueue(multiply, unembedding.as_const(), last_hidden.as_const(), logits, workspace));
+  SAFECU_TRY(
+      stream.enqueue(multiply, unembedding.as_const(), last_hidden.as_const(), logits, workspace));
   return pick_token.launch(stream, {{1, batch}}, PickParams{logits.data(), tokens.data()});
 }
 

@@ -63,7 +63,8 @@ extern "C" __global__ void attend(AttentionParams p) {
   for (int position = 0; position <= p.position; ++position) {
     const float* key = cached(p, position);
     float score = query * key[channel()];
-    for (int lanes = head_width / 2; lanes > 0; lanes /= 2) score += __shfl_xor_sync(~0U, score, lanes);
+    for (int lanes = head_width / 2; lanes > 0; lanes /= 2)
+      score += __shfl_xor_sync(~0U, score, lanes);
     const float next = fmaxf(highest, score);
     weights = weights * expf(highest - next) + expf(score - next);
     sum = sum * expf(highest - next) + expf(score - next) * key[width + channel()];
@@ -80,6 +81,7 @@ extern "C" __global__ void gated_silu(GateParams p) {
 extern "C" __global__ void pick_token(PickParams p) {
   const float* logits = p.logits + sequence() * vocabulary;
   int best = 0;
-  for (int token = 1; token < vocabulary; ++token) best = logits[token] > logits[best] ? token : best;
+  for (int token = 1; token < vocabulary; ++token)
+    best = logits[token] > logits[best] ? token : best;
   p.tokens[sequence()] = best;
 }

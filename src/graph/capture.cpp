@@ -22,8 +22,8 @@ Result<GraphCapture> begin_capture(const Stream& stream, Graph* existing, Depend
   } else {
     graph = SAFECU_TRY(GraphState::create(origin->context()));
   }
-  auto capture =
-      make_ref<CaptureState>(std::move(origin), std::move(graph), body, options, existing != nullptr);
+  auto capture = make_ref<CaptureState>(std::move(origin), std::move(graph), body, options,
+                                        existing != nullptr);
   SAFECU_TRY(capture->begin(dependencies));
   return Access::make<GraphCapture>(std::move(capture));
 }
@@ -76,11 +76,13 @@ Result<NodeIndex> capture_memory_node(CaptureState& capture, const Stream& strea
 }  // namespace
 
 Result<GraphCapture> GraphCapture::begin(const Stream& stream, CaptureMode mode) {
-  return during(begin_capture(stream, nullptr, {}, {mode}), "beginning a capture", on_named(stream));
+  return during(begin_capture(stream, nullptr, {}, {mode}), "beginning a capture",
+                on_named(stream));
 }
 
 Result<GraphCapture> GraphCapture::begin_with(const Stream& stream, const CaptureOptions& options) {
-  return during(begin_capture(stream, nullptr, {}, options), "beginning a capture", on_named(stream));
+  return during(begin_capture(stream, nullptr, {}, options), "beginning a capture",
+                on_named(stream));
 }
 
 Result<GraphCapture> GraphCapture::begin(const Stream& stream, Graph& graph,

@@ -33,21 +33,26 @@ void GraphRecorder::record_launch(CUgraphNode node, const PlainCall& call) {
 std::optional<Bytes> GraphRecorder::reuse(std::size_t size) {
   constexpr int most_looks = 256;
   auto each = temporaries_.lower_bound(size);
-  for (int looks = 0; reuses_ && each != temporaries_.end() && looks < most_looks; ++each, ++looks) {
+  for (int looks = 0; reuses_ && each != temporaries_.end() && looks < most_looks;
+       ++each, ++looks) {
     Allocation& buffer = *each->second;
     // What another stream has written may be the graph's input, at every launch.
-    if (buffer.has_other_refs(target.holdings->holds(buffer) ? 2 : 1) || buffer.has_uses()) continue;
+    if (buffer.has_other_refs(target.holdings->holds(buffer) ? 2 : 1) || buffer.has_uses())
+      continue;
     auto entry = temporaries_.extract(each);
     const auto place = temporaries_.lower_bound(entry.key());
     static_cast<void>(buffer.set_name(""));
-    return Bytes{temporaries_.insert(place, std::move(entry))->second, buffer.memory().address, size};
+    return Bytes{temporaries_.insert(place, std::move(entry))->second, buffer.memory().address,
+                 size};
   }
   return std::nullopt;
 }
 
 void GraphRecorder::allocated(Allocation& buffer) {
   const std::size_t size = buffer.memory().size;
-  if (reuses_) temporaries_.emplace_hint(temporaries_.lower_bound(size), size, Ref<Allocation>::share(&buffer));
+  if (reuses_)
+    temporaries_.emplace_hint(temporaries_.lower_bound(size), size,
+                              Ref<Allocation>::share(&buffer));
 }
 
 Recorder::RawStart GraphRecorder::before_raw(std::span<const CUgraphNode> last_nodes) {

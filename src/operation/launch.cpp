@@ -178,7 +178,8 @@ Result<void> queue_launch(KernelState& kernel, Resource& code, Work& work,
   return check_and_launch(kernel, stream, config, args);
 }
 
-/// Whether other code, or a replay on a blocking stream, may be capturing what a launch would queue.
+/// Whether other code, or a replay on a blocking stream, may be capturing what a launch would
+/// queue.
 bool may_be_captured(const StreamState& stream) {
   return is_capturing(stream.native()).value_or(true) ||
          (stream.native() == CU_STREAM_LEGACY && stream.context()->has_had_blocking_body.load());

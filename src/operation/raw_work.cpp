@@ -68,7 +68,8 @@ class RawCall {
 
   /// The callable may have made its stream join a capture.
   Result<void> follow_into_capture() {
-    if (capture_ != 0 || finder_.held().empty() || !SAFECU_TRY(stream_->timeline().is_in_users_capture()))
+    if (capture_ != 0 || finder_.held().empty() ||
+        !SAFECU_TRY(stream_->timeline().is_in_users_capture()))
       return {};
     Work work(*stream_);
     SAFECU_TRY(work.begin_deferrable());

@@ -130,7 +130,8 @@ class Work {
   Result<void> look(const char* cause) {
     timeline_ = &stream_.timeline();
     at_gate_.emplace(timeline_->gate());  // No replay begins a capture while a call is there.
-    if (timeline_->deferral().is_open() || native() == CU_STREAM_LEGACY || timeline_->may_share_body()) [[unlikely]] {
+    if (timeline_->deferral().is_open() || native() == CU_STREAM_LEGACY ||
+        timeline_->may_share_body()) [[unlikely]] {
       at_gate_.reset();
       SAFECU_TRY(split_.add(*timeline_, cause));
       at_gate_.emplace(timeline_->gate());

@@ -14,13 +14,15 @@ constexpr const char* other_thread = "a call on another thread";
 std::string StepOutcome::reason() const {
   if (split_by != nullptr) return text("it was split by ", split_by);
   if (ran_directly == nullptr) return launches == 0 ? "it queued nothing that can be replayed" : "";
-  return text("it ran directly, as ", ran_directly, cause ? ": " : "", cause ? cause->message() : "");
+  return text("it ran directly, as ", ran_directly, cause ? ": " : "",
+              cause ? cause->message() : "");
 }
 
 Result<bool> BodyRecorder::begin(StreamState& stream) {
   unsigned flags = 0;
   SAFECU_TRY(check(api().StreamGetFlags(stream.native(), &flags), "reading a stream's flags"));
-  SAFECU_TRY(check(api().StreamGetPriority(stream.native(), &step_.priority), "reading a priority"));
+  SAFECU_TRY(
+      check(api().StreamGetPriority(stream.native(), &step_.priority), "reading a priority"));
   stream_ = &stream;
   timeline_ = &stream.timeline();
   if (!timeline_->deferral().begin(*this, *stream.context(), (flags & CU_STREAM_NON_BLOCKING) == 0))
@@ -50,7 +52,8 @@ Result<bool> BodyRecorder::open() {
   slot.open(*timeline_);
   if (!timeline_->is_open_to_others()) return true;
   // Another thread's call must not find itself in a capture.
-  slot.is_captured = !slot.is_wanted() && !timeline_->gate().is_in_use() && capture_.begin(*stream_);
+  slot.is_captured =
+      !slot.is_wanted() && !timeline_->gate().is_in_use() && capture_.begin(*stream_);
   return slot.is_captured.load();
 }
 
@@ -127,7 +130,8 @@ Result<void> BodyRecorder::record(const Operation& operation) {
 Result<bool> BodyRecorder::upload(const Bytes& target, std::span<const std::byte> source) {
   if (source.size() > most_staged_upload) return false;
   if (!staging_.allocation) {
-    staging_ = SAFECU_TRY(allocate_helper(stream_->context(), MemoryKind::pool, upload_staging_bytes));
+    staging_ =
+        SAFECU_TRY(allocate_helper(stream_->context(), MemoryKind::pool, upload_staging_bytes));
   }
   staging_.allocation->note_use(*timeline_);
   bool fits = false;

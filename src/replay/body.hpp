@@ -27,7 +27,8 @@ class BodyRecorder final : public StepRecorder {
   BodyRecorder(StepCache& cache, Scratch& scratch, bool overlaps)
       : cache_(cache), scratch_(scratch), overlaps_(overlaps) {}
 
-  /// Returns false if the stream has a body already. It must live until `end`, and be in no capture.
+  /// Returns false if the stream has a body already. It must live until `end`, and be in no
+  /// capture.
   [[nodiscard]] Result<bool> begin(StreamState& stream);
   StepOutcome end() noexcept;
 

@@ -36,7 +36,8 @@ Result<void> CachedExecutable::add_nodes(const Step& step, const std::vector<Arc
     node.native = SAFECU_TRY(add_step_node(*graph_, step, index, after, may_start_early));
     if (updates == Updates::by_host || !takes_patches(step.items[index])) continue;
     Result<CUgraphDeviceNode> on_device = set_device_updatable(node.native);
-    if (on_device || !declined(on_device.error())) node.on_device = SAFECU_TRY(std::move(on_device));
+    if (on_device || !declined(on_device.error()))
+      node.on_device = SAFECU_TRY(std::move(on_device));
   }
   return {};
 }

@@ -24,14 +24,16 @@ Result<void> send_launch(const Step& step, const StepItem& item, const StreamSta
   const std::string note =
       is_fatal(result) ? ""
                        : local_memory_note(frame_bytes(*item.kernel, context).value_or(0), context);
-  return driver_failure(result, {"launch of ", item.kernel->label(), note.empty() ? "" : ": ", note});
+  return driver_failure(result,
+                        {"launch of ", item.kernel->label(), note.empty() ? "" : ": ", note});
 }
 
 Result<void> send_items(const Step& step, std::size_t first, std::size_t end, StreamState& stream) {
   for (const StepItem& item : std::span(step.items).subspan(first, end - first)) {
     SAFECU_TRY(with_room(*stream.context(), [&] {
       if (item.kind == StepItem::Kind::launch) return send_launch(step, item, stream);
-      return check(queue_operation(step.operation(item), stream.native()), "a copy, fill or callback");
+      return check(queue_operation(step.operation(item), stream.native()),
+                   "a copy, fill or callback");
     }));
   }
   return {};
@@ -86,10 +88,10 @@ Result<void> send_directly(const Step& step, StepGraph* captured, StreamState& s
 Result<void> send_uploads(const Step& step, CUdeviceptr staging, CUstream stream) {
   constexpr std::size_t piece = 64 << 10;  // Up to this size, the driver waits for nothing.
   for (std::size_t sent = 0; sent < step.uploads.size(); sent += piece) {
-    SAFECU_TRY(check(api().MemcpyAsync(staging + sent,
-                                       reinterpret_cast<CUdeviceptr>(&step.uploads[sent]),
-                                       std::min(piece, step.uploads.size() - sent), stream),
-                     "copy from the host"));
+    SAFECU_TRY(
+        check(api().MemcpyAsync(staging + sent, reinterpret_cast<CUdeviceptr>(&step.uploads[sent]),
+                                std::min(piece, step.uploads.size() - sent), stream),
+              "copy from the host"));
   }
   return {};
 }

@@ -101,8 +101,8 @@ FreeRanges::Part FreeRanges::cut(std::vector<Part>::iterator part, AddressRange 
 
 std::optional<FreeRanges::Part> FreeRanges::take_best(std::size_t size) {
   // The difference wraps around for a part that is too small.
-  const auto best =
-      std::ranges::min_element(parts_, {}, [&](const Part& part) { return part.range.size - size; });
+  const auto best = std::ranges::min_element(
+      parts_, {}, [&](const Part& part) { return part.range.size - size; });
   if (best == parts_.end() || best->range.size < size) return std::nullopt;
   return cut(best, {best->range.first, size});
 }
@@ -124,7 +124,8 @@ Placement Placement::of(std::span<const Lifetime> lifetimes, std::size_t enough)
   // The largest go first. After each try, the one that has ended up on top goes first, and two
   // others change places, or the tries could go round in a circle.
   std::vector<std::uint32_t> order = staying(lifetimes);
-  std::ranges::stable_sort(order, std::greater(), [&](std::uint32_t i) { return lifetimes[i].size; });
+  std::ranges::stable_sort(order, std::greater(),
+                           [&](std::uint32_t i) { return lifetimes[i].size; });
   std::size_t tries = std::min(most_tries, most_effort / (order.size() * order.size() + 1));
   std::minstd_rand random;
   for (; best.bytes > enough && tries > 0; --tries) {

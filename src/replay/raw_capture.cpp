@@ -9,9 +9,10 @@ Result<void> RawCapture::begin(StreamState& stream) {
   Scope scope;
   SAFECU_TRY(scope.enter(stream.context()->native()));
   SAFECU_TRY(check(api().GraphCreate(&native_, 0), "creating a graph"));
-  const CUresult result = api().StreamBeginCaptureToGraph(stream.native(), native_, nullptr, nullptr,
-                                                          0, CU_STREAM_CAPTURE_MODE_RELAXED);
-  if (result != CUDA_SUCCESS) undo([&] { return api().GraphDestroy(native_); }, "destroying a graph");
+  const CUresult result = api().StreamBeginCaptureToGraph(
+      stream.native(), native_, nullptr, nullptr, 0, CU_STREAM_CAPTURE_MODE_RELAXED);
+  if (result != CUDA_SUCCESS)
+    undo([&] { return api().GraphDestroy(native_); }, "destroying a graph");
   SAFECU_TRY(check(result, "beginning a capture"));
   stream_ = &stream;
   watch_.emplace(stream.timeline(), DropWatch::For::replay);
@@ -30,14 +31,15 @@ bool RawCapture::note_new_nodes(std::size_t position) {
   return true;
 }
 
-// The order of the calls that made the nodes is one in which they may run. A node of a forked stream
-// that is seen late had no order with the operations that it comes after.
+// The order of the calls that made the nodes is one in which they may run. A node of a forked
+// stream that is seen late had no order with the operations that it comes after.
 Result<void> RawCapture::place_nodes(std::size_t position) {
   std::size_t count = SAFECU_TRY(native_node_count(native_));
   if (count == 0) return {};
   listed_.resize(count);
   SAFECU_TRY(check(api().GraphGetNodes(native_, listed_.data(), &count), "listing the nodes"));
-  std::ranges::sort(seen_, {}, [](const Placed& seen) { return std::pair(seen.node, seen.position); });
+  std::ranges::sort(seen_, {},
+                    [](const Placed& seen) { return std::pair(seen.node, seen.position); });
   nodes_.resize(count);
   for (std::size_t index = count; index-- > 0;) {
     const auto seen = std::ranges::lower_bound(seen_, listed_[index], {}, &Placed::node);

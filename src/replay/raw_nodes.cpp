@@ -96,11 +96,12 @@ Result<void> RawReader::read_launch(CUgraphNode node, const Ref<Context>& contex
   traits.sync_domain = domain.memSyncDomain & 0x7f;
 
   const Layout& layout = kernel.known_binding(*context)->layout;
-  const auto shape =
-      LaunchValues::of({params.gridDimX, params.gridDimY, params.gridDimZ},
-                       {params.blockDimX, params.blockDimY, params.blockDimZ}, params.sharedMemBytes);
-  read_arguments(params, layout,
-                 step.add_launch(kernel, layout, std::bit_cast<std::uint64_t>(traits), shape, true));
+  const auto shape = LaunchValues::of({params.gridDimX, params.gridDimY, params.gridDimZ},
+                                      {params.blockDimX, params.blockDimY, params.blockDimZ},
+                                      params.sharedMemBytes);
+  read_arguments(
+      params, layout,
+      step.add_launch(kernel, layout, std::bit_cast<std::uint64_t>(traits), shape, true));
   return {};
 }
 

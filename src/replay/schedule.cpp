@@ -45,8 +45,8 @@ void Scheduler::note(const StepAccess& access, std::size_t lane, Vertex item) {
   for (auto range = first; range != end; ++range) range->second.touched[lane] = item + 1;
 }
 
-/// The best is a lane whose last item this one needs, then one that it follows anyway, then an empty
-/// one. Failing those, it takes the lane that has been still for longest.
+/// The best is a lane whose last item this one needs, then one that it follows anyway, then an
+/// empty one. Failing those, it takes the lane that has been still for longest.
 std::size_t Scheduler::choose_lane(const Clock& needs, const Clock& follows) const {
   const auto rank = [&](std::size_t lane) {
     if (tails_[lane] == 0) return std::pair(2, Vertex{0});

@@ -90,7 +90,8 @@ Result<void> Scratch::grow(const Stream& stream, std::size_t size) {
   std::unique_lock guard(lock_);
   has_grown_ = true;
   std::size_t idle = 0;
-  for (const Ref<Block>& block : blocks_) idle += block->used == 0 ? block->memory->memory().size : 0;
+  for (const Ref<Block>& block : blocks_)
+    idle += block->used == 0 ? block->memory->memory().size : 0;
   guard.unlock();
   if (idle >= std::max(size / 4, least_worth_a_split)) {
     drop_idle(*context_);
@@ -191,7 +192,8 @@ void Scratch::end_step(const Stream& stream) {
   ++step_;
   const bool has_learnt = forecast_.end_step(went_well);
   const std::size_t wanted = forecast_.bytes();
-  const bool needs_main = !went_well && wanted > (main_ != nullptr ? main_->memory->memory().size : 0);
+  const bool needs_main =
+      !went_well && wanted > (main_ != nullptr ? main_->memory->memory().size : 0);
   if (has_learnt || needs_main) {
     retired = retire([&](const Block& block) { return needs_main || &block != main_; });
   }

@@ -48,7 +48,8 @@ class Scratch final : public IdleMemory {
   ~Scratch() override;
   Result<void> grow(const Stream& stream, std::size_t size);
   Result<void> add_block(const Stream& stream, std::size_t size, bool is_main);
-  std::optional<Bytes> try_lease(const Forecast::Advice& advice, std::size_t room, std::size_t size);
+  std::optional<Bytes> try_lease(const Forecast::Advice& advice, std::size_t room,
+                                 std::size_t size);
   bool give_back(std::uint32_t lease, const Timeline* in_order_on) noexcept;
 
   // These need the lock. What they return is to be dropped after it.

@@ -50,9 +50,9 @@ static_assert(std::has_unique_object_representations_v<StepItem>);
 struct LaunchValues {
   static LaunchValues of(const std::array<unsigned, 3>& grid, const Dim3& block,
                          std::size_t shared_bytes) {
-    return {grid[0] | std::uint64_t{grid[1]} << 32 | std::uint64_t{grid[2]} << 48,
-            static_cast<std::uint64_t>(block.x | block.y << 12 | block.z << 24) |
-                shared_bytes << 32};
+    return {
+        grid[0] | std::uint64_t{grid[1]} << 32 | std::uint64_t{grid[2]} << 48,
+        static_cast<std::uint64_t>(block.x | block.y << 12 | block.z << 24) | shared_bytes << 32};
   }
   template <class Native>
   void write(Native& native) const {

@@ -34,10 +34,10 @@ void DeferralSlot::open(Timeline& timeline) {
 }
 
 bool DeferralSlot::park(Resource& dropped) {
-  if (!is_open()) return false;
   const std::lock_guard guard(parking_);
-  if (is_open()) parked_.push(dropped);
-  return is_open();
+  if (!is_open()) return false;
+  parked_.push(dropped);
+  return true;
 }
 
 Result<void> DeferralSlot::send(const char* cause) {

@@ -116,8 +116,11 @@ class Releaser {
   /// Leaves the resource with a stream on which a replay may be holding back work that uses it.
   [[gnu::noinline]] static bool parked(Resource& resource) {
     const auto park = [&](const Resource::Use& use) {
-      return use.timeline && use.timeline->deferral().is_open() &&
-             Ref<Timeline>(use.timeline)->deferral().park(resource);
+      if (!use.timeline) return false;
+      DeferralSlot& slot = use.timeline->deferral();
+      if (!slot.is_open()) return false;
+      const Ref<Timeline> kept = use.timeline;  // Another thread may release the resource at once.
+      return slot.park(resource);
     };
     return park(resource.first_use_) || std::ranges::any_of(resource.more_uses_, park);
   }

@@ -12,7 +12,8 @@ class IdleMemory : public Shared {
   virtual void drop_idle(const Context& context) = 0;
 };
 
-/// Releases all that was dropped, and returns what pools, graphs and replays hold idle. It may wait.
+/// Releases all that was dropped, and returns what pools, graphs and replays hold idle. It may
+/// wait.
 void make_room(const Context& context) noexcept;
 
 /// Adds how much of the device's memory is free.

@@ -15,7 +15,8 @@ void StreamState::open_to_others() noexcept {
   if (!timeline_ || timeline_->is_open_to_others()) return;
   timeline_->open_to_others();
   // What a body has queued must come before the raw work. Its `run` returns any failure.
-  if (may_call_driver()) static_cast<void>(Split().add(*timeline_, "the first raw use of its stream"));
+  if (may_call_driver())
+    static_cast<void>(Split().add(*timeline_, "the first raw use of its stream"));
 }
 
 Timeline& StreamState::thread_timeline() {

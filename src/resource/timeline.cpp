@@ -286,7 +286,8 @@ Result<void> Timeline::wait_for(const Fence& fence) {
   if (&other == this || other.has_reached(fence.position)) return {};
   Scope theirs;
   SAFECU_TRY(theirs.enter_relaxed(other.context()->native()));
-  SAFECU_TRY(other.send_up_to(fence.position, "another stream's use of a buffer that it allocated"));
+  SAFECU_TRY(
+      other.send_up_to(fence.position, "another stream's use of a buffer that it allocated"));
   Split split;
   if (&deferral_ == DeferralSlot::of_this_thread()) {
     SAFECU_TRY(split.add(*this, "a wait for an allocation on another stream"));

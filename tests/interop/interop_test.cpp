@@ -231,7 +231,8 @@ TEST_CASE_FIXTURE(InteropRig, "an NCCL collective in our capture is found by nam
   CHECK(ncclCommDestroy(ranks) == ncclSuccess);
 }
 
-TEST_CASE_FIXTURE(InteropRig, "an NCCL collective is replayed, and the replay does not hold its ranks") {
+TEST_CASE_FIXTURE(InteropRig,
+                  "an NCCL collective is replayed, and the replay does not hold its ranks") {
   ncclComm_t ranks = nullptr;
   const int ordinal = device.ordinal();
   REQUIRE(ncclCommInitAll(&ranks, 1, &ordinal) == ncclSuccess);

@@ -25,7 +25,8 @@ class RandomSteps : Pointers {
       if (pick(8) == 0) on_ = std::array<const Stream*, 3>{&stream, &other, &urgent_}[pick(3)];
       if (replay == nullptr || has_replaced) must(on_->wait(before));
       if (pick(4) == 0) recent.push_back(pick(7));
-      shape_.seed(seed_ * 100 + recent[recent.size() - 1 - pick(std::min<std::size_t>(recent.size(), 2))]);
+      shape_.seed(seed_ * 100 +
+                  recent[recent.size() - 1 - pick(std::min<std::size_t>(recent.size(), 2))]);
       const auto body = [&] { return queue_step(); };
       seen_.push_back((replay != nullptr ? replay->run(*on_, body) : body()).has_value() ? 1 : 0);
       has_replaced = pick(10) == 0;
@@ -93,8 +94,10 @@ void RandomSteps::launch() {
   const Words source = any();
   const std::size_t kind = choose(6);
   const kernels::Job both{target.data(), source.data()};
-  if (kind == 0) return must(must(own_.kernel("step_scalar")).launch(*on_, one_thread, target, value()));
-  if (kind == 1) return must(kernel("step_buffer").launch(*on_, one_thread, target, source.as_const()));
+  if (kind == 0)
+    return must(must(own_.kernel("step_scalar")).launch(*on_, one_thread, target, value()));
+  if (kind == 1)
+    return must(kernel("step_buffer").launch(*on_, one_thread, target, source.as_const()));
   if (kind == 2) return must(job.launch(*on_, one_thread, both));
   if (kind == 3) return must(job.launch(*on_, one_thread, uses(both, target, source.as_const())));
   const LaunchConfig config{.grid = {1 + pick(3), 1 + vary(2)},
@@ -110,7 +113,8 @@ void RandomSteps::transfer() {
   const Words mirror = must(pinned_.slice(vary(8), count));
   if (kind == 0) return must(target.fill(*on_, value()));
   if (kind == 1) return must(target.copy_from(*on_, std::vector(count, value())));
-  if (kind == 2) return must(choose(2) == 0 ? target.copy_from(*on_, mirror) : mirror.copy_from(*on_, target));
+  if (kind == 2)
+    return must(choose(2) == 0 ? target.copy_from(*on_, mirror) : mirror.copy_from(*on_, target));
   if (kind == 3) {
     const std::array<unsigned, 3> wide{value(), 1, 2};
     return must(must(any(6).as<std::array<unsigned, 3>>()).fill(*on_, wide));
@@ -127,7 +131,8 @@ void RandomSteps::allocate() {
   const std::size_t kind = choose(16);
   if (kind == 0) return replace_buffer();
   if (kind < 9 || temporaries_.empty()) {
-    const auto& made = temporaries_.emplace_back(must(Buffer<unsigned>::allocate(*on_, words << vary(12))));
+    const auto& made =
+        temporaries_.emplace_back(must(Buffer<unsigned>::allocate(*on_, words << vary(12))));
     return must(must(made.slice(0, words)).fill(*on_, value()));
   }
   const auto gone = temporaries_.begin() + static_cast<std::ptrdiff_t>(choose(temporaries_.size()));
@@ -175,7 +180,8 @@ Result<void> RandomSteps::queue_step() {
   for (std::size_t i = 0; i < fails_at; ++i) {
     const std::size_t kind = choose(20);
     if (is_long && choose(30) != 0) {
-      must(kernel("step_scalar").launch(*on_, one_thread, must(buffers_[i % 6].slice(i % 5, 1)), value()));
+      must(kernel("step_scalar")
+               .launch(*on_, one_thread, must(buffers_[i % 6].slice(i % 5, 1)), value()));
     } else if (kind < 2 && is_raw) {
       raw_work();
     } else if (kind < 4 && splits) {

@@ -15,7 +15,8 @@ struct Scheduled {
   void add(std::initializer_list<std::tuple<std::uint64_t, std::uint64_t, Kind>> accesses) {
     const auto index = static_cast<std::uint32_t>(step.items.size());
     step.add(detail::StepItem::Kind::callback, 0, index + std::uint64_t{1});
-    for (const auto& [first, size, kind] : accesses) step.accesses.push_back({first, size, index, kind});
+    for (const auto& [first, size, kind] : accesses)
+      step.accesses.push_back({first, size, index, kind});
   }
   std::size_t edge_count() { return scheduler.edges_of(step).size(); }
 
@@ -107,10 +108,10 @@ TEST_CASE_FIXTURE(Steps, "const readers and temporaries overlap, and what is unk
   CHECK(overlaps([&] { must(from_buffer.launch(stream, one_thread, state, input.as_const())); }));
   CHECK(overlaps([&] { must(scalar.launch(stream, one_thread, uses(state, temporary()), 1U)); }));
   CHECK_FALSE(overlaps([&] { must(from_buffer.launch(stream, one_thread, state, input)); }));
-  CHECK_FALSE(
-      overlaps([&] { must(job.launch(stream, one_thread, kernels::Job{state.data(), input.data()})); }));
-  CHECK_FALSE(
-      overlaps([&] { must(scalar.launch(stream, one_thread, unsafe::pointer(state.data()), 1U)); }));
+  CHECK_FALSE(overlaps(
+      [&] { must(job.launch(stream, one_thread, kernels::Job{state.data(), input.data()})); }));
+  CHECK_FALSE(overlaps(
+      [&] { must(scalar.launch(stream, one_thread, unsafe::pointer(state.data()), 1U)); }));
   CHECK_FALSE(overlaps([&] { push_raw(stream.native_handle(), 1); }));
 }
 

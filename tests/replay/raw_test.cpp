@@ -5,9 +5,7 @@ namespace replay_test {
 namespace {
 
 struct RawSteps : Steps {
-  CUevent event() {
-    return events.emplace_back(must(Event::create(device))).native_handle();
-  }
+  CUevent event() { return events.emplace_back(must(Event::create(device))).native_handle(); }
 
   RawContext context;
   std::vector<Event> events;
@@ -41,7 +39,8 @@ TEST_CASE_FIXTURE(RawSteps, "raw fills, copies, callbacks and events are replaye
     must(raw().MemcpyAsync(base + 4, base, 4, native));
     must(from_buffer.launch(stream, one_thread, state, must(staged.slice(1, 1))));
     expect(step);
-    must(raw().LaunchHostFunc(native, [](void* count) { ++*static_cast<unsigned*>(count); }, &calls[step]));
+    must(raw().LaunchHostFunc(
+        native, [](void* count) { ++*static_cast<unsigned*>(count); }, &calls[step]));
     must(raw().EventRecordWithFlags(recorded, native, CU_EVENT_RECORD_EXTERNAL));
   });
   must(raw().EventSynchronize(recorded));

@@ -115,7 +115,8 @@ TEST_CASE_FIXTURE(Steps, "a replayed launch keeps all of its config") {
     must(kernel("report_dims").launch(stream, {.grid = 1 + step, .cluster = 2}, at(0)));
     must(must(clusters.kernel("fixed_cluster")).launch(stream, {.grid = 2 + 2 * step}, at(1)));
     must(kernel("report_dims")
-             .launch(stream, {{3, 2, 5}, {2, 4, 1 + step}, 16 * std::size_t{step}, {0, 0, 0}, false, -1},
+             .launch(stream,
+                     {{3, 2, 5}, {2, 4, 1 + step}, 16 * std::size_t{step}, {0, 0, 0}, false, -1},
                      at(2)));
     must(kernel("dynamic_shared").launch(stream, {.shared_bytes = 30000 * std::size_t{step}}, sum));
     push(step);
@@ -148,7 +149,8 @@ TEST_CASE_FIXTURE(Steps, "a cooperative launch is replayed") {
 TEST_CASE_FIXTURE(Steps, "fills and copies are replayed at any size") {
   const auto words = temporary(16 * mib);
   const auto copied = temporary(16 * mib);
-  for (const std::size_t count : {1 * mib, 1 * mib, 3UL, 16 * mib, 16 * mib, 16 * mib, 1001UL, 1UL}) {
+  for (const std::size_t count :
+       {1 * mib, 1 * mib, 3UL, 16 * mib, 16 * mib, 16 * mib, 1001UL, 1UL}) {
     const auto value = static_cast<unsigned>(count + counts().steps);
     must(replay.run(stream, [&] {
       must(must(words.slice(0, count)).fill(stream, value));
@@ -206,8 +208,8 @@ TEST_CASE_FIXTURE(Steps, "steps run in the order of their calls, on any streams"
   const Stream legacy = must(unsafe::borrow_stream(device, CU_STREAM_LEGACY));
   const Stream per_thread = must(unsafe::borrow_stream(device, CU_STREAM_PER_THREAD));
   for (unsigned step = 0; step < 4; ++step) {
-    for (const Stream* on : std::array<const Stream*, 6>{&other, &urgent, &legacy, &blocking,
-                                                         &per_thread, &stream}) {
+    for (const Stream* on :
+         std::array<const Stream*, 6>{&other, &urgent, &legacy, &blocking, &per_thread, &stream}) {
       must(replay.run(*on, [&] { push_on(*on, step); }));
     }
   }

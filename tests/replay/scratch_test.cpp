@@ -134,13 +134,14 @@ TEST_CASE_FIXTURE(Steps, "a temporary that another stream uses is not reused und
   CHECK(is_right());
 }
 
-TEST_CASE_FIXTURE(Steps, "running out of memory takes the scratch back, and fails with the numbers") {
+TEST_CASE_FIXTURE(Steps,
+                  "running out of memory takes the scratch back, and fails with the numbers") {
   repeat(2, [&](unsigned step) { push_through(temporary(mib), step); });
   CHECK(counts().scratch_bytes == 4 * mib);
   repeat(1, [&](unsigned step) {
     push(step);
-    CHECK(fails_with(Buffer<char>::allocate(stream, (std::size_t{1} << 40) + 1), Errc::out_of_memory,
-                     "1099511627777 bytes"));
+    CHECK(fails_with(Buffer<char>::allocate(stream, (std::size_t{1} << 40) + 1),
+                     Errc::out_of_memory, "1099511627777 bytes"));
     CHECK(counts().scratch_bytes == 0);
   });
   repeat(3, [&](unsigned step) { push_through(temporary(mib), step); });

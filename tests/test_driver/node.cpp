@@ -107,9 +107,11 @@ const Task& task_of(CUgraphNode handle, CUgraphNodeType type) {
 
 // Others, such as programmatic stream serialization, are for launches alone.
 void check_node_attribute(CUkernelNodeAttrID id) {
-  constexpr std::array known{CU_LAUNCH_ATTRIBUTE_COOPERATIVE, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
+  constexpr std::array known{CU_LAUNCH_ATTRIBUTE_COOPERATIVE,
+                             CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
                              CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE,
-                             CU_LAUNCH_ATTRIBUTE_PRIORITY, CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN,
+                             CU_LAUNCH_ATTRIBUTE_PRIORITY,
+                             CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN,
                              CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE};
   require(std::ranges::find(known, id) != known.end());
 }

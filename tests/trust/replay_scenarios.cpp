@@ -1,4 +1,5 @@
-// The scenarios of Replay. A step that fails may have run in part, so each begins by setting its state.
+// The scenarios of Replay. A step that fails may have run in part, so each begins by setting its
+// state.
 #include "trust/injection.hpp"
 
 namespace trust {
@@ -39,7 +40,8 @@ void patched_steps(Rig& rig) {
   const auto run = [&](unsigned step) {
     STEP(replay.run(rig.stream, [&]() -> Result<void> {
       SAFECU_TRY(state.fill(rig.stream, step));
-      for (int i = 0; i < launches; ++i) SAFECU_TRY(kernel.launch(rig.stream, one_thread, state, step));
+      for (int i = 0; i < launches; ++i)
+        SAFECU_TRY(kernel.launch(rig.stream, one_thread, state, step));
       return {};
     }));
     unsigned expected = step;
@@ -89,7 +91,10 @@ std::span<const Scenario> replay_scenarios() {
       Scenario{"replayed steps", [](Rig& rig) { replayed_steps(rig, false); }, nullptr, true},
       Scenario{"overlapped steps", [](Rig& rig) { replayed_steps(rig, true); }, nullptr, true},
       Scenario{"raw steps", raw_steps, nullptr, true},
-      Scenario{.name = "patched steps", .with_rig = patched_steps, .has_fallback = true, .by_name = true},
+      Scenario{.name = "patched steps",
+               .with_rig = patched_steps,
+               .has_fallback = true,
+               .by_name = true},
   };
   return all;
 }

@@ -70,9 +70,8 @@ class SAFECU_API Replay {
         return body();
       }
     };
-    return run_erased(stream, &call, [](const void* erased) {
-      return (*static_cast<decltype(&call)>(erased))();
-    });
+    return run_erased(stream, &call,
+                      [](const void* erased) { return (*static_cast<decltype(&call)>(erased))(); });
   }
 
   /// The counts so far, and why the last step was not replayed whole.
