@@ -6,6 +6,7 @@
 #include "launch/local_memory.hpp"
 #include "library/library_state.hpp"
 #include "operation/launch.hpp"
+#include "operation/step_recorder.hpp"
 #include "resource/room.hpp"
 #include "symbol/mangled_name.hpp"
 
@@ -152,18 +153,32 @@ Result<KernelInfo> KernelBase::info(DeviceChoice device) const {
   return during(snapshot(*state(), attributes_, device), "describing ", state()->label());
 }
 
-Result<void> KernelBase::launch_args(const Stream& stream, const LaunchConfig& config,
-                                     Args args) const {
+namespace {
+
+// It is out of line so that a launch in a replay's body does not pay for its stack frame.
+[[gnu::noinline]] Result<void> launch_or_explain(const Ref<KernelState>& kernel,
+                                                 const Stream& stream, const LaunchConfig& config,
+                                                 std::span<const Arg> args) {
   const auto run = [&]() -> Result<void> {
     // A launch can allocate: it may load the kernel, and reserve local memory.
     return with_room(*SAFECU_TRY(state_of(stream))->context(), [&]() -> Result<void> {
-      return launch(*state(), *SAFECU_TRY(state_of(stream)), config, args);
+      return launch(*kernel, *SAFECU_TRY(state_of(stream)), config, args);
     });
   };
   const auto describe = [&] {
-    return describe_launch(*state(), *Access::state(stream)->context(), config, args);
+    return describe_launch(*kernel, *Access::state(stream)->context(), config, args);
   };
-  return during(watched(stream, run, describe), "launch of ", state()->label(), on_named(stream));
+  return during(watched(stream, run, describe), "launch of ", kernel->label(), on_named(stream));
+}
+
+}  // namespace
+
+Result<void> KernelBase::launch_args(const Stream& stream, const LaunchConfig& config,
+                                     Args args) const {
+  StepRecorder* step = StepRecorder::of_this_thread();
+  if (step != nullptr && step->try_launch(*state(), Access::state(stream).get(), config, args))
+    return {};
+  return launch_or_explain(state(), stream, config, args);
 }
 
 Result<GraphNode> KernelBase::add_args(Graph& graph, Dependencies dependencies,

@@ -38,6 +38,16 @@ void DropWatch::note_use() {
   for (Allocation* allocation : kept) allocation->note_use(*origin_);
 }
 
+/// Returns false if another has that address.
+bool AddressIndex::add_owner(Entry& entry) {
+  if (spare_nodes_.empty()) return owners_.try_emplace(entry.first, &entry).second;
+  Owners::node_type node = std::move(spare_nodes_.back());
+  spare_nodes_.pop_back();
+  node.key() = entry.first;
+  node.mapped() = &entry;
+  return owners_.insert(std::move(node)).inserted;
+}
+
 void AddressIndex::add(Allocation& allocation) {
   const AddressRange range = allocation.addresses();
   const std::lock_guard lock(mutex_);
@@ -51,7 +61,7 @@ void AddressIndex::add(Allocation& allocation) {
   Entry& entry = *unused_.back();
   unused_.pop_back();
   entry = {range.first, 0, &allocation, ++additions_};
-  if (allocation.owns_addresses() && owners_.try_emplace(range.first, &entry).second) {
+  if (allocation.owns_addresses() && add_owner(entry)) {
     entry.owned_size = range.size;
     hint_for(range.first) = {&entry};
   } else {
@@ -67,7 +77,7 @@ void AddressIndex::erase(Allocation& allocation) {
   const auto owner = owners_.find(range.first);
   const bool is_owner = owner != owners_.end() && owner->second->allocation == &allocation;
   Entry* entry = is_owner ? owner->second : others_.extract(range, id_of(allocation));
-  if (is_owner) owners_.erase(owner);
+  if (is_owner) spare_nodes_.push_back(owners_.extract(owner));
   *entry = {};
   unused_.push_back(entry);
   allocation.is_indexed_.store(false, std::memory_order_relaxed);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <deque>
-#include <memory_resource>
+#include <map>
 #include <safecu/detail/address_bounds.hpp>
 
 #include "memory/allocation.hpp"
@@ -102,6 +102,7 @@ class AddressIndex {
     return hints_[(address / allocation_alignment * golden_ratio) >> hint_shift_];
   }
   Allocation* search(std::uint64_t address, Hint& hint);
+  bool add_owner(Entry& entry);
   void erase(Allocation& allocation);
 
   std::mutex mutex_;
@@ -110,8 +111,9 @@ class AddressIndex {
   std::uint64_t additions_ = 0;
   std::deque<Entry> entries_;
   std::vector<Entry*> unused_;
-  std::pmr::unsynchronized_pool_resource nodes_{std::pmr::new_delete_resource()};
-  std::pmr::map<std::uint64_t, Entry*> owners_{&nodes_};  // By first address. None overlap.
+  using Owners = std::map<std::uint64_t, Entry*>;
+  Owners owners_;  // By first address. None overlap.
+  std::vector<Owners::node_type> spare_nodes_;
   RangeSet<Entry*> others_;
   std::vector<DropWatch*> watches_;
 };

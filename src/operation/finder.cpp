@@ -19,6 +19,20 @@ ResourceAccess access_for(std::span<const ResourceAccess> accesses, Allocation& 
 
 }  // namespace
 
+[[gnu::noinline]] bool finds_are_ready(const Layout& layout, const Timeline& timeline,
+                                       std::span<const Arg> args) {
+  AddressIndex::Reader reader;
+  bool ready = true;
+  const ParamSpec* spec = layout.specs.data();
+  for (const Arg& arg : args) {
+    for_each_find(reader, arg, spec++->offset,
+                  [&](const Allocation& found, std::uint64_t /*word*/) {
+                    ready &= found.ready_on(timeline);
+                  });
+  }
+  return ready;
+}
+
 void Finder::search_launch(Operation& operation, std::size_t first, std::size_t end) {
   const auto& launch = std::get<KernelLaunch>(operation.action);
   auto& accesses = operation.accesses;

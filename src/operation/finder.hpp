@@ -17,6 +17,9 @@ template <class Visit>
   });
 }
 
+/// Whether each buffer that the arguments point into is known to the stream already.
+bool finds_are_ready(const Layout& layout, const Timeline& timeline, std::span<const Arg> args);
+
 /// Gives operations an access for each address that points into a buffer. The address may be a
 /// coincidence, and another thread may drop that buffer, so this holds each until `release`.
 class Finder {

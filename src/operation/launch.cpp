@@ -141,43 +141,6 @@ Result<void> queue_launch(KernelState& kernel, Resource& code, Work& work,
   return {};
 }
 
-/// Whether each buffer that the arguments point into is known to the stream already.
-[[gnu::noinline]] bool finds_are_ready(const Binding& binding, const Timeline& timeline,
-                                       std::span<const Arg> args) {
-  AddressIndex::Reader reader;
-  bool ready = true;
-  const ParamSpec* spec = binding.layout.specs.data();
-  for (const Arg& arg : args) {
-    for_each_find(reader, arg, spec++->offset,
-                  [&](const Allocation& found, std::uint64_t /*word*/) {
-                    ready &= found.ready_on(timeline);
-                  });
-  }
-  return ready;
-}
-
-/// The fast path of a stream that a replay's body is running on.
-[[gnu::noinline]] Result<void> launch_in_body(KernelState& kernel, StreamState& stream,
-                                              const LaunchConfig& config,
-                                              std::span<const Arg> args) {
-  const Timeline& timeline = stream.timeline();
-  StepRecorder* const step = StepRecorder::on(timeline);
-  const Binding* binding = plain_binding(kernel, *stream.context(), config, args);
-  if (step == nullptr || binding == nullptr) [[unlikely]]
-    return check_and_launch(kernel, stream, config, args);
-  const ParamSpec* spec = binding->layout.specs.data();
-  bool hides = false;
-  bool ready = true;
-  for (const Arg& arg : args) {
-    hides |= may_hide(arg, spec++->offset);
-    ready &= arg.resource == nullptr || resource_of(arg)->ready_on(timeline);
-  }
-  if (ready && (!hides || finds_are_ready(*binding, timeline, args)) &&
-      step->try_launch(kernel, *binding, config, args)) [[likely]]
-    return {};
-  return check_and_launch(kernel, stream, config, args);
-}
-
 /// Whether other code, or a replay on a blocking stream, may be capturing what a launch would
 /// queue.
 bool may_be_captured(const StreamState& stream) {
@@ -203,7 +166,7 @@ bool may_be_captured(const StreamState& stream) {
       return false;
     *pointers++ = const_cast<void*>(arg.data);
   }
-  return !hides || finds_are_ready(binding, timeline, args);
+  return !hides || finds_are_ready(binding.layout, timeline, args);
 }
 
 }  // namespace
@@ -215,7 +178,7 @@ Result<void> launch(KernelState& kernel, StreamState& stream, const LaunchConfig
   SAFECU_TRY(may_call_driver());
   Timeline& timeline = stream.timeline();
   if (timeline.is_in_our_capture()) return launch_in_capture(kernel, stream, config, args);
-  if (timeline.deferral().has_body()) return launch_in_body(kernel, stream, config, args);
+  if (timeline.deferral().has_body()) return check_and_launch(kernel, stream, config, args);
   const auto code = SAFECU_TRY(kernel.pin());
   Context& context = *stream.context();
   const Binding* binding = kernel.known_binding(context);

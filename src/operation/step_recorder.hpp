@@ -7,8 +7,8 @@
 
 namespace safecu::detail {
 
-/// Only the body's thread calls it. Each operation has been checked, and its resources have been
-/// retained on the stream, which parks their drops until the work is sent.
+/// Only the body's thread calls it. Each operation has been checked, unless it says otherwise, and
+/// its resources have been retained on the stream, which parks their drops until the work is sent.
 class StepRecorder : public Deferral {
  public:
   /// Null unless this thread is running a body on that stream.
@@ -18,10 +18,16 @@ class StepRecorder : public Deferral {
     return static_cast<StepRecorder*>(&slot.deferral());
   }
 
-  /// The fast path, for a call that `plain_binding` has passed, and whose code may have gone.
-  /// Returns false if the caller must take the checked path.
-  virtual bool try_launch(KernelState& kernel, const Binding& binding, const LaunchConfig& config,
-                          std::span<const Arg> args) = 0;
+  /// Null unless this thread is running a body.
+  static StepRecorder* of_this_thread() {
+    const DeferralSlot* slot = DeferralSlot::of_this_thread();
+    return slot != nullptr ? static_cast<StepRecorder*>(&slot->deferral()) : nullptr;
+  }
+
+  /// The fast path, for a call that has not been checked, on any stream. Returns false if the
+  /// caller must take the checked path.
+  virtual bool try_launch(KernelState& kernel, const StreamState* stream,
+                          const LaunchConfig& config, std::span<const Arg> args) = 0;
   [[nodiscard]] virtual Result<void> launch(const Call& call) = 0;
   /// A copy, a memset or a host call.
   [[nodiscard]] virtual Result<void> record(const Operation& operation) = 0;

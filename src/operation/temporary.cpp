@@ -5,6 +5,8 @@ namespace safecu::detail {
 namespace {
 
 Result<Bytes> in_capture(const Stream& stream, Timeline& timeline, std::size_t size) {
+  // The user's destructors, which an allocation can run, may drop the stream.
+  const auto kept = Ref<Timeline>::share(&timeline);
   RecorderSlot& slot = timeline.recorder_slot();
   std::unique_lock lock(slot.mutex);
   if (std::optional<Bytes> reused = slot.recorder ? slot.recorder->reuse(size) : std::nullopt) {
@@ -18,9 +20,7 @@ Result<Bytes> in_capture(const Stream& stream, Timeline& timeline, std::size_t s
 }
 
 [[gnu::noinline]] Result<Bytes> allocate_temporary(const Stream& stream, std::size_t size) {
-  // The user's destructors, which an allocation can run, may drop the stream.
-  const Ref<StreamState> state = Access::state(stream);
-  Timeline& timeline = state->timeline();
+  Timeline& timeline = Access::state(stream)->timeline();
   if (timeline.is_in_our_capture()) return in_capture(stream, timeline, size);
   StepRecorder* recorder = StepRecorder::on(timeline);
   if (recorder == nullptr || timeline.is_in_users_capture().value_or(true)) {

@@ -67,55 +67,23 @@ Result<void> BodyRecorder::hold_back(Add add) {
   return can_wait && !slot.is_wanted() ? Result<void>() : slot.send(other_thread);
 }
 
-const KernelState*& BodyRecorder::pinned_at(const KernelState& kernel) {
-  constexpr std::uint64_t golden_ratio = 0x9e3779b97f4a7c15;
-  return known_pins_[reinterpret_cast<std::uintptr_t>(&kernel) * golden_ratio >> 56];
-}
-
-void BodyRecorder::add_pin(KernelState& kernel, KernelState::Pin code) {
-  pinned_.push_back({Ref<KernelState>::share(&kernel), std::move(code)});
-  pinned_at(kernel) = &kernel;
-}
-
-[[gnu::always_inline]] inline void BodyRecorder::add_launch(KernelState& kernel,
-                                                            const Layout& layout,
-                                                            std::uint64_t traits,
-                                                            const LaunchValues& shape,
-                                                            std::span<const Arg> args) {
-  std::byte* const block = step_.add_launch(kernel, layout, traits, shape);
-  if (layout.has_padding) std::memset(block, 0, layout.block_size);
-  const ParamSpec* param = layout.specs.data();
-  for (const Arg& arg : args) copy_argument(arg, block + param++->offset);
-  if (overlaps_) step_.add_accesses(layout, args);
-}
-
-bool BodyRecorder::try_launch(KernelState& kernel, const Binding& binding,
-                              const LaunchConfig& config, std::span<const Arg> args) {
+// It can add a launch only while the slot is open. While this thread sends, it cannot get the lock.
+[[gnu::flatten]] bool BodyRecorder::try_launch(KernelState& kernel, const StreamState* stream,
+                                               const LaunchConfig& config,
+                                               std::span<const Arg> args) {
   DeferralSlot& slot = timeline_->deferral();
-  const std::lock_guard guard(slot.lock);
-  // A kernel is pinned only while the slot is open.
-  if (pinned_at(kernel) != &kernel || kernel.is_expired() || slot.is_wanted() || step_.is_full() ||
-      (slot.is_captured && !capture_.note_new_nodes(step_.items.size()))) [[unlikely]]
+  if (stream != stream_ || !slot.lock.try_lock()) [[unlikely]]
     return false;
-  const auto narrow = [](std::int64_t extent) { return static_cast<unsigned>(extent); };
-  add_launch(kernel, binding.layout, 0,
-             LaunchValues::of({narrow(config.grid.x), narrow(config.grid.y), narrow(config.grid.z)},
-                              config.block, config.shared_bytes),
-             args);
-  return true;
+  const std::lock_guard guard(slot.lock, std::adopt_lock);
+  // Without a capture, another thread that wants the work sends it as soon as it has the lock.
+  if (slot.is_captured && (slot.is_wanted() || !capture_.note_new_nodes(step_.items.size())))
+    return false;
+  return !step_.is_full() && launches_.try_add(kernel, *timeline_, config, args);
 }
 
 Result<void> BodyRecorder::launch(const Call& call) {
   KernelState::Pin code = SAFECU_TRY(call.kernel->pin());
-  const LaunchConfig& config = *call.config;
-  return hold_back([&] {
-    if (pinned_at(*call.kernel) != call.kernel) add_pin(*call.kernel, std::move(code));
-    add_launch(*call.kernel, call.binding->layout,
-               std::bit_cast<std::uint64_t>(LaunchTraits::of(config, call.required_cluster)),
-               LaunchValues::of(native_grid(config, call.binding->grid_unit), config.block,
-                                config.shared_bytes),
-               call.args);
-  });
+  return hold_back([&] { launches_.add(call, code); });
 }
 
 void BodyRecorder::add(const Operation& operation) {
@@ -206,8 +174,7 @@ Result<void> BodyRecorder::send(const char* cause) {
   }
   capture_.clear();
   step_.clear();
-  for (const Pinned& each : pinned_) pinned_at(*each.kernel) = nullptr;
-  pinned_.clear();
+  launches_.clear();
   if (!sent && !outcome_.failure) outcome_.failure = sent.error();
   return during(std::move(sent), "sending a replay's step");
 }

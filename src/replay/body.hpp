@@ -2,6 +2,7 @@
 #pragma once
 
 #include "replay/cache.hpp"
+#include "replay/launch_recorder.hpp"
 #include "replay/raw_nodes.hpp"
 #include "replay/scratch.hpp"
 
@@ -33,14 +34,8 @@ class BodyRecorder final : public StepRecorder {
   StepOutcome end() noexcept;
 
  private:
-  /// A kernel of the step's, with its code kept loaded.
-  struct Pinned {
-    Ref<KernelState> kernel;
-    KernelState::Pin code;
-  };
-
   // StepRecorder
-  bool try_launch(KernelState& kernel, const Binding& binding, const LaunchConfig& config,
+  bool try_launch(KernelState& kernel, const StreamState* stream, const LaunchConfig& config,
                   std::span<const Arg> args) override;
   Result<void> launch(const Call& call) override;
   Result<void> record(const Operation& operation) override;
@@ -55,10 +50,6 @@ class BodyRecorder final : public StepRecorder {
   template <class Add>
   Result<void> hold_back(Add add);
   Result<bool> open();
-  const KernelState*& pinned_at(const KernelState& kernel);
-  void add_pin(KernelState& kernel, KernelState::Pin code);
-  void add_launch(KernelState& kernel, const Layout& layout, std::uint64_t traits,
-                  const LaunchValues& shape, std::span<const Arg> args);
   void add(const Operation& operation);
   Result<void> send_items(Result<void> comparable);
 
@@ -69,8 +60,7 @@ class BodyRecorder final : public StepRecorder {
   Timeline* timeline_ = nullptr;
 
   Step step_;
-  std::vector<Pinned> pinned_;
-  std::array<const KernelState*, 256> known_pins_{};  // A cache of which are there.
+  LaunchRecorder launches_{step_, overlaps_};
   RawCapture capture_;
   RawReader reader_;
   Bytes staging_;

@@ -13,12 +13,29 @@ bool takes_patches(const StepItem& item) {
          !item.launch_traits().grid_is_special();
 }
 
+/// The first index from `from` at which they differ, or `count`. Most words are the same.
+std::size_t first_difference(const std::uint64_t* left, const std::uint64_t* right,
+                             std::size_t from, std::size_t count) {
+  const auto differs = [&](std::size_t at) { return left[at] ^ right[at]; };
+  while (from + 4 <= count &&
+         (differs(from) | differs(from + 1) | differs(from + 2) | differs(from + 3)) == 0) {
+    from += 4;
+  }
+  while (from < count && differs(from) == 0) ++from;
+  return from;
+}
+
 }  // namespace
 
 CachedExecutable::CachedExecutable(Ref<StepGraph> graph, const Step& step)
     : graph_(std::move(graph)),
       nodes_(step.items.size()),
-      sent_(step.values().begin(), step.values().end()) {}
+      sent_(step.values().begin(), step.values().end()),
+      item_of_word_(sent_.size()) {
+  for (Vertex index = 0; index < step.items.size(); ++index) {
+    std::fill_n(&item_of_word_[step.items[index].first], step.items[index].words, index);
+  }
+}
 
 Result<void> CachedExecutable::add_nodes(const Step& step, const std::vector<Arc>* edges,
                                          Updates updates) {
@@ -35,6 +52,8 @@ Result<void> CachedExecutable::add_nodes(const Step& step, const std::vector<Arc
     Node& node = nodes_[index];
     node.native = SAFECU_TRY(add_step_node(*graph_, step, index, after, may_start_early));
     if (updates == Updates::by_host || !takes_patches(step.items[index])) continue;
+    const Layout& layout = step.items[index].kernel->known_binding(*graph_->context())->layout;
+    node.argument_bytes = static_cast<std::uint32_t>(layout.block_size);
     Result<CUgraphDeviceNode> on_device = set_device_updatable(node.native);
     if (on_device || !declined(on_device.error()))
       node.on_device = SAFECU_TRY(std::move(on_device));
@@ -73,13 +92,14 @@ void CachedExecutable::compare(const Step& step, Changes& changes) const {
   changes.has_new_block = false;
   const std::uint64_t* const values = step.values().data();
   const std::uint64_t* const sent = sent_.data();
-  for (const StepItem& item : step.items) {
-    std::uint64_t difference = 0;
-    for (std::size_t word = item.first; word < item.first + item.words; ++word) {
-      difference |= values[word] ^ sent[word];
-    }
-    if (difference == 0) continue;
-    changes.items.push_back(static_cast<Vertex>(&item - step.items.data()));
+  const std::size_t count = sent_.size();
+  for (std::size_t word = 0;;) {
+    word = first_difference(values, sent, word, count);
+    if (word == count) return;
+    const Vertex index = item_of_word_[word];
+    const StepItem& item = step.items[index];
+    word = item.first + item.words;
+    changes.items.push_back(index);
     if (!takes_patches(item)) continue;
     ++changes.patchable;
     changes.has_new_block |= values[item.first + 1] != sent[item.first + 1];
@@ -92,7 +112,7 @@ void CachedExecutable::add_patches(const Step& step, Vertex index) {
   const std::uint64_t* const values = &step.values()[item.first];
   std::uint64_t* const sent = &sent_[item.first];
   if (values[0] != sent[0]) patcher_->add({node, sent[0] = values[0], 0, Patch::set_grid});
-  const std::size_t size = item.kernel->known_binding(*graph_->context())->layout.block_size;
+  const std::size_t size = nodes_[index].argument_bytes;
   for (std::size_t word = LaunchValues::words; word < item.words; ++word) {
     if (values[word] == sent[word]) continue;
     const std::size_t offset = (word - LaunchValues::words) * word_size;

@@ -40,6 +40,7 @@ class CachedExecutable {
   struct Node {
     CUgraphNode native = nullptr;
     CUgraphDeviceNode on_device = nullptr;
+    std::uint32_t argument_bytes = 0;
   };
 
   CachedExecutable(Ref<StepGraph> graph, const Step& step);
@@ -49,6 +50,7 @@ class CachedExecutable {
   const Ref<StepGraph> graph_;
   std::vector<Node> nodes_;
   std::vector<std::uint64_t> sent_;
+  std::vector<Vertex> item_of_word_;
   std::unique_ptr<Patcher> patcher_;
   bool has_lost_patches_ = false;
   bool needs_upload_ = true;  // A patch is silently lost under an upload that is still to come.

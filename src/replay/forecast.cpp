@@ -9,20 +9,15 @@ constexpr std::size_t most_placements = 64;
 
 }  // namespace
 
-/// Whether it has the trace's sizes, given that it has those before `from`.
-bool Forecast::goes_on_alike(const Placement& known, std::size_t from) const {
-  return known.lifetimes.size() >= trace_.size() &&
-         std::ranges::equal(std::span(trace_).subspan(from),
-                            std::span(known.lifetimes).subspan(from, trace_.size() - from), {},
-                            &Lifetime::size, &Lifetime::size);
-}
-
 Forecast::Advice Forecast::allocating(std::size_t size) {
   const auto index = static_cast<std::uint32_t>(trace_.size());
   trace_.push_back({size});
-  for (std::size_t from = index; followed_ < known_.size(); ++followed_, from = 0) {
+  for (bool fits_so_far = true; followed_ < known_.size(); ++followed_, fits_so_far = false) {
     const Placement& known = known_[followed_];
-    if (!goes_on_alike(known, from)) continue;
+    if (index >= known.lifetimes.size() || known.lifetimes[index].size != size) continue;
+    if (!fits_so_far && !std::ranges::equal(trace_, std::span(known.lifetimes).first(index + 1), {},
+                                            &Lifetime::size, &Lifetime::size))
+      continue;
     return {index, known.lifetimes[index].end == Lifetime::escapes, known.offsets[index]};
   }
   // With other sizes, the same results are likely to outlive the step.

@@ -29,8 +29,6 @@ class Forecast {
   std::size_t bytes() const { return bytes_; }
 
  private:
-  bool goes_on_alike(const Placement& known, std::size_t from) const;
-
   std::vector<Lifetime> trace_;
   std::vector<Placement> known_;  // The last used first.
   std::size_t followed_ = 0;      // The first that begins as the trace does, if any.

@@ -4,6 +4,7 @@ safecu_sources += files(
   'cached_executable.cpp',
   'direct.cpp',
   'forecast.cpp',
+  'launch_recorder.cpp',
   'nodes.cpp',
   'placement.cpp',
   'raw_capture.cpp',

@@ -19,7 +19,7 @@ Result<void> RawCapture::begin(StreamState& stream) {
   return {};
 }
 
-bool RawCapture::note_new_nodes(std::size_t position) {
+[[gnu::noinline]] bool RawCapture::note_new_nodes(std::size_t position) {
   Scope scope;
   if (!scope.enter(stream_->context()->native())) return false;
   const Result<CaptureInfo> info = capture_info(stream_->native());

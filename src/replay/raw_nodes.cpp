@@ -99,9 +99,7 @@ Result<void> RawReader::read_launch(CUgraphNode node, const Ref<Context>& contex
   const auto shape = LaunchValues::of({params.gridDimX, params.gridDimY, params.gridDimZ},
                                       {params.blockDimX, params.blockDimY, params.blockDimZ},
                                       params.sharedMemBytes);
-  read_arguments(
-      params, layout,
-      step.add_launch(kernel, layout, std::bit_cast<std::uint64_t>(traits), shape, true));
+  read_arguments(params, layout, step.add_launch(kernel, layout, traits, shape, true));
   return {};
 }
 
@@ -127,7 +125,7 @@ Result<void> RawReader::read(const RawCapture& capture, Timeline& timeline, Step
   for (const RawCapture::Placed& placed : capture.nodes()) {
     Result<void> read = read_node(placed.node, *capture.graph(), step);
     if (read) continue;
-    step.add(StepItem::Kind::other_raw, nullptr, 0, 0, true);
+    step.add_item(StepItem::Kind::other_raw, nullptr, 0, 0, true);
     capture.graph()->is_heavy = true;
     if (comparable) comparable = std::move(read);
   }

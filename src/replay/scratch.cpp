@@ -63,6 +63,7 @@ Scratch::Blocks Scratch::retire(Goes goes) {
     block->is_retired = true;
     free_.remove_block(block.get());
     if (main_ == block.get()) main_ = nullptr;
+    if (block->used != 0) block->add_ref();
     retired.push_back(std::move(block));
   }
   std::erase_if(blocks_, [](const Ref<Block>& block) { return !block; });
@@ -102,7 +103,6 @@ Result<void> Scratch::grow(const Stream& stream, std::size_t size) {
 
 std::optional<Bytes> Scratch::try_lease(const Forecast::Advice& advice, std::size_t room,
                                         std::size_t size) {
-  const std::lock_guard guard(lock_);
   std::optional<FreeRanges::Part> part;
   if (advice.offset && main_ != nullptr) {
     part = free_.take({main_->memory->memory().address + *advice.offset, room});
@@ -120,7 +120,7 @@ std::optional<Bytes> Scratch::try_lease(const Forecast::Advice& advice, std::siz
   }
   const std::uint32_t lease = unused_leases_.back();
   unused_leases_.pop_back();
-  leases_[lease] = {Ref<Block>::share(&block), part->range, step_, advice.index};
+  leases_[lease] = {&block, part->range, step_, advice.index};
   const Allocation::Memory memory{part->range.first, size, block.memory->memory().kind};
   return Bytes{Ref<Allocation>::adopt(new Temporary(*this, lease, *block.memory, memory)),
                memory.address, size};
@@ -130,15 +130,17 @@ Result<Bytes> Scratch::allocate(const Stream& stream, std::size_t size) {
   const std::size_t room = room_for(size);
   std::unique_lock guard(lock_);
   const Forecast::Advice advice = forecast_.allocating(room);
-  guard.unlock();
   if (!advice.escapes) {
     if (std::optional<Bytes> leased = try_lease(advice, room, size)) [[likely]]
       return std::move(*leased);
+    guard.unlock();
     const Result<void> grown = grow(stream, room);
+    guard.lock();
     if (std::optional<Bytes> leased = try_lease(advice, room, size)) return std::move(*leased);
     // The pool may still have the exact size, and otherwise its failure has the user's numbers.
     if (!grown && grown.error().code() != Errc::out_of_memory) return Failure(grown.error());
   }
+  guard.unlock();
   Bytes own = SAFECU_TRY(allocate_from_pool(stream, nullptr, size, 1));
   if (advice.escapes) from_pool_.emplace_back(advice.index, own.allocation);
   return own;
@@ -147,13 +149,14 @@ Result<Bytes> Scratch::allocate(const Stream& stream, std::size_t size) {
 Ref<Scratch::Block> Scratch::end_lease(std::uint32_t lease) {
   Lease& ended = leases_[lease];
   ended.block->used -= ended.range.size;
-  if (!ended.block->is_retired) free_.add({ended.range, ended.block.get()});
+  if (!ended.block->is_retired) free_.add({ended.range, ended.block});
   if (ended.step == step_) {
     forecast_.freed(ended.index);
     --alive_;
   }
   unused_leases_.push_back(lease);
-  return std::move(ended.block);
+  return Ref<Block>::adopt(ended.block->is_retired && ended.block->used == 0 ? ended.block
+                                                                             : nullptr);
 }
 
 bool Scratch::give_back(std::uint32_t lease, const Timeline* in_order_on) noexcept {

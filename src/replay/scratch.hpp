@@ -39,7 +39,7 @@ class Scratch final : public IdleMemory {
   using Blocks = std::vector<Ref<Block>>;
   /// What a temporary has taken.
   struct Lease {
-    Ref<Block> block;
+    Block* block = nullptr;  // If it is retired, its last lease drops it.
     AddressRange range;
     std::uint64_t step = 0;
     std::uint32_t index = 0;
@@ -48,11 +48,11 @@ class Scratch final : public IdleMemory {
   ~Scratch() override;
   Result<void> grow(const Stream& stream, std::size_t size);
   Result<void> add_block(const Stream& stream, std::size_t size, bool is_main);
-  std::optional<Bytes> try_lease(const Forecast::Advice& advice, std::size_t room,
-                                 std::size_t size);
   bool give_back(std::uint32_t lease, const Timeline* in_order_on) noexcept;
 
   // These need the lock. What they return is to be dropped after it.
+  std::optional<Bytes> try_lease(const Forecast::Advice& advice, std::size_t room,
+                                 std::size_t size);
   Ref<Block> end_lease(std::uint32_t lease);
   template <class Goes>
   Blocks retire(Goes goes);

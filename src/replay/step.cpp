@@ -47,6 +47,21 @@ LaunchConfig LaunchTraits::config() const {
           .programmatic_stream_serialization = programmatic};
 }
 
+void Step::grow(std::size_t words) {
+  values_.resize(2 * (used_ + words));
+  room_ = values_.size();
+}
+
+std::byte* Step::add_launch(KernelState& kernel, const Layout& layout, const LaunchTraits& traits,
+                            const LaunchValues& shape, bool is_raw) {
+  const std::size_t words = LaunchValues::words_for(layout);
+  std::uint64_t* values = room_for(words);
+  std::fill_n(values, words, 0);
+  std::memcpy(values, &shape, sizeof shape);
+  add_item(StepItem::Kind::launch, &kernel, std::bit_cast<std::uint64_t>(traits), words, is_raw);
+  return reinterpret_cast<std::byte*>(values + LaunchValues::words);
+}
+
 void Step::add(const Operation& operation) {
   if (const auto* copy = operation.as<Memcpy>()) {
     Allocation& target = *allocation_at(operation, copy->target);
@@ -78,7 +93,8 @@ void Step::add_access(AddressRange range, StepAccess::Kind kind) {
   accesses.push_back({range.first, range.size, static_cast<std::uint32_t>(items.size() - 1), kind});
 }
 
-void Step::add_accesses(const Layout& layout, std::span<const Arg> args) {
+[[gnu::noinline, gnu::flatten]] void Step::add_accesses(const Layout& layout,
+                                                        std::span<const Arg> args) {
   const auto is_declared = [&](std::uint64_t word) {
     const auto has_it = [&](const Reached& reached) {
       return AddressRange{reached.bytes.address, reached.bytes.size}.contains(word);

@@ -65,6 +65,11 @@ struct LaunchValues {
     native.sharedMemBytes = static_cast<unsigned>(block >> 32);
   }
 
+  /// For all of a launch's values.
+  static std::size_t words_for(const Layout& layout) {
+    return words + (layout.block_size + word_size - 1) / word_size;
+  }
+
   static constexpr std::size_t words = 2;  ///< The argument block follows them.
   std::uint64_t grid;                      ///< As `Patch::set_grid` takes it.
   std::uint64_t block;                     ///< With the shared bytes.
@@ -103,39 +108,33 @@ bool have_same_bytes(const std::vector<T>& left, const std::vector<T>& right) {
 /// is cleared.
 class Step {
  public:
-  /// Returns the words for its values, which the caller must set.
-  [[gnu::always_inline]] std::uint64_t* add(StepItem::Kind kind, KernelState* kernel,
-                                            std::uint64_t traits, std::size_t words,
-                                            bool is_raw = false) {
-    if (used_ + words > values_.size()) [[unlikely]]
-      values_.resize(2 * (used_ + words));
+  /// Where to write the values of the next item.
+  [[gnu::always_inline]] std::uint64_t* room_for(std::size_t words) {
+    if (used_ + words > room_) [[unlikely]]
+      grow(words);
+    return values_.data() + used_;
+  }
+  /// Comes after that.
+  [[gnu::always_inline]] void add_item(StepItem::Kind kind, KernelState* kernel,
+                                       std::uint64_t traits, std::size_t words,
+                                       bool is_raw = false) {
     // Set field by field, as a copy of a struct that has just been written stalls the processor.
     StepItem& item = items.emplace_back();
     item.kernel = kernel;
     item.traits = traits;
-    item.first = static_cast<std::uint32_t>(used_);
+    item.first = static_cast<std::uint32_t>(std::exchange(used_, used_ + words));
     item.words = static_cast<std::uint16_t>(words);
     item.kind = kind;
     item.is_raw = is_raw;
-    return values_.data() + std::exchange(used_, used_ + words);
   }
   template <class Values>
   void add(StepItem::Kind kind, std::uint64_t traits, const Values& values, bool is_raw = false) {
-    std::memcpy(add(kind, nullptr, traits, sizeof values / word_size, is_raw), &values,
-                sizeof values);
+    std::memcpy(room_for(sizeof values / word_size), &values, sizeof values);
+    add_item(kind, nullptr, traits, sizeof values / word_size, is_raw);
   }
-
-  /// Returns the argument block, whose last word is cleared.
-  [[gnu::always_inline]] std::byte* add_launch(KernelState& kernel, const Layout& layout,
-                                               std::uint64_t traits, const LaunchValues& shape,
-                                               bool is_raw = false) {
-    const std::size_t words = LaunchValues::words + (layout.block_size + word_size - 1) / word_size;
-    std::uint64_t* values = add(StepItem::Kind::launch, &kernel, traits, words, is_raw);
-    values[words - 1] = 0;
-    values[0] = shape.grid;
-    values[1] = shape.block;
-    return reinterpret_cast<std::byte*>(values + LaunchValues::words);
-  }
+  /// Returns the argument block, which is cleared.
+  std::byte* add_launch(KernelState& kernel, const Layout& layout, const LaunchTraits& traits,
+                        const LaunchValues& shape, bool is_raw = false);
   /// A copy, a memset or a host call.
   void add(const Operation& operation);
 
@@ -166,10 +165,12 @@ class Step {
   int priority = 0;  ///< The stream's.
 
  private:
+  [[gnu::noinline]] void grow(std::size_t words);
   void add_access(AddressRange range, StepAccess::Kind kind);
 
   std::vector<std::uint64_t> values_;
   std::size_t used_ = 0;
+  std::size_t room_ = 0;
 };
 
 /// Mixes numbers into one, for `StepItem::traits`.
