@@ -82,7 +82,7 @@ Result<void> copy_with_host(const Stream& stream, const Bytes& buffer,
     StreamState& state = *SAFECU_TRY(state_of(stream));
     if (upload && SAFECU_TRY(defer_upload(state, buffer, host))) return {};
     Work work(state);
-    SAFECU_TRY(work.begin(upload ? "a large copy from the host, or one from a span of pinned memory"
+    SAFECU_TRY(work.begin(upload ? "a copy from a span that is large, pinned or managed"
                                  : "a copy to ordinary host memory"));
     SAFECU_TRY(work.refuse_capture(
         "a graph would use this host memory after the call has returned (use a PinnedBuffer)"));

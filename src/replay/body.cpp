@@ -14,7 +14,7 @@ constexpr const char* other_thread = "a call on another thread";
 std::string StepOutcome::reason() const {
   if (split_by != nullptr) return text("it was split by ", split_by);
   if (ran_directly == nullptr) return launches == 0 ? "it queued nothing that can be replayed" : "";
-  return text("it ran directly, as ", ran_directly, cause ? ": " : "",
+  return text("it was not replayed, as ", ran_directly, cause ? ": " : "",
               cause ? cause->message() : "");
 }
 
@@ -142,7 +142,7 @@ Result<void> BodyRecorder::send_items(Result<void> comparable) {
   };
   SAFECU_TRY(send_uploads(step_, staging_.address, stream_->native()));
   if (!comparable) {
-    outcome_.ran_directly = "its raw work had to be launched as it was captured";
+    outcome_.ran_directly = "its raw work had to be instantiated as it was captured";
     outcome_.cause = std::move(comparable.error());
   } else if (Result<const char*> refusal = by_cache(); !refusal) {
     outcome_.ran_directly = "the driver refused its executable";

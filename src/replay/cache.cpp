@@ -64,7 +64,9 @@ const char* StepCache::admit(const Step& step, const std::vector<Arc>* edges) {
                                      static_cast<std::uint64_t>(step.priority)});
   auto* seen = std::ranges::find(seen_, hash, &Seen::hash);
   if (seen == seen_.end()) {
-    *std::ranges::min_element(seen_, {}, &Seen::time) = {hash, time_};
+    // If the oldest made room, a long cycle would be forgotten just before it came round.
+    seen = std::ranges::find(seen_, 0U, &Seen::time);
+    *(seen != seen_.end() ? seen : &seen_[digest({time_}) % seen_.size()]) = {hash, time_};
     return "its sequence of operations has not occurred lately";
   }
   const std::uint64_t last_seen = std::exchange(seen->time, time_);

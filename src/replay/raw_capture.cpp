@@ -58,7 +58,9 @@ Result<void> RawCapture::end(std::size_t position) {
     result = api().StreamEndCapture(stream_->native(), &ended);  // Nothing had happened.
   }
   // After a failure, the driver has destroyed the graph.
-  SAFECU_TRY(check(result, "the body's raw work is lost, as it was not legal in a capture"));
+  SAFECU_TRY(check(result,
+                   "the step's raw work is lost, as a raw call on its stream, or on a legacy "
+                   "stream that waits for it, was not legal in a capture"));
   Result<void> placed = place_nodes(position);
   if (!placed) placed = place_nodes(position);
   if (nodes_.empty()) {

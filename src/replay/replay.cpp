@@ -12,10 +12,12 @@ class ReplayState final : public Shared {
  public:
   using Body = std::function<Result<void>()>;
 
-  ReplayState(Ref<Context> context, const ReplayOptions& options)
+  ReplayState(Ref<Context> context, const ReplayOptions& options, std::size_t device_bytes)
       : context_(std::move(context)),
         cache_(make_ref<StepCache>(options)),
-        scratch_(make_ref<Scratch>(context_, options.overlap ? resting_for_overlap : 0)),
+        scratch_(make_ref<Scratch>(
+            context_,
+            Scratch::Limits{device_bytes / 8, options.overlap ? resting_for_overlap : 0})),
         recorder_(*cache_, *scratch_, options.overlap) {}
 
   Result<void> run(const Stream& stream, const Body& body);
@@ -131,12 +133,13 @@ Result<Replay> Replay::create(const Device& device, const ReplayOptions& options
   const auto create = [&]() -> Result<Replay> {
     serve_drops();
     const Ref<Context> context = context_of(device);
+    const std::size_t total = SAFECU_TRY(device.memory_info()).total_bytes;
     Scope scope;
     SAFECU_TRY(scope.enter_relaxed(context->native()));
     // Loading waits for running kernels, which no step may.
     const auto loaded = with_room(*context, [&] { return PatchKernel::of(*context); });
     if (!loaded && !declined(loaded.error())) return Failure(loaded.error());
-    return Replay(make_ref<ReplayState>(context, options));
+    return Replay(make_ref<ReplayState>(context, options, total));
   };
   return during(create(), "creating a replay on device ", device.ordinal());
 }

@@ -48,8 +48,8 @@ class Scratch::Temporary final : public Allocation {
   const std::uint32_t lease_;
 };
 
-Scratch::Scratch(Ref<Context> context, std::size_t resting_bytes)
-    : context_(std::move(context)), most_resting_(resting_bytes) {
+Scratch::Scratch(Ref<Context> context, const Limits& limits)
+    : context_(std::move(context)), limits_(limits) {
   registry<IdleMemory>().add(*this);
 }
 
@@ -93,9 +93,13 @@ Result<void> Scratch::grow(const Stream& stream, std::size_t size) {
   std::size_t idle = 0;
   for (const Ref<Block>& block : blocks_)
     idle += block->used == 0 ? block->memory->memory().size : 0;
-  guard.unlock();
+  Blocks retired;
   if (idle >= std::max(size / 4, least_worth_a_split)) {
-    drop_idle(*context_);
+    retired = retire([](const Block& block) { return block.used == 0; });
+  }
+  guard.unlock();
+  if (!retired.empty()) {
+    retired.clear();
     SAFECU_TRY(split_own_body("the growth of its scratch memory"));
   }
   return add_block(stream, size, false);
@@ -112,6 +116,7 @@ std::optional<Bytes> Scratch::try_lease(const Forecast::Advice& advice, std::siz
 
   auto& block = *static_cast<Block*>(part->block);
   block.used += room;
+  used_ += room;
   ++alive_;
   block.memory->note_use(*timeline_);
   if (unused_leases_.empty()) {
@@ -126,9 +131,21 @@ std::optional<Bytes> Scratch::try_lease(const Forecast::Advice& advice, std::siz
                memory.address, size};
 }
 
+// A buffer from the pool is freed only once the work before its drop has been sent.
+Result<Bytes> Scratch::allocate_beyond_limit(const Stream& stream, std::size_t size) {
+  if (std::exchange(has_exceeded_limit_, true)) {
+    SAFECU_TRY(split_own_body("temporaries of more than an eighth of the device's memory"));
+  }
+  return allocate_from_pool(stream, nullptr, size, 1);
+}
+
 Result<Bytes> Scratch::allocate(const Stream& stream, std::size_t size) {
   const std::size_t room = room_for(size);
   std::unique_lock guard(lock_);
+  if (used_ + room > limits_.most_used) [[unlikely]] {
+    guard.unlock();
+    return allocate_beyond_limit(stream, size);
+  }
   const Forecast::Advice advice = forecast_.allocating(room);
   if (!advice.escapes) {
     if (std::optional<Bytes> leased = try_lease(advice, room, size)) [[likely]]
@@ -149,6 +166,7 @@ Result<Bytes> Scratch::allocate(const Stream& stream, std::size_t size) {
 Ref<Scratch::Block> Scratch::end_lease(std::uint32_t lease) {
   Lease& ended = leases_[lease];
   ended.block->used -= ended.range.size;
+  used_ -= ended.range.size;
   if (!ended.block->is_retired) free_.add({ended.range, ended.block});
   if (ended.step == step_) {
     forecast_.freed(ended.index);
@@ -164,13 +182,13 @@ bool Scratch::give_back(std::uint32_t lease, const Timeline* in_order_on) noexce
   const std::lock_guard guard(lock_);
   if (in_order_on != nullptr && in_order_on != timeline_) return false;
   if (in_order_on != nullptr) leases_[lease].block->memory->note_use(*timeline_);
-  if (most_resting_ == 0 || timeline_ == nullptr || leases_[lease].step != step_) {
+  if (limits_.most_resting == 0 || timeline_ == nullptr || leases_[lease].step != step_) {
     block = end_lease(lease);
     return true;
   }
   resting_.push_back(lease);
   resting_bytes_ += leases_[lease].range.size;
-  while (resting_bytes_ > most_resting_) {
+  while (resting_bytes_ > limits_.most_resting) {
     const std::uint32_t oldest = resting_[first_resting_++];
     resting_bytes_ -= leases_[oldest].range.size;
     end_lease(oldest);  // A block with a lease of this step's is not retired.
@@ -193,6 +211,12 @@ void Scratch::end_step(const Stream& stream) {
   timeline_ = nullptr;
   alive_ = 0;
   ++step_;
+  has_exceeded_limit_ = false;
+  if (std::exchange(has_run_short_, false)) {  // So that the next step takes only what it needs.
+    forecast_ = {};
+    retired = retire([](const Block& /*block*/) { return true; });
+    went_well = true;
+  }
   const bool has_learnt = forecast_.end_step(went_well);
   const std::size_t wanted = forecast_.bytes();
   const bool needs_main =
@@ -219,6 +243,7 @@ void Scratch::drop_idle(const Context& context) {
   Blocks retired;
   const std::lock_guard guard(lock_);
   retired = retire([](const Block& block) { return block.used == 0; });
+  has_run_short_ = timeline_ != nullptr;
 }
 
 void Scratch::close() {

@@ -14,8 +14,15 @@ namespace safecu::detail {
 /// gets extra blocks. The body's thread allocates, and any thread may drop.
 class Scratch final : public IdleMemory {
  public:
-  /// The last `resting_bytes` that were dropped in a step are not used again in it.
-  Scratch(Ref<Context> context, std::size_t resting_bytes);
+  struct Limits {
+    /// Beyond this many bytes in use, temporaries come from the pool. A small one can keep a whole
+    /// block allocated, which must not be what makes a step run out of memory.
+    std::size_t most_used;
+    /// The last bytes that were dropped in a step are not used again in it.
+    std::size_t most_resting;
+  };
+
+  Scratch(Ref<Context> context, const Limits& limits);
 
   void begin_step(Timeline& timeline);
   [[nodiscard]] Result<Bytes> allocate(const Stream& stream, std::size_t size);
@@ -46,6 +53,7 @@ class Scratch final : public IdleMemory {
   };
 
   ~Scratch() override;
+  Result<Bytes> allocate_beyond_limit(const Stream& stream, std::size_t size);
   Result<void> grow(const Stream& stream, std::size_t size);
   Result<void> add_block(const Stream& stream, std::size_t size, bool is_main);
   bool give_back(std::uint32_t lease, const Timeline* in_order_on) noexcept;
@@ -58,7 +66,8 @@ class Scratch final : public IdleMemory {
   Blocks retire(Goes goes);
 
   const Ref<Context> context_;
-  const std::size_t most_resting_;
+  const Limits limits_;
+  bool has_exceeded_limit_ = false;  // In this step.
   /// Buffers from the pool, for the temporaries that were expected to outlive this step.
   std::vector<std::pair<std::uint32_t, Ref<Allocation>>> from_pool_;
 
@@ -66,7 +75,9 @@ class Scratch final : public IdleMemory {
   Timeline* timeline_ = nullptr;  // During a step.
   std::uint64_t step_ = 0;
   std::size_t alive_ = 0;  // The step's leases.
+  std::size_t used_ = 0;
   bool has_grown_ = false;
+  bool has_run_short_ = false;  // A call has run out of memory during the step.
   Forecast forecast_;
   Blocks blocks_;
   Block* main_ = nullptr;

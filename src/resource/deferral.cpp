@@ -59,13 +59,14 @@ Result<void> DeferralSlot::send(const char* cause) {
 // waiting for something, which may be this thread.
 Result<void> DeferralSlot::send_from_other_thread(const char* cause) {
   using std::chrono::steady_clock;
-  const steady_clock::time_point deadline = steady_clock::now() + std::chrono::milliseconds(50);
+  const steady_clock::time_point start = steady_clock::now();
   Result<void> sent;
   wait_while([&] {
     // The two bodies may be waiting for each other. A failure is for this one's `run` to return.
     if (own_ != nullptr && own_->is_wanted()) static_cast<void>(split_own_body("another thread"));
     const std::lock_guard guard(lock);
-    if (is_captured && (enqueues != 0 || steady_clock::now() < deadline)) return true;
+    const std::chrono::milliseconds patience(enqueues != 0 ? 2000 : 50);
+    if (is_captured && steady_clock::now() - start < patience) return true;
     sent = send(cause);
     return false;
   });

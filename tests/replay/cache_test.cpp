@@ -44,6 +44,16 @@ TEST_CASE_FIXTURE(Sequences, "a cycle that is too long for the cache keeps what 
   CHECK(counts().instantiations == 2);
 }
 
+TEST_CASE_FIXTURE(Steps, "a cycle of more sequences than the cache remembers replays some") {
+  repeat(3 * 400, [&](unsigned step) {
+    for (unsigned bit = 0; bit < 9; ++bit) {
+      (step % 400 >> bit & 1) != 0 ? push(1) : must(state.fill(stream, expected));
+    }
+  });
+  CHECK(counts().replayed_steps >= 32);
+  CHECK(is_right());
+}
+
 TEST_CASE_FIXTURE(Sequences, "the cache is bounded in bytes") {
   use({.max_cache_bytes = mib});
   CHECK(run_lengths({1000, 1000, 1000}) == 0);

@@ -14,7 +14,7 @@ TEST_CASE_FIXTURE(Steps, "a step is replayed from its second time on, with its n
     for (unsigned i = 0; i < 5; ++i) push(i == 2 ? step : i);
   };
   repeat(1, body);
-  CHECK(contains(counts().reason, {"ran directly", "has not occurred"}));
+  CHECK(contains(counts().reason, {"not replayed", "has not occurred"}));
   CHECK(counts().instantiations == 0);
   repeat(9, body);
   CHECK(is_right());
@@ -196,7 +196,7 @@ TEST_CASE_FIXTURE(Steps, "a step whose patch the driver refuses runs directly") 
   repeat(2, body);
   driver().fail_call("cuGraphExecKernelNodeSetParams", CUDA_ERROR_INVALID_VALUE);
   repeat(1, body);
-  CHECK(contains(counts().reason, {"ran directly", "refused", "operation 0"}));
+  CHECK(contains(counts().reason, {"not replayed", "refused", "operation 0"}));
   repeat(1, body);
   CHECK(counts().reason.empty());
   CHECK(is_right());

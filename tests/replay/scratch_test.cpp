@@ -149,6 +149,20 @@ TEST_CASE_FIXTURE(Steps,
   CHECK(is_right());
 }
 
+TEST_CASE_FIXTURE(Steps,
+                  "steps whose temporaries take most of the free memory run as on a stream") {
+  const std::size_t words = must(device.memory_info()).free_bytes / sizeof(unsigned);
+  repeat(4, [&](unsigned step) {
+    const auto small = temporary();
+    push_through(temporary(words / 100 * (55 + 5 * step)), step);
+    push_through(small, step);
+    push_through(temporary(words / 100 * 60), step);
+  });
+  CHECK(contains(counts().reason, {"an eighth of the device's memory"}));
+  CHECK(counts().scratch_bytes == 2 * mib);
+  CHECK(is_right());
+}
+
 TEST_CASE_FIXTURE(Steps, "a capture can reuse the temporaries that it has dropped") {
   for (const bool reuse : {false, true}) {
     must(collect());

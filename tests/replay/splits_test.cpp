@@ -60,6 +60,18 @@ TEST_CASE_FIXTURE(Splits, "a wait on another thread splits the step") {
   check_all([](const auto& wait) { std::jthread(wait).join(); });
 }
 
+TEST_CASE_FIXTURE(Splits, "an enqueue may wait for a thread that waits for the stream") {
+  repeat(1, [&](unsigned step) {
+    push(step);
+    must(stream.enqueue([&](CUstream on) {
+      push_raw(on, 1);
+      std::jthread([&] { CHECK(is_right()); }).join();
+      push_raw(on, 2);
+    }));
+  });
+  CHECK(is_right());
+}
+
 TEST_CASE_FIXTURE(Splits, "collect in a body releases what it has dropped") {
   Watch watch;
   repeat(2, [&](unsigned step) {

@@ -22,6 +22,8 @@ struct CaptureOptions {
   CaptureMode mode = CaptureMode::relaxed;  ///< Which raw calls invalidate it.
   /// `Buffer::allocate` on the captured stream, with no pool, takes over a buffer that was
   /// allocated there earlier in the capture and has been dropped. That ends at the first fork.
+  /// Earlier nodes then overwrite the new buffer at each launch, so allocate the graph's inputs,
+  /// constants and state before the capture.
   bool reuse_temporaries = false;
 };
 
