@@ -124,8 +124,7 @@ Placement Placement::of(std::span<const Lifetime> lifetimes, std::size_t enough)
   // The largest go first. After each try, the one that has ended up on top goes first, and two
   // others change places, or the tries could go round in a circle.
   std::vector<std::uint32_t> order = staying(lifetimes);
-  std::ranges::stable_sort(order, std::greater(),
-                           [&](std::uint32_t i) { return lifetimes[i].size; });
+  std::ranges::sort(order, {}, [&](std::uint32_t i) { return std::pair(~lifetimes[i].size, i); });
   std::size_t tries = std::min(most_tries, most_effort / (order.size() * order.size() + 1));
   std::minstd_rand random;
   for (; best.bytes > enough && tries > 0; --tries) {
