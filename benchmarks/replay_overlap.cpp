@@ -19,7 +19,9 @@ struct Stages {
 class Products {
  public:
   Products(const Setting& setting, const Stages& stages)
-      : job_(setting, "multiply_vector", nullptr), n_(setting.simulated ? 8 : 512) {
+      : job_(setting, "multiply_vector", nullptr),
+        n_(setting.simulated ? 8 : 512),
+        steps_(setting.simulated ? 2 : 5) {
     std::vector<float> identity(std::size_t{1} * n_ * n_);
     for (int i = 0; i < n_; ++i) identity[std::size_t{1} * i * n_ + i] = 1;
     std::vector<cu::BufferSlice<const float>> matrices;
@@ -67,7 +69,7 @@ class Products {
   Sample time(Step step) const {
     must(products_.back().out.fill(job_.stream, 0));
     must(job_.stream.sync());
-    const double ns = time_each(5, [&] {
+    const double ns = time_each(steps_, [&] {
       step(job_.stream);
       must(job_.stream.sync());
     });
@@ -93,6 +95,7 @@ class Products {
 
   Job job_;
   int n_;
+  int steps_;
   std::size_t depth_ = 0;
   std::vector<Product> products_;
 };

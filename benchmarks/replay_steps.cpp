@@ -90,13 +90,14 @@ void launch_all(const Job& job, Form& form, const Terms& terms) {
   }
 }
 
-/// `step(terms)` queues a step, and `job` waits for it by reading the total.
+/// `step(terms)` queues a step, and `wait()` waits for it.
 template <class AnyJob, class QueueStep, class Wait>
-Contender timed(const char* name, std::shared_ptr<AnyJob> job, std::size_t stride, QueueStep step,
-                Wait wait) {
+Contender timed(const Setting& setting, const char* name, std::shared_ptr<AnyJob> job,
+                std::size_t stride, QueueStep step, Wait wait) {
+  const int count = setting.simulated ? 1 : 10;
   return {name, [=, terms = Terms{stride}]() mutable {
             terms.expected_total = job->read_total();
-            Sample sample = time_steps(10, [&] { terms.advance(); }, [&] { step(terms); }, wait);
+            Sample sample = time_steps(count, [&] { terms.advance(); }, [&] { step(terms); }, wait);
             verify_total(job->read_total(), terms.expected_total);
             return sample;
           }};
@@ -111,7 +112,7 @@ Contender recapturing(const Setting& setting, const SharedCells& cells, std::siz
       for (const unsigned value : terms.values) form.launch_raw(*job, value);
     });
   };
-  return timed("recapture", job, stride, step,
+  return timed(setting, "recapture", job, stride, step,
                [job] { must(driver.StreamSynchronize(job->stream())); });
 }
 
@@ -122,7 +123,7 @@ Contender replaying(const Setting& setting, const SharedCells& cells, std::size_
   const auto step = [job, replay, form = Form(*cells)](const Terms& terms) mutable {
     must(replay->run(job->stream, [&] { launch_all(*job, form, terms); }));
   };
-  return timed("safecu", job, stride, step, [job] { must(job->stream.sync()); });
+  return timed(setting, "safecu", job, stride, step, [job] { must(job->stream.sync()); });
 }
 
 /// It knows which nodes change, and sets only those.
@@ -142,7 +143,7 @@ Contender setting_arguments(const Setting& setting, const SharedCells& cells, st
     }
     must(executable->launch(job->stream));
   };
-  return timed(batched ? "batched" : "host", job, stride, step,
+  return timed(setting, batched ? "batched" : "host", job, stride, step,
                [job] { must(job->stream.sync()); });
 }
 

@@ -65,8 +65,8 @@ Result<std::unique_ptr<CachedExecutable>> CachedExecutable::create(const Ref<Con
                                                                    const Step& step,
                                                                    const std::vector<Arc>* edges,
                                                                    Updates updates) {
-  std::unique_ptr<CachedExecutable> made(
-      new CachedExecutable(SAFECU_TRY(StepGraph::create(context)), step));
+  Ref<StepGraph> empty = SAFECU_TRY(StepGraph::create(context));
+  std::unique_ptr<CachedExecutable> made(new CachedExecutable(std::move(empty), step));
   StepGraph& graph = *made->graph_;
   bool has_priorities = false;
   for (const StepItem& item : step.items) {

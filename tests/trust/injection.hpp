@@ -20,7 +20,7 @@ struct Scenario {
   void (*alone)() = nullptr;
   /// Work that fails in one way is done in another, so its right results are all there is to check.
   bool has_fallback = false;
-  /// It makes thousands of calls, so only the first few of each entry point are failed.
+  /// It makes thousands of calls, so only each entry point's first and last two are failed.
   bool by_name = false;
 };
 

@@ -145,9 +145,13 @@ std::string_view run(const Scenario& scenario, CUresult code, std::uint64_t nth,
 
 void fail_each_call(const Scenario& scenario, Tally& tally) {
   if (scenario.by_name) {
-    for (const std::string_view name : entry_points) {
-      for (std::uint64_t nth = 1; nth <= 12; ++nth) {
-        if (run(scenario, CUDA_ERROR_UNKNOWN, nth, tally, name).empty()) break;
+    std::map<std::string_view, std::uint64_t> calls;
+    for (const std::string_view name : entry_points) calls[name] = driver().calls(name);
+    run(scenario, CUDA_ERROR_UNKNOWN, UINT32_MAX, tally);
+    for (auto& [name, count] : calls) count = driver().calls(name) - count;
+    for (const auto& [name, count] : calls) {
+      for (const std::uint64_t nth : std::set<std::uint64_t>{1, count - 1, count}) {
+        if (nth >= 1 && nth <= count) run(scenario, CUDA_ERROR_UNKNOWN, nth, tally, name);
       }
     }
     return;
