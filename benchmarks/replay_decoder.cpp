@@ -13,18 +13,21 @@ using decoder::AttentionParams;
 struct Decoding {
   Decoding(const Setting& setting, const std::string& kernels)
       : stream(must(cu::Stream::create(setting.device))),
-        model(must(decoder::Model::create(stream, kernels))) {
+        model(must(decoder::Model::create(stream, kernels))),
+        graph(capture_step()) {}
+
+  cu::Graph capture_step() {
     must(model.reserve(stream, 0));
     must(model.tokens.fill(stream, 1));
     must(model.step(stream, 1, 0));  // For what cuBLAS sets up.
     auto capture = must(cu::GraphCapture::begin(stream));
     must(model.step(stream, 1, 0));
-    graph.emplace(must(capture.end()));
+    return must(capture.end());
   }
 
   /// The token that the last step picks must be the same for all contenders.
   template <class Step, class Wait>
-  Sample time(Step step, Wait wait) {
+  Sample time(const Step& step, const Wait& wait) {
     must(model.tokens.fill(stream, 1));
     must(stream.sync());
     int count = 0;
@@ -39,7 +42,7 @@ struct Decoding {
 
   cu::Stream stream;
   decoder::Model model;
-  std::optional<cu::Graph> graph;
+  cu::Graph graph;
   std::optional<int> last_token;
 };
 
@@ -51,8 +54,8 @@ class RawDecoder {
  public:
   RawDecoder(const Decoding& decoding, const std::string& kernels)
       : model_(decoding.model), library_(load_library(kernels)) {
-    for (const cu::GraphNode& node : must(decoding.graph->nodes())) {
-      const auto info = decoding.graph->kernel_node(node);
+    for (const cu::GraphNode& node : must(decoding.graph.nodes())) {
+      const auto info = decoding.graph.kernel_node(node);
       CUkernel kernel = nullptr;
       if (!info ||
           driver.LibraryGetKernel(&kernel, library_.get(), info->name.c_str()) != CUDA_SUCCESS)
@@ -112,10 +115,10 @@ std::vector<Contender> decoder_contenders(const Setting& setting) {
   };
   const auto setting_arguments = [&](bool batched) {
     const auto executable = std::make_shared<cu::ExecutableGraph>(
-        must(all->graph->instantiate({.batch_updates = batched})));
-    std::vector<cu::GraphNode> nodes = must(all->graph->nodes());
+        must(all->graph.instantiate({.batch_updates = batched})));
+    std::vector<cu::GraphNode> nodes = must(all->graph.nodes());
     std::erase_if(nodes, [&](const cu::GraphNode& node) {
-      const auto info = all->graph->kernel_node(node);
+      const auto info = all->graph.kernel_node(node);
       return !info || !takes_position(info->name);
     });
     return [=] {

@@ -25,7 +25,7 @@ class Products {
     std::vector<float> identity(std::size_t{1} * n_ * n_);
     for (int i = 0; i < n_; ++i) identity[std::size_t{1} * i * n_ + i] = 1;
     std::vector<cu::BufferSlice<const float>> matrices;
-    for (int i = 0; i < 8; ++i) matrices.push_back(uploaded(identity));
+    std::generate_n(std::back_inserter(matrices), 8, [&] { return uploaded(identity); });
     const std::size_t widest = std::ranges::max(stages.widths);
     for (std::size_t lane = 0; lane < stages.lanes; ++lane) {
       const std::vector<float> zeros(widest * n_);
@@ -56,8 +56,8 @@ class Products {
     cu::Graph graph = must(cu::Graph::create(job_.device));
     std::vector<cu::GraphNode> nodes;
     for (const Product& each : products_) {
-      std::vector<cu::GraphNode> after;
-      for (const std::size_t index : each.after) after.push_back(nodes[index]);
+      std::vector<cu::GraphNode> after(each.after.size());
+      std::ranges::transform(each.after, after.begin(), [&](std::size_t i) { return nodes[i]; });
       nodes.push_back(must(
           job_.kernel.add_to_graph(graph, after, config(), each.matrix, each.in, each.out, n_)));
     }

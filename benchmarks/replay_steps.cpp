@@ -43,7 +43,7 @@ struct FourArguments {
     std::array<void*, 4> arguments{&total, &one, &value, &term};
     job.launch_with(arguments.data());
   }
-  void set(cu::ExecutableGraph& executable, const cu::GraphNode& node, unsigned value) const {
+  static void set(cu::ExecutableGraph& executable, const cu::GraphNode& node, unsigned value) {
     must(executable.set_arg(node, 2, value));
   }
 
@@ -92,10 +92,10 @@ void launch_all(const Job& job, Form& form, const Terms& terms) {
 
 /// `step(terms)` queues a step, and `wait()` waits for it.
 template <class AnyJob, class QueueStep, class Wait>
-Contender timed(const Setting& setting, const char* name, std::shared_ptr<AnyJob> job,
-                std::size_t stride, QueueStep step, Wait wait) {
+Contender timed(const Setting& setting, const char* name, const std::shared_ptr<AnyJob>& job,
+                std::size_t stride, QueueStep queue_step, const Wait& wait) {
   const int count = setting.simulated ? 1 : 10;
-  return {name, [=, terms = Terms{stride}]() mutable {
+  return {name, [=, step = std::move(queue_step), terms = Terms{stride}]() mutable {
             terms.expected_total = job->read_total();
             Sample sample = time_steps(count, [&] { terms.advance(); }, [&] { step(terms); }, wait);
             verify_total(job->read_total(), terms.expected_total);

@@ -9,7 +9,7 @@ namespace bench {
 /// Times `count` steps that are each waited for, and then as many in a row. `advance()` comes
 /// before each `step()`, and the host's time leaves it out.
 template <class Advance, class Step, class Wait>
-Sample time_steps(int count, Advance advance, Step step, Wait wait) {
+Sample time_steps(int count, const Advance& advance, const Step& step, const Wait& wait) {
   double host = 0;
   double done = 0;
   for (int i = 0; i < count; ++i) {

@@ -60,6 +60,7 @@ inline cu::Result<Model> Model::create(const cu::Stream& stream, const std::stri
     return buffer;
   };
   std::vector<Layer> weights;
+  weights.reserve(layers);
   for (int layer = 0; layer < layers; ++layer) {
     weights.push_back({SAFECU_TRY(random(width, 1)), SAFECU_TRY(random(3 * width, width)),
                        SAFECU_TRY(random(width, width)), SAFECU_TRY(random(width, 1)),

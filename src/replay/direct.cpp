@@ -82,7 +82,7 @@ Result<void> send_directly(const Step& step, StepGraph* captured, StreamState& s
     });
   };
   SAFECU_TRY(during(launch_captured(), "launching the raw work as it was captured"));
-  return send_items(step, end, count, stream);
+  return send_items(step, end, step.items.size(), stream);
 }
 
 Result<void> send_uploads(const Step& step, CUdeviceptr staging, CUstream stream) {

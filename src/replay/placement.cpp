@@ -7,7 +7,7 @@ namespace safecu::detail {
 namespace {
 
 /// `in_gaps` takes quadratic time. These bound the square of the count, over all tries, and those.
-constexpr std::size_t most_effort = 4096 * 4096;
+constexpr std::size_t most_effort = std::size_t{4096} * 4096;
 constexpr std::size_t most_tries = 64;
 
 std::uint64_t first_of(const FreeRanges::Part& part) { return part.range.first; }

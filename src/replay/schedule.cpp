@@ -54,8 +54,10 @@ std::size_t Scheduler::choose_lane(const Clock& needs, const Clock& follows) con
     return std::pair(tails_[lane] == needs[lane] ? 0 : 1, ~tails_[lane]);
   };
   std::size_t best = 0;
+  auto best_rank = rank(best);
   for (std::size_t lane = 1; lane < lanes; ++lane) {
-    if (rank(lane) < rank(best)) best = lane;
+    if (const auto own = rank(lane); own < best_rank)
+      std::tie(best, best_rank) = std::pair(lane, own);
   }
   return best;
 }

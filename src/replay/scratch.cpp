@@ -164,7 +164,7 @@ Result<Bytes> Scratch::allocate(const Stream& stream, std::size_t size) {
 }
 
 Ref<Scratch::Block> Scratch::end_lease(std::uint32_t lease) {
-  Lease& ended = leases_[lease];
+  const Lease& ended = leases_[lease];
   ended.block->used -= ended.range.size;
   used_ -= ended.range.size;
   if (!ended.block->is_retired) free_.add({ended.range, ended.block});
