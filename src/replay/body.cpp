@@ -11,6 +11,8 @@ constexpr const char* other_thread = "a call on another thread";
 
 }  // namespace
 
+constinit RunningBodies running_bodies{};
+
 std::string StepOutcome::reason() const {
   if (split_by != nullptr) return text("it was split by ", split_by);
   if (ran_directly == nullptr) return launches == 0 ? "it queued nothing that can be replayed" : "";
@@ -27,6 +29,7 @@ Result<bool> BodyRecorder::begin(StreamState& stream) {
   timeline_ = &stream.timeline();
   if (!timeline_->deferral().begin(*this, *stream.context(), (flags & CU_STREAM_NON_BLOCKING) == 0))
     return false;
+  ++running_bodies;
   // The body may begin with raw work. Without a capture, that only runs directly.
   if (timeline_->is_open_to_others()) static_cast<void>(hold_back([] {}));
   return true;
@@ -38,6 +41,7 @@ StepOutcome BodyRecorder::end() noexcept {
   static_cast<void>(slot.send(nullptr));  // The outcome has any failure.
   guard.unlock();
   slot.end(*stream_->context());
+  --running_bodies;
   return std::exchange(outcome_, {});
 }
 
@@ -68,9 +72,9 @@ Result<void> BodyRecorder::hold_back(Add add) {
 }
 
 // It can add a launch only while the slot is open. While this thread sends, it cannot get the lock.
-[[gnu::flatten]] bool BodyRecorder::try_launch(KernelState& kernel, const StreamState* stream,
-                                               const LaunchConfig& config,
-                                               std::span<const Arg> args) {
+template <class Add>
+[[gnu::always_inline]] inline bool BodyRecorder::try_to_hold_back(const StreamState* stream,
+                                                                  Add add) {
   DeferralSlot& slot = timeline_->deferral();
   if (stream != stream_ || !slot.lock.try_lock()) [[unlikely]]
     return false;
@@ -78,7 +82,24 @@ Result<void> BodyRecorder::hold_back(Add add) {
   // Without a capture, another thread that wants the work sends it as soon as it has the lock.
   if (slot.is_captured && (slot.is_wanted() || !capture_.note_new_nodes(step_.items.size())))
     return false;
-  return !step_.is_full() && launches_.try_add(kernel, *timeline_, config, args);
+  return add();
+}
+
+[[gnu::flatten]] bool BodyRecorder::try_launch(KernelState& kernel, const StreamState* stream,
+                                               const LaunchConfig& config,
+                                               std::span<const Arg> args) {
+  return try_to_hold_back(stream, [&] {
+    return !step_.is_full() && launches_.try_add(kernel, *timeline_, config, args);
+  });
+}
+
+[[gnu::flatten]] bool try_short_launch(const Ref<KernelState>& kernel, const Stream& stream,
+                                       const LaunchConfig& config, std::uint64_t signature,
+                                       const std::uint64_t* words) {
+  auto* body = static_cast<BodyRecorder*>(StepRecorder::of_this_thread());
+  return body != nullptr && body->try_to_hold_back(Access::state(stream).get(), [&] {
+    return body->launches_.try_add_short(*kernel, *body->timeline_, config, signature, words);
+  });
 }
 
 Result<void> BodyRecorder::launch(const Call& call) {

@@ -34,6 +34,10 @@ class BodyRecorder final : public StepRecorder {
   StepOutcome end() noexcept;
 
  private:
+  friend bool try_short_launch(const Ref<KernelState>& kernel, const Stream& stream,
+                               const LaunchConfig& config, std::uint64_t signature,
+                               const std::uint64_t* words);
+
   // StepRecorder
   bool try_launch(KernelState& kernel, const StreamState* stream, const LaunchConfig& config,
                   std::span<const Arg> args) override;
@@ -49,6 +53,8 @@ class BodyRecorder final : public StepRecorder {
 
   template <class Add>
   Result<void> hold_back(Add add);
+  template <class Add>
+  bool try_to_hold_back(const StreamState* stream, Add add);
   Result<bool> open();
   void add(const Operation& operation);
   Result<void> send_items(Result<void> comparable);

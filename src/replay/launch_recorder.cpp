@@ -23,6 +23,18 @@ void LaunchRecorder::add(const Call& call, KernelState::Pin& code) {
              &layout,
              static_cast<std::uint32_t>(layout.specs.size()),
              static_cast<std::uint32_t>(LaunchValues::words_for(layout))};
+
+  Signature signature;
+  param = layout.specs.data();
+  for (const Arg& arg : call.args) {
+    signature.add(param->offset, arg.size, arg.type);
+    if (arg.is_address()) {
+      if (checked.slices == 32) return;
+      checked.written |= std::uint32_t{param->may_write(arg)} << checked.slices++;
+    }
+    ++param;
+  }
+  checked.signature = signature.value;
 }
 
 void LaunchRecorder::clear() {

@@ -24,10 +24,7 @@ std::size_t room_for(std::size_t size) {
 class Scratch::Temporary final : public Allocation {
  public:
   Temporary(Scratch& scratch, std::uint32_t lease, Allocation& block, const Memory& memory)
-      : Allocation(*scratch.timeline_, memory),
-        scratch_(Ref<Scratch>::share(&scratch)),
-        block_(block),
-        lease_(lease) {}
+      : Allocation(*scratch.timeline_, memory), scratch_(&scratch), block_(block), lease_(lease) {}
 
   bool owns_addresses() const override { return true; }
   bool is_scratch() const override { return true; }
@@ -43,8 +40,8 @@ class Scratch::Temporary final : public Allocation {
     return scratch_->give_back(lease_, &timeline);
   }
 
-  const Ref<Scratch> scratch_;
-  Allocation& block_;  // The lease holds it.
+  Scratch* const scratch_;  // The lease holds these two.
+  Allocation& block_;
   const std::uint32_t lease_;
 };
 
@@ -118,6 +115,7 @@ std::optional<Bytes> Scratch::try_lease(const Forecast::Advice& advice, std::siz
   block.used += room;
   used_ += room;
   ++alive_;
+  ++temporaries_;
   block.memory->note_use(*timeline_);
   if (unused_leases_.empty()) {
     unused_leases_.push_back(static_cast<std::uint32_t>(leases_.size()));
@@ -178,9 +176,11 @@ Ref<Scratch::Block> Scratch::end_lease(std::uint32_t lease) {
 }
 
 bool Scratch::give_back(std::uint32_t lease, const Timeline* in_order_on) noexcept {
+  Ref<Scratch> self;
   Ref<Block> block;
   const std::lock_guard guard(lock_);
   if (in_order_on != nullptr && in_order_on != timeline_) return false;
+  if (--temporaries_ == 0) self = std::move(kept_for_temporaries_);
   if (in_order_on != nullptr) leases_[lease].block->memory->note_use(*timeline_);
   if (limits_.most_resting == 0 || timeline_ == nullptr || leases_[lease].step != step_) {
     block = end_lease(lease);
@@ -249,6 +249,7 @@ void Scratch::drop_idle(const Context& context) {
 void Scratch::close() {
   Blocks retired;
   const std::lock_guard guard(lock_);
+  if (temporaries_ != 0) kept_for_temporaries_ = Ref<Scratch>::share(this);
   retired = retire([](const Block& /*block*/) { return true; });
 }
 

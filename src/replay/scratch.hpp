@@ -75,6 +75,8 @@ class Scratch final : public IdleMemory {
   Timeline* timeline_ = nullptr;  // During a step.
   std::uint64_t step_ = 0;
   std::size_t alive_ = 0;  // The step's leases.
+  std::size_t temporaries_ = 0;
+  Ref<Scratch> kept_for_temporaries_;  // Itself, from `close` until the last has gone.
   std::size_t used_ = 0;
   bool has_grown_ = false;
   bool has_run_short_ = false;  // A call has run out of memory during the step.

@@ -17,10 +17,6 @@ std::uint64_t place_of(const Allocation& memory) {
   return digest({static_cast<std::uint64_t>(memory.memory().kind), memory.context()->id()});
 }
 
-StepAccess::Kind kind_of(bool writes) {
-  return writes ? StepAccess::Kind::write : StepAccess::Kind::read;
-}
-
 }  // namespace
 
 std::uint64_t digest(std::initializer_list<std::uint64_t> numbers) {
@@ -88,13 +84,7 @@ Operation Step::operation(const StepItem& item) const {
                  set.pitch}};
 }
 
-void Step::add_access(AddressRange range, StepAccess::Kind kind) {
-  if (range.size == 0 && kind != StepAccess::Kind::unknown) return;
-  accesses.push_back({range.first, range.size, static_cast<std::uint32_t>(items.size() - 1), kind});
-}
-
-[[gnu::noinline, gnu::flatten]] void Step::add_accesses(const Layout& layout,
-                                                        std::span<const Arg> args) {
+[[gnu::noinline]] void Step::add_accesses(const Layout& layout, std::span<const Arg> args) {
   const auto is_declared = [&](std::uint64_t word) {
     const auto has_it = [&](const Reached& reached) {
       return AddressRange{reached.bytes.address, reached.bytes.size}.contains(word);
@@ -102,30 +92,29 @@ void Step::add_access(AddressRange range, StepAccess::Kind kind) {
     return std::ranges::any_of(
         args, [&](const Arg& arg) { return std::ranges::any_of(arg.reached, has_it); });
   };
-  constexpr std::uint32_t value_forms = 0xff * type_bits({Form::value});
   AddressIndex::Reader reader;
   const ParamSpec* param = layout.specs.data();
   for (const Arg& arg : args) {
     const ParamSpec& spec = *param++;
     for (const Reached& reached : arg.reached) {
-      add_access({reached.bytes.address, reached.bytes.size}, kind_of(reached.writes));
+      add_access({reached.bytes.address, reached.bytes.size}, reached.writes);
     }
-    if ((arg.type & value_forms) == 0) {
+    if (arg.is_address()) {
       const ResourceAccess given = ResourceAccess::of(arg, spec, 0);
-      const bool is_bare = given.size == 0 && given.address != 0;
-      add_access(range_of(given), is_bare ? StepAccess::Kind::unknown : kind_of(given.writes));
+      if (given.size == 0 && given.address != 0) note(range_of(given), StepAccess::Kind::unknown);
+      add_access(range_of(given), given.writes);
       continue;
     }
     for_each_find(reader, arg, spec.offset, [&](const Allocation& found, std::uint64_t word) {
-      if (!is_declared(word)) add_access(found.addresses(), StepAccess::Kind::write);
+      if (!is_declared(word)) add_access(found.addresses(), true);
     });
   }
 }
 
 void Step::add_accesses(const Operation& operation) {
-  if (operation.as<HostCall>() != nullptr) return add_access({}, StepAccess::Kind::unknown);
+  if (operation.as<HostCall>() != nullptr) return note({}, StepAccess::Kind::unknown);
   for (const ResourceAccess& access : operation.accesses) {
-    add_access(range_of(access), kind_of(access.writes));
+    add_access(range_of(access), access.writes);
   }
 }
 

@@ -26,6 +26,8 @@ struct LaunchTraits {
 
 /// What must be the same in two steps for one executable to serve both. It has no padding.
 struct StepItem {
+  StepItem() {}  // NOLINT(*-member-init,*-equals-default): `Step::add_item` sets every field.
+
   enum class Kind : std::uint8_t {
     launch,
     copy,
@@ -108,11 +110,14 @@ bool have_same_bytes(const std::vector<T>& left, const std::vector<T>& right) {
 /// is cleared.
 class Step {
  public:
+  bool has_room_for(std::size_t words) const { return used_ + words <= room_; }
   /// Where to write the values of the next item.
+  std::uint64_t* next_values() { return values_.data() + used_; }
+  /// The same, once there is room.
   [[gnu::always_inline]] std::uint64_t* room_for(std::size_t words) {
-    if (used_ + words > room_) [[unlikely]]
+    if (!has_room_for(words)) [[unlikely]]
       grow(words);
-    return values_.data() + used_;
+    return next_values();
   }
   /// Comes after that.
   [[gnu::always_inline]] void add_item(StepItem::Kind kind, KernelState* kernel,
@@ -141,6 +146,9 @@ class Step {
   /// These note what the last item touches.
   void add_accesses(const Layout& layout, std::span<const Arg> args);
   void add_accesses(const Operation& operation);
+  void add_access(AddressRange range, bool writes) {
+    if (range.size != 0) note(range, writes ? StepAccess::Kind::write : StepAccess::Kind::read);
+  }
 
   std::span<const std::uint64_t> values() const { return {values_.data(), used_}; }
   template <class Values>
@@ -152,7 +160,7 @@ class Step {
   /// The action of a copy, a fill or a callback.
   Operation operation(const StepItem& item) const;
 
-  /// Whether its offsets are in danger of overflowing.
+  /// Whether its offsets would be in danger of overflowing if it grew again.
   bool is_full() const { return used_ > std::size_t{1} << 26; }
   void clear();
 
@@ -166,7 +174,13 @@ class Step {
 
  private:
   [[gnu::noinline]] void grow(std::size_t words);
-  void add_access(AddressRange range, StepAccess::Kind kind);
+  [[gnu::always_inline]] void note(AddressRange range, StepAccess::Kind kind) {
+    StepAccess& access = accesses.emplace_back();
+    access.address = range.first;
+    access.size = range.size;
+    access.operation = static_cast<std::uint32_t>(items.size() - 1);
+    access.kind = kind;
+  }
 
   std::vector<std::uint64_t> values_;
   std::size_t used_ = 0;

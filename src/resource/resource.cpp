@@ -18,7 +18,8 @@ bool Shared::try_add_ref() noexcept {
 
 void Shared::unreferenced() noexcept { delete this; }
 
-void Shared::last_ref_dropped() noexcept {
+// Not inlined, or a flattened caller in a unity build would take in the whole drop path.
+[[gnu::noinline]] void Shared::last_ref_dropped() noexcept {
   // In a forked child, destructors could neither call the driver nor trust a lock.
   if (process() != Process::forked) unreferenced();
 }

@@ -49,6 +49,8 @@ struct Arg {
   std::uint32_t type;      ///< Its `type_bits`, or `moved_from_type`.
   std::size_t extent = 0;  ///< A slice's length in bytes.
   std::span<const Reached> reached{};
+
+  bool is_address() const { return (type & 0xff * type_bits({Form::value})) == 0; }
 };
 
 /// A parameter as the validator needs it.

@@ -14,6 +14,11 @@ BufferSlice<T> as_slice(const BufferSlice<T>& slice) noexcept {
 }
 
 template <class T>
+const Bytes& bytes_of_slice(const BufferSlice<T>& slice) noexcept {
+  return Access::state(slice);
+}
+
+template <class T>
 concept Slice = requires(const T& value) { detail::as_slice(value); };
 
 template <class T>

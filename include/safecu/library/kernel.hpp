@@ -4,6 +4,7 @@
 
 #include <array>
 #include <safecu/detail/mistakes.hpp>
+#include <safecu/detail/short_launch.hpp>
 #include <safecu/graph/graph.hpp>
 #include <safecu/launch/enqueue.hpp>
 #include <safecu/library/attributes.hpp>
@@ -68,6 +69,14 @@ class SAFECU_API KernelBase {
   ~KernelBase() = default;
 
   using Args = std::span<const detail::Arg>;
+  template <class... Ts>
+  [[gnu::always_inline]] Result<void> launch_with(const Stream& stream, const LaunchConfig& config,
+                                                  const Ts&... args) const {
+    if constexpr ((detail::ShortArgument<Ts> && ...)) {
+      if (detail::try_replay(state(), stream, config, args...)) return {};
+    }
+    return launch_args(stream, config, detail::pack(args...));
+  }
   Result<void> launch_args(const Stream& stream, const LaunchConfig& config, Args args) const;
   Result<GraphNode> add_args(Graph& graph, Dependencies dependencies, const LaunchConfig& config,
                              Args args) const;
@@ -100,7 +109,7 @@ class SAFECU_API LibraryKernel : public KernelBase {
   template <class... Ts, detail::NoMistake Mistake = typename detail::MistakeIn<Ts...>::type>
   [[nodiscard]] Result<void> launch(const Stream& stream, const LaunchConfig& config,
                                     const Ts&... args) const {
-    return launch_args(stream, config, detail::pack(args...));
+    return launch_with(stream, config, args...);
   }
 
   /// Adds a kernel node, which makes the graph an owner of the library.
@@ -172,7 +181,7 @@ class Kernel<void(Params...)> : public KernelBase {
   template <class... Ts, detail::NoMistake Mistake = MistakeIn<Ts...>>
   [[nodiscard]] Result<void> launch(const Stream& stream, const LaunchConfig& config,
                                     const Ts&... args) const {
-    return launch_args(stream, config, detail::pack(detail::convert<Params>(args)...));
+    return launch_with(stream, config, detail::convert<Params>(args)...);
   }
 
   /// As `LibraryKernel::add_to_graph`.
