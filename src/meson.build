@@ -1,7 +1,7 @@
 safecu_sources = []
 foreach layer : [
   'core', 'debug', 'symbol', 'image', 'driver', 'resource', 'device', 'memory', 'launch', 'operation',
-  'graph', 'executable', 'replay', 'library', 'compile',
+  'graph', 'executable', 'replay', 'library', 'view', 'compile',
 ]
   subdir(layer)
 endforeach

@@ -1,5 +1,5 @@
 /// \file
-/// All of safecu, except `library/runtime.hpp`, which needs the CUDA runtime.
+/// All of safecu, except `library/runtime.hpp` and `view/dlpack.hpp`, which need other headers.
 #pragma once
 
 #include <safecu/compile/linker.hpp>
@@ -26,6 +26,7 @@
 #include <safecu/launch/config.hpp>
 #include <safecu/launch/enqueue.hpp>
 #include <safecu/launch/uses.hpp>
+#include <safecu/launch/value.hpp>
 #include <safecu/library/attributes.hpp>
 #include <safecu/library/kernel.hpp>
 #include <safecu/library/kernel_info.hpp>
@@ -42,3 +43,5 @@
 #include <safecu/resource/drop.hpp>
 #include <safecu/resource/keep_alive.hpp>
 #include <safecu/version.hpp>
+#include <safecu/view/strided.hpp>
+#include <safecu/view/tensor_map.hpp>

@@ -1,4 +1,4 @@
-// What the host and the patch kernel both read. After a change, run tools/generate-patch-kernel.
+// What the host and the patch kernel both read. After a change, run tools/generate-kernels.
 #pragma once
 
 #include <cuda.h>

@@ -1,7 +1,7 @@
 // The kernel that applies a step's changes to the nodes of an executable graph.
 //
 // The build does not compile this file. The library embeds its PTX, which the driver compiles for
-// whatever GPU it finds; after a change, run tools/generate-patch-kernel. The cudaGraphKernelNode
+// whatever GPU it finds; after a change, run tools/generate-kernels. The cudaGraphKernelNode
 // functions are the driver's own, which it links in when it loads the code.
 #include "executable/patch.hpp"
 

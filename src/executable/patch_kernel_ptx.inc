@@ -1,4 +1,4 @@
-// Generated from patch_kernel.cu by tools/generate-patch-kernel. Do not edit.
+// Generated from patch_kernel.cu by tools/generate-kernels. Do not edit.
 
 constexpr const char* patch_ptx_sm_50 = R"ptx(
 //

@@ -188,7 +188,7 @@ Result<void> Sender::send_node(NodeIndex index, CUgraphNodeParams& params) {
       result == CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE) {
     return Failure(Status(Errc::update_refused,
                           "the driver cannot apply that to an executable (another kind of memory, "
-                          "size of fill or topology of child needs a new one)",
+                          "size of fill, form of value node or topology of child needs a new one)",
                           result));
   }
   SAFECU_TRY(check(result));

@@ -87,6 +87,11 @@ Result<GraphNode> Graph::add_copy_bytes(Dependencies dependencies, const Bytes& 
   });
 }
 
+Result<GraphNode> Graph::add_value(Dependencies dependencies, const ValueRequest& request) {
+  return add_from(*this, dependencies, "adding a value node",
+                  [&](const NativeGraph& graph) { return value_spec(graph, request); });
+}
+
 Result<GraphNode> Graph::add_fill_bytes(Dependencies dependencies, const Bytes& target,
                                         const void* value, std::size_t element) {
   return add_from(*this, dependencies, "adding a fill node", [&](const NativeGraph& graph) {

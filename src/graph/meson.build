@@ -1,4 +1,5 @@
 safecu_sources += files(
+  '../operation/value.cpp',
   'access_graph.cpp',
   'build.cpp',
   'capture.cpp',

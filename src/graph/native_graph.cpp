@@ -26,6 +26,7 @@ constexpr auto kinds = std::to_array<KindSpec>({
     {NodeKind::allocate, "allocate", CU_GRAPH_NODE_TYPE_MEM_ALLOC},
     {NodeKind::free, "free", CU_GRAPH_NODE_TYPE_MEM_FREE},
     {NodeKind::conditional, "conditional", CU_GRAPH_NODE_TYPE_CONDITIONAL},
+    {NodeKind::value, "value", CU_GRAPH_NODE_TYPE_BATCH_MEM_OP},
 });
 
 constinit std::atomic<std::uint64_t> last_graph_id{0};

@@ -96,6 +96,12 @@ Result<NodeSpec> fill_spec(const NativeGraph& graph, const Bytes& target, const 
               " that do not repeat (add the node with such a value)");
 }
 
+Result<NodeSpec> value_spec(const NativeGraph& graph, const ValueRequest& request) {
+  Scope scope;
+  SAFECU_TRY(scope.enter_relaxed(graph.context()->native()));
+  return NodeSpec(SAFECU_TRY(value_operation(request, *graph.context(), graph.id)), graph);
+}
+
 Result<NodeSpec> callback_spec(const NativeGraph& graph, Callback callback) {
   const auto host = SAFECU_TRY(HostCallback::make(graph.context(), std::move(callback)));
   NodeSpec spec(callback_operation(*host), graph);

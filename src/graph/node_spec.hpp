@@ -41,6 +41,7 @@ struct NodeSpec {
 [[nodiscard]] Result<NodeSpec> fill_spec(const NativeGraph& graph, const Bytes& target,
                                          const void* value, std::size_t element,
                                          const NativeGraph::Node* replaces);
+[[nodiscard]] Result<NodeSpec> value_spec(const NativeGraph& graph, const ValueRequest& request);
 [[nodiscard]] Result<NodeSpec> callback_spec(const NativeGraph& graph, Callback callback);
 [[nodiscard]] Result<NodeSpec> event_spec(const NativeGraph& graph, const Event& event,
                                           bool record);

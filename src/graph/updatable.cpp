@@ -205,6 +205,12 @@ Result<void> UpdatableGraph::set_fill_bytes(GraphNode node, const Bytes& target,
   });
 }
 
+Result<void> UpdatableGraph::set_value(GraphNode node, const ValueRequest& request) {
+  return set_from(
+      *this, node, request.condition ? "set_wait_value" : "set_write_value",
+      [&](const NativeGraph& graph, const Node& /*old*/) { return value_spec(graph, request); });
+}
+
 Result<void> UpdatableGraph::set_callback(GraphNode node, Callback callback) {
   return set_from(*this, node, "set_host_callback",
                   [&](const NativeGraph& graph, const Node& /*old*/) {

@@ -104,6 +104,9 @@ CUresult queue_operation(const Operation& operation, CUstream stream) {
     return api().MemcpyAsync(copy->target, copy->source, copy->size, stream);
   }
   if (const auto* set = operation.as<Memset>()) return queue_memset(*set, stream);
+  if (const auto* value = operation.as<ValueOperation>()) {
+    return api().StreamBatchMemOp(stream, 1, value->params.get(), 0);
+  }
   return api().LaunchHostFunc(stream, HostCallback::run,
                               std::get<HostCall>(operation.action).callback);
 }
@@ -124,6 +127,9 @@ CUgraphNodeParams node_params(const Operation& operation, const Context& context
     params.memset = {
         set->target, set->pitch, set->value,      static_cast<unsigned>(set->unit_size),
         set->width,  set->rows,  context.native()};
+  } else if (const auto* value = operation.as<ValueOperation>()) {
+    params.type = CU_GRAPH_NODE_TYPE_BATCH_MEM_OP;
+    params.memOp = {context.native(), 1, value->params.get(), 0};
   } else if (const auto* call = operation.as<HostCall>()) {
     params.type = CU_GRAPH_NODE_TYPE_HOST;
     params.host.fn = HostCallback::run;

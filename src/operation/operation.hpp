@@ -2,6 +2,7 @@
 #pragma once
 
 #include <safecu/detail/resource_access.hpp>
+#include <safecu/launch/value.hpp>
 #include <variant>
 
 #include "memory/allocation.hpp"
@@ -41,6 +42,10 @@ struct EventWait {
   EventState* event;
 };
 
+struct ValueOperation {
+  std::shared_ptr<CUstreamBatchMemOpParams> params;  ///< A node's parameters point to them.
+};
+
 struct ChildGraph {
   std::shared_ptr<const Nested> nested;
 };
@@ -50,7 +55,7 @@ struct ChildGraph {
 struct Operation {
   /// It is `std::monostate` where only the accesses matter, or are all that is known.
   std::variant<std::monostate, KernelLaunch, Memcpy, Memset, HostCall, EventRecord, EventWait,
-               ChildGraph>
+               ValueOperation, ChildGraph>
       action;
   InlineVector<ResourceAccess, 2> accesses{};  ///< By ascending `offset`.
 
@@ -140,14 +145,17 @@ KernelLaunch& assign_launch(Operation& operation, const Call& call, CodeOwner& o
 [[nodiscard]] Result<Operation> copy_operation(const Bytes& target, const Bytes& source,
                                                std::size_t element, std::uint64_t graph);
 Operation callback_operation(HostCallback& callback);
+/// Checks a wait or a write by work in `context` and `graph`. It needs a relaxed scope.
+[[nodiscard]] Result<Operation> value_operation(const ValueRequest& request, const Context& context,
+                                                std::uint64_t graph);
 
 /// Fails unless the two sides of a copy, given in bytes, are equally long.
 [[nodiscard]] Result<void> check_copy_sizes(std::size_t target, std::size_t source,
                                             std::size_t element);
 
-/// Queues a copy, a memset or a host call. Launches have `launch`, which needs no `Operation`.
+/// Queues a copy, a memset, a value operation or a host call. Launches have `launch`.
 [[nodiscard]] CUresult queue_operation(const Operation& operation, CUstream stream);
-/// The node for a copy, a memset, a host call or an event. Launches have `with_kernel_params`.
+/// The node for one of those, or for an event. Launches have `with_kernel_params`.
 CUgraphNodeParams node_params(const Operation& operation, const Context& context);
 
 }  // namespace safecu::detail

@@ -20,6 +20,13 @@ class StreamState final : public Resource {
     return own.is_in_our_capture() || own.deferral().has_body();
   }
 
+  /// Keeps a kernel of safecu's own loaded for as long as the stream lives. Only the first call has
+  /// an effect.
+  void keep_own_code(const Ref<Shared>& owner) {
+    const std::lock_guard lock(mutex_);
+    if (!own_code_) own_code_ = owner;
+  }
+
   /// The timeline of the work that the calling thread queues.
   Timeline& timeline() { return timeline_ ? *timeline_ : thread_timeline(); }
 
@@ -36,6 +43,7 @@ class StreamState final : public Resource {
 
   std::mutex mutex_;
   std::vector<Ref<Timeline>> thread_timelines_;
+  Ref<Shared> own_code_;
 };
 
 }  // namespace safecu::detail

@@ -131,6 +131,9 @@ Task task_from(const CUgraphNodeParams& parameters, const Task* old) {
     case CU_GRAPH_NODE_TYPE_MEMSET:
       return fill_task(live_context(fill.ctx), {fill.dst, fill.pitch, fill.value, fill.elementSize,
                                                 fill.width, fill.height});
+    case CU_GRAPH_NODE_TYPE_BATCH_MEM_OP:
+      return value_task(live_context(parameters.memOp.ctx),
+                        {parameters.memOp.paramArray, parameters.memOp.count});
     case CU_GRAPH_NODE_TYPE_HOST:
       require(parameters.host.fn != nullptr);
       task.host = {parameters.host.fn, parameters.host.userData};

@@ -1,5 +1,6 @@
 #include "test_driver/task.hpp"
 
+#include <atomic>
 #include <cstring>
 
 #include "test_driver/capture.hpp"
@@ -28,6 +29,28 @@ void run_fill(const Fill& fill, const Context& context) {
       std::memcpy(row + done, row, std::min(done, row_bytes - done));
     }
   }
+}
+
+// A write's fields lie where a wait's do.
+bool is_long(const CUstreamBatchMemOpParams& value) {
+  return value.operation >= CU_STREAM_MEM_OP_WAIT_VALUE_64;
+}
+
+template <class Word>
+bool run_value(const CUstreamBatchMemOpParams& params, const Context& context) {
+  const auto& fields = params.waitValue;
+  if (!may_touch("a value operation", &context, fields.address, sizeof(Word))) return true;
+  const std::atomic_ref word(*reinterpret_cast<Word*>(fields.address));
+  const auto value = static_cast<Word>(fields.value64);
+  if (params.operation == CU_STREAM_MEM_OP_WRITE_VALUE_32 ||
+      params.operation == CU_STREAM_MEM_OP_WRITE_VALUE_64) {
+    word = value;
+    return true;
+  }
+  if (fields.flags == CU_STREAM_WAIT_VALUE_EQ) return word == value;
+  if (fields.flags == CU_STREAM_WAIT_VALUE_AND) return (word & value) != 0;
+  if (fields.flags == CU_STREAM_WAIT_VALUE_NOR) return ~(word | value) != 0;
+  return static_cast<std::make_signed_t<Word>>(word - value) >= 0;
 }
 
 bool run_host_function(const CUDA_HOST_NODE_PARAMS& host, HostCall& call) {
@@ -74,6 +97,17 @@ Task fill_task(Ref<Context> context, const Fill& fill) {
   return task;
 }
 
+Task value_task(Ref<Context> context, std::span<const CUstreamBatchMemOpParams> operations) {
+  require(operations.size() == 1, CUDA_ERROR_NOT_SUPPORTED);
+  const CUdeviceptr address = operations[0].waitValue.address;
+  const std::size_t size = is_long(operations[0]) ? 8 : 4;
+  const Allocation* memory = operand_at(address, size);
+  require(memory != nullptr && !memory->pool && !memory->is_managed() && address % size == 0);
+  Task task(CU_GRAPH_NODE_TYPE_BATCH_MEM_OP, std::move(context));
+  task.value = operations[0];
+  return task;
+}
+
 Task free_task(Ref<Context> context, CUdeviceptr graph_memory) {
   Allocation* memory = allocation_at(graph_memory);
   require(memory != nullptr && memory->kind == Memory::graph && memory->address() == graph_memory);
@@ -103,6 +137,9 @@ bool run(const Task& task, HostCall& call) {
     case CU_GRAPH_NODE_TYPE_MEMSET:
       run_fill(task.fill, *task.context);
       return true;
+    case CU_GRAPH_NODE_TYPE_BATCH_MEM_OP:
+      return is_long(task.value) ? run_value<std::uint64_t>(task.value, *task.context)
+                                 : run_value<std::uint32_t>(task.value, *task.context);
     case CU_GRAPH_NODE_TYPE_HOST:
       return run_host_function(task.host, call);
     case CU_GRAPH_NODE_TYPE_EVENT_RECORD:
@@ -121,6 +158,14 @@ CUresult api::EventRecordWithFlags(CUevent event, CUstream handle, unsigned flag
   task.event = get<Event>(event);
   capture_task(*stream, std::move(task));
   return CUDA_SUCCESS;
+}
+
+CUresult api::StreamBatchMemOp(CUstream handle, unsigned count,
+                               CUstreamBatchMemOpParams* operations, unsigned flags) {
+  const Ref<Stream> stream = usable_stream(handle);
+  require(flags == 0);
+  submit(stream, value_task(stream->context, {operations, count}));
+  return stream->context->fault;
 }
 
 CUgraphNode submit(const Ref<Stream>& stream, Task task) {

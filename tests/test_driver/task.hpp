@@ -45,6 +45,7 @@ struct Task {
   KernelCall kernel;
   Copy copy;
   Fill fill{};
+  CUstreamBatchMemOpParams value{};
   CUDA_HOST_NODE_PARAMS host{};
   Ref<Event> event;
   Ref<Allocation> memory;
@@ -56,6 +57,7 @@ struct Task {
 // These check their arguments.
 Task copy_task(Ref<Context> context, CUdeviceptr target, CUdeviceptr source, std::size_t bytes);
 Task fill_task(Ref<Context> context, const Fill& fill);
+Task value_task(Ref<Context> context, std::span<const CUstreamBatchMemOpParams> operations);
 Task free_task(Ref<Context> context, CUdeviceptr graph_memory);
 
 /// Null until a host function has been handed to the driver's thread, then whether it returned.

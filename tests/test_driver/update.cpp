@@ -43,6 +43,8 @@ CUgraphExecUpdateResult compare(const Executable& executable, const Task& old, c
             lives_alike(old.fill.target, next.fill.target)) &&
            old.fill.height == next.fill.height &&
            (old.fill.height == 1 || shape(old.fill) == shape(next.fill));
+  } else if (old.type == CU_GRAPH_NODE_TYPE_BATCH_MEM_OP) {
+    fits = old.value.operation == next.value.operation;
   } else if (old.type == CU_GRAPH_NODE_TYPE_CONDITIONAL) {
     fits = old.loops == next.loops && old.is_switch == next.is_switch;
   }

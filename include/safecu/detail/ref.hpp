@@ -123,6 +123,11 @@ struct Access {
     return graph.body_;
   }
 
+  template <class Handle>
+  static auto& attributes(const Handle& kernel) noexcept {
+    return kernel.attributes_;
+  }
+
   /// What `keep_alive` retains for a handle that work can name.
   template <class Handle>
   static auto kept(const Handle& handle) -> decltype(handle.kept()) {

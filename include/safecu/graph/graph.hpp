@@ -53,6 +53,40 @@ class SAFECU_API Graph : public UpdatableGraph {
     return add_fill_bytes(dependencies, detail::Access::state(target), &value, sizeof(T));
   }
 
+  /// Adds a copy between views, as `StridedView::copy_from` makes it. The node's kind is `kernel`.
+  template <class T, detail::SameElement<T> U>
+    requires(!std::is_const_v<T>)
+  [[nodiscard]] Result<GraphNode> add_copy(Dependencies dependencies, const StridedView<T>& target,
+                                           const StridedView<U>& source) {
+    return add_strided(dependencies,
+                       {&detail::Access::state(target), &detail::Access::state(source)});
+  }
+
+  /// Adds a fill of a view, as `StridedView::fill` makes it. The node's kind is `kernel`.
+  template <class T>
+    requires(!std::is_const_v<T>)
+  [[nodiscard]] Result<GraphNode> add_fill(Dependencies dependencies, const StridedView<T>& target,
+                                           const std::type_identity_t<T>& value) {
+    return add_strided(dependencies, {&detail::Access::state(target), nullptr, &value});
+  }
+
+  /// Adds a node that does what `wait_value` does on a stream.
+  template <StreamWord T>
+  [[nodiscard]] Result<GraphNode> add_wait_value(
+      Dependencies dependencies, const BufferSlice<T>& word, std::remove_const_t<T> value,
+      ValueCondition condition = ValueCondition::at_least) {
+    return add_value(dependencies, {word, value, condition});
+  }
+
+  /// Adds a node that does what `write_value` does on a stream.
+  template <StreamWord T>
+    requires(!std::is_const_v<T>)
+  [[nodiscard]] Result<GraphNode> add_write_value(Dependencies dependencies,
+                                                  const BufferSlice<T>& word,
+                                                  std::type_identity_t<T> value) {
+    return add_value(dependencies, {word, value});
+  }
+
   /// Adds a call to the host, under the rules of `Stream::launch_host_callback`. Clones and
   /// executables share the one callable.
   template <HostCallable F>
@@ -182,6 +216,8 @@ class SAFECU_API Graph : public UpdatableGraph {
                                    const detail::Bytes& source, std::size_t element);
   Result<GraphNode> add_fill_bytes(Dependencies dependencies, const detail::Bytes& target,
                                    const void* value, std::size_t element);
+  Result<GraphNode> add_strided(Dependencies dependencies, const detail::StridedRequest& request);
+  Result<GraphNode> add_value(Dependencies dependencies, const detail::ValueRequest& request);
   Result<GraphNode> add_callback(Dependencies dependencies, detail::Callback callback);
   Result<GraphAllocation<std::byte>> add_allocate_bytes(Dependencies dependencies,
                                                         std::size_t count, std::size_t element);

@@ -76,6 +76,7 @@ enum class NodeKind {
   allocate,       ///< Allocates graph memory.
   free,           ///< Frees graph memory.
   conditional,    ///< An if, if-else, while or switch.
+  value,          ///< Waits for a value in memory, or writes one.
 };
 
 /// The enumerator's name, such as "kernel".

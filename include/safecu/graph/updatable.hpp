@@ -4,14 +4,25 @@
 
 #include <bit>
 #include <safecu/detail/stage.hpp>
+#include <safecu/launch/value.hpp>
 
 namespace safecu {
 
 class Graph;
+template <DeviceValue T>
+class StridedView;
 
 namespace detail {
 
 class Updatable;
+struct Strided;
+
+/// A copy of a view or, without a source, a fill.
+struct StridedRequest {
+  const Strided* target;
+  const Strided* source;
+  const void* value = nullptr;
+};
 
 /// Which bytes of an argument to set.
 struct ArgField {
@@ -78,6 +89,38 @@ class SAFECU_API UpdatableGraph {
     return set_fill_bytes(node, detail::Access::state(target), &value, sizeof(T));
   }
 
+  /// Makes a node that was added or captured with views copy these, of any shape and memory.
+  template <class T, detail::SameElement<T> U>
+    requires(!std::is_const_v<T>)
+  [[nodiscard]] Result<void> set_copy(GraphNode node, const StridedView<T>& target,
+                                      const StridedView<U>& source) {
+    return set_strided(node, {&detail::Access::state(target), &detail::Access::state(source)});
+  }
+
+  /// Makes such a node fill this view.
+  template <class T>
+    requires(!std::is_const_v<T>)
+  [[nodiscard]] Result<void> set_fill(GraphNode node, const StridedView<T>& target,
+                                      const std::type_identity_t<T>& value) {
+    return set_strided(node, {&detail::Access::state(target), nullptr, &value});
+  }
+
+  /// Sets what a value node waits for. In an executable, it must be a wait on a word of that size.
+  template <StreamWord T>
+  [[nodiscard]] Result<void> set_wait_value(GraphNode node, const BufferSlice<T>& word,
+                                            std::remove_const_t<T> value,
+                                            ValueCondition condition = ValueCondition::at_least) {
+    return set_value(node, {word, value, condition});
+  }
+
+  /// Sets what a value node writes. In an executable, it must be a write of a word of that size.
+  template <StreamWord T>
+    requires(!std::is_const_v<T>)
+  [[nodiscard]] Result<void> set_write_value(GraphNode node, const BufferSlice<T>& word,
+                                             std::type_identity_t<T> value) {
+    return set_value(node, {word, value});
+  }
+
   /// Replaces a host node's callable; see `Graph::add_host_callback`.
   template <HostCallable F>
   [[nodiscard]] Result<void> set_host_callback(GraphNode node, F&& callback) {
@@ -123,6 +166,8 @@ class SAFECU_API UpdatableGraph {
                               const detail::Bytes& source, std::size_t element);
   Result<void> set_fill_bytes(GraphNode node, const detail::Bytes& target, const void* value,
                               std::size_t element);
+  Result<void> set_strided(GraphNode node, const detail::StridedRequest& request);
+  Result<void> set_value(GraphNode node, const detail::ValueRequest& request);
   Result<void> set_callback(GraphNode node, detail::Callback callback);
   Result<void> keep_all(std::initializer_list<detail::Ref<detail::Resource>> resources);
 

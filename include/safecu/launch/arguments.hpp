@@ -111,6 +111,20 @@ inline constexpr bool is_uses = false;
 template <class T, class List>
 inline constexpr bool is_uses<Uses<T, List>> = true;
 
+/// The `Uses` that `value` is or, as a `TensorMap` does, has.
+template <class T>
+  requires is_uses<T>
+const auto& uses_in(const T& value) noexcept {
+  if constexpr (requires { value.reached; }) {
+    return value;
+  } else {
+    return Access::state(value);
+  }
+}
+
+template <class T>
+using ArgumentIn = decltype(detail::uses_in(std::declval<T>()).argument);
+
 template <class T>
 concept PlainValue =
     DeviceValue<T> && !is_uses<T> && !std::is_pointer_v<T> && !std::is_array_v<T> &&
@@ -118,8 +132,8 @@ concept PlainValue =
 
 }  // namespace detail
 
-/// A buffer or slice, `nullptr`, an `unsafe::pointer`, a plain value, or one of these in `uses`. A
-/// bare pointer is none.
+/// A buffer or slice, `nullptr`, an `unsafe::pointer`, a plain value, one of these in `uses`, or a
+/// `TensorMap`. A bare pointer is none.
 template <class T>
 concept KernelArgument = detail::Address<T> || detail::PlainValue<T> || detail::is_uses<T>;
 
@@ -128,8 +142,8 @@ namespace detail {
 template <KernelArgument T>
 Arg make_arg(const T& value) noexcept {
   if constexpr (is_uses<T>) {
-    Arg arg = detail::make_arg(value.argument);
-    arg.reached = value.reached;
+    Arg arg = detail::make_arg(detail::uses_in(value).argument);
+    arg.reached = detail::uses_in(value).reached;
     return arg;
   } else if constexpr (Address<T>) {
     return detail::address_arg(value);
@@ -155,10 +169,9 @@ concept FitsAlone = (std::is_pointer_v<To> && Address<From> &&
 
 /// The same, or `uses` around an address that fits or a value of exactly that type.
 template <class From, class To>
-concept Fits =
-    FitsAlone<From, To> ||
-    (is_uses<From> && FitsAlone<decltype(From::argument), To> &&
-     (std::is_pointer_v<To> || std::same_as<decltype(From::argument), std::remove_cv_t<To>>));
+concept Fits = FitsAlone<From, To> ||
+               (is_uses<From> && FitsAlone<ArgumentIn<From>, To> &&
+                (std::is_pointer_v<To> || std::same_as<ArgumentIn<From>, std::remove_cv_t<To>>));
 
 /// `value` as a `To`; an address or an exact match is passed through.
 template <class To, class From>

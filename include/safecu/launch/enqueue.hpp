@@ -52,7 +52,7 @@ template <class T>
 decltype(auto) raw_value(T&& value) {
   using Bare = std::remove_cvref_t<T>;
   if constexpr (is_uses<Bare>) {
-    return detail::raw_value(value.argument);
+    return detail::raw_value(detail::uses_in(value).argument);
   } else if constexpr (Slice<Bare>) {
     return value.data();
   } else if constexpr (Address<Bare> && !std::is_null_pointer_v<Bare>) {
