@@ -13,7 +13,7 @@ using decoder::AttentionParams;
 struct Decoding {
   Decoding(const Setting& setting, const std::string& kernels)
       : stream(must(cu::Stream::create(setting.device))),
-        model(must(decoder::Model::create(stream, kernels))),
+        model(must(decoder::Model::create(stream, kernels, must(decoder::random_weights(stream))))),
         graph(capture_step()) {}
 
   cu::Graph capture_step() {

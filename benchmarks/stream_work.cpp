@@ -94,6 +94,42 @@ std::vector<Contender> allocations(const Setting& setting) {
           contender("raw_again", std::make_shared<RawJob>(setting, name, cells), 0, raw)};
 }
 
+/// 32 rows of 256 bytes. The views are made anew for each copy, as they are where a target moves.
+std::vector<Contender> pitched_copies(const Setting& setting) {
+  constexpr std::size_t rows = 32;
+  constexpr std::size_t width = 64;
+  constexpr std::size_t pitch = 256;
+  const char* const name = "accumulate_value";
+  const SharedCells cells = Cells::create(setting.device);
+  const auto job = std::make_shared<Job>(setting, name, cells);
+  const auto filled = [&](std::size_t count) {
+    const cu::BufferSlice<float> made = must(cu::Buffer<float>::allocate(job->stream, count));
+    must(made.fill(job->stream, 1));
+    return made;
+  };
+  const auto source = filled(rows * width);
+  const auto target = filled(rows * pitch);
+  must(job->stream.sync());
+  const auto raw = [from = source.native_handle(), to = target.native_handle()](RawJob& on) {
+    CUDA_MEMCPY3D copy{};
+    copy.srcMemoryType = copy.dstMemoryType = CU_MEMORYTYPE_UNIFIED;
+    copy.srcDevice = from;
+    copy.dstDevice = to;
+    copy.WidthInBytes = copy.srcPitch = width * sizeof(float);
+    copy.dstPitch = pitch * sizeof(float);
+    copy.Height = copy.srcHeight = copy.dstHeight = rows;
+    copy.Depth = 1;
+    must(driver.Memcpy3DAsync(&copy, on.stream()));
+  };
+  const auto safecu = [=](Job& on) {
+    using View = cu::StridedView<float>;
+    must(must(View::create(target, {rows, width}, {pitch, 1}))
+             .copy_from(on.stream, must(View::create(source, {rows, width}))));
+  };
+  return {contender("raw", std::make_shared<RawJob>(setting, name, cells), 0, raw),
+          contender("safecu", job, 0, safecu)};
+}
+
 }  // namespace
 
 void add_stream_work(Comparisons& all) {
@@ -103,6 +139,7 @@ void add_stream_work(Comparisons& all) {
                    [live](const Setting& setting) { return struct_launches(setting, live); }, 4});
   }
   all.push_back({"allocate", allocations, 2});
+  all.push_back({"pitched_copy", pitched_copies});
 }
 
 }  // namespace bench

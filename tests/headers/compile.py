@@ -4,11 +4,14 @@
 alone:  each public header compiles by itself, twice over, without a warning.
 misuse: each case of misuse.txt is refused for its reason, while its control compiles.
 """
+import os
 import re
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any, Callable
 
 HERE = Path(__file__).resolve().parent
 INCLUDE = HERE.parent.parent / "include"
@@ -21,14 +24,20 @@ def run(command, source=""):
     return done.returncode == 0, done.stderr
 
 
+def in_parallel(function: Callable[[Any], Any], items: list) -> list:
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return list(pool.map(function, items))
+
+
 def check_syntax(compiler, source):
     return run([*compiler, "-fsyntax-only", "-x", "c++", "-"], source)
 
 
 def headers_alone(compiler):
     names = [path.relative_to(INCLUDE) for path in sorted(INCLUDE.rglob("*.hpp"))]
-    for name in [*names, "safecu/version.hpp"]:
-        compiled, said = check_syntax(compiler, f"#include <{name}>\n" * 2)
+    names.append("safecu/version.hpp")
+    results = in_parallel(lambda name: check_syntax(compiler, f"#include <{name}>\n" * 2), names)
+    for name, (compiled, said) in zip(names, results):
         yield name, None if compiled else said
 
 
@@ -57,8 +66,8 @@ def misuse(compiler):
         cases = list(read_cases())
         compiled, said = check(*(case["control"] for _, case in cases))
         yield "the controls", None if compiled else said
-        for name, case in cases:
-            compiled, said = check(case["misuse"])
+        results = in_parallel(check, [case["misuse"] for _, case in cases])
+        for (name, case), (compiled, said) in zip(cases, results):
             if compiled:
                 yield name, "it compiled"
             else:

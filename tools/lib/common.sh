@@ -83,7 +83,8 @@ configure() {
 # configure_test_build [MESON OPTION...]: sets $build, which tools/run and tools/test share.
 configure_test_build() {
   need_toolkit
-  install_packages "${build_packages[@]}" doctest-dev libbenchmark-dev libcli11-dev nlohmann-json3-dev
+  install_packages "${build_packages[@]}" doctest-dev libbenchmark-dev libcli11-dev \
+    libdlpack-dev nlohmann-json3-dev
   build=${BUILD_DIR:-$root/build-test}
   configure "$build" -Dbuildtype=plain -Dtests=enabled "${unity[@]}" "$@"
 }
