@@ -72,6 +72,23 @@ Result<void> detail::check_cache_config(FunctionCache config) {
   return fail(Errc::invalid_argument, static_cast<int>(config), " is not a FunctionCache");
 }
 
+Result<void> detail::require_feature(const Context& context, DeviceAttribute attribute) {
+  int value = 0;
+  SAFECU_TRY(check(api().DeviceGetAttribute(&value, static_cast<CUdevice_attribute>(attribute),
+                                            context.ordinal())));
+  if (value != 0) return {};
+  return fail(Errc::not_supported, "it needs ", to_string(attribute), ", which device ",
+              context.ordinal(), " lacks");
+}
+
+Result<void> detail::require_peer(int ordinal, int home) {
+  int can = 0;
+  SAFECU_TRY(check(api().DeviceCanAccessPeer(&can, ordinal, home)));
+  if (can != 0) return {};
+  return fail(Errc::not_supported, "device ", ordinal, " cannot access the memory of device ",
+              home);
+}
+
 Result<void> detail::grant_pool_access(CUmemoryPool pool, int ordinal) {
   CUmemAccessDesc access{};
   access.location.type = CU_MEM_LOCATION_TYPE_DEVICE;

@@ -1,5 +1,7 @@
+#include <bit>
 #include <safecu/device/unsafe.hpp>
 
+#include "device/ipc_descriptor.hpp"
 #include "device/states.hpp"
 
 namespace safecu {
@@ -30,6 +32,39 @@ Result<Event> wrap_event(const Device& device, CUevent event, bool owned, KeepAl
   return Access::make<Event>(std::move(state));
 }
 
+Result<IpcDescriptor> export_event(const Event& event) {
+  const Ref<EventState> state = SAFECU_TRY(held(Access::state(event), "Event"));
+  if (!state->ipc_enabled) {
+    return fail(Errc::invalid_argument, "it must be created with ipc_enabled, in this process");
+  }
+  Scope scope;
+  SAFECU_TRY(scope.enter_relaxed(state->context()->native()));
+  IpcSubject subject = SAFECU_TRY(subject_on(*state->context(), IpcSubject::Kind::event));
+  CUipcEventHandle handle{};
+  SAFECU_TRY(check(api().IpcGetEventHandle(&handle, state->native)));
+  subject.handle = std::bit_cast<decltype(subject.handle)>(handle);
+  state->recorded = true;  // The other process may, at any time.
+  return DescriptorState::make(subject, SAFECU_TRY(grant_lease(hold(*state))));
+}
+
+Result<Event> import_event(const Ref<Context>& context, const DescriptorState& from) {
+  if (from.subject.kind != IpcSubject::Kind::event) {
+    return fail(Errc::invalid_argument, "the descriptor names a buffer");
+  }
+  Scope scope;
+  SAFECU_TRY(scope.enter_relaxed(context->native()));
+  SAFECU_TRY(require_feature(*context, DeviceAttribute::ipc_event_supported));
+  SAFECU_TRY(home_of(from.subject));
+  OwnedFile lease = SAFECU_TRY(take_lease(from.fds[0]));
+  CUevent event = nullptr;
+  SAFECU_TRY(check(
+      api().IpcOpenEventHandle(&event, std::bit_cast<CUipcEventHandle>(from.subject.handle))));
+  auto state = make_ref<EventState>(context, event, true);
+  state->lease = std::move(lease);
+  state->recorded = true;
+  return Access::make<Event>(std::move(state));
+}
+
 }  // namespace
 
 Result<bool> EventState::is_in_running_capture() const {
@@ -51,10 +86,29 @@ Result<Event> Event::create(const Device& device, const EventOptions& options) {
   SAFECU_TRY(scope.enter_relaxed(device.native_handle()));
   unsigned flags = options.enable_timing ? CU_EVENT_DEFAULT : CU_EVENT_DISABLE_TIMING;
   if (options.blocking_sync) flags |= CU_EVENT_BLOCKING_SYNC;
+  if (options.ipc_enabled) {
+    constexpr const char* action = "creating an event with ipc_enabled";
+    if (options.enable_timing) return fail(Errc::invalid_argument, action, ": it cannot be timed");
+    SAFECU_TRY(
+        during(require_feature(*context_of(device), DeviceAttribute::ipc_event_supported), action));
+    flags |= CU_EVENT_INTERPROCESS;
+  }
   CUevent event = nullptr;
   SAFECU_TRY(
       check(api().EventCreate(&event, flags), "creating an event on device ", device.ordinal()));
-  return Event(make_ref<EventState>(context_of(device), event, true));
+  auto state = make_ref<EventState>(context_of(device), event, true);
+  state->ipc_enabled = options.ipc_enabled;
+  return Event(std::move(state));
+}
+
+Result<IpcDescriptor> Event::ipc_descriptor() const {
+  return during(export_event(*this), "sharing an event");
+}
+
+Result<Event> Event::from_ipc_descriptor(const Device& device, const IpcDescriptor& descriptor) {
+  serve_drops();
+  return during(import_event(context_of(device), contents_of(descriptor)),
+                "importing an event on device ", device.ordinal());
 }
 
 Result<void> Event::sync() const {

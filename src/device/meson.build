@@ -1,1 +1,9 @@
-safecu_sources += files('device.cpp', 'event.cpp', 'properties.cpp', 'stream.cpp')
+safecu_sources += files(
+  'device.cpp',
+  'event.cpp',
+  'ipc_descriptor.cpp',
+  'ipc_socket.cpp',
+  'lease.cpp',
+  'properties.cpp',
+  'stream.cpp',
+)

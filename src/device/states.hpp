@@ -1,8 +1,10 @@
 // The states behind Device, Stream and Event.
 #pragma once
 
+#include <safecu/device/properties.hpp>
 #include <safecu/device/stream.hpp>
 
+#include "device/lease.hpp"
 #include "resource/drop.hpp"
 #include "resource/stream_state.hpp"
 
@@ -21,6 +23,8 @@ class EventState final : public Resource {
   std::atomic<std::uint64_t> capture{0};
   /// Other code has the handle, and may record it in a capture.
   std::atomic<bool> open_to_others{false};
+  bool ipc_enabled = false;
+  OwnedFile lease;  ///< Open if it is another process's event.
 
  private:
   CUresult release() noexcept override {
@@ -51,13 +55,27 @@ inline void serve_drops_before(const Stream& stream) {
 }
 
 [[nodiscard]] inline Result<EventState*> state_of(const Event& event) {
-  return live(Access::state(event), "Event");
+  EventState* state = SAFECU_TRY(live(Access::state(event), "Event"));
+  if (state->lease) [[unlikely]]
+    SAFECU_TRY(require_exporter(state->lease.fd()));
+  return state;
 }
 
 /// Waits for all work in the context. Refused while one of its streams is capturing.
 [[nodiscard]] Result<void> synchronize(const Context& context);
 
 [[nodiscard]] Result<void> check_cache_config(FunctionCache config);
+
+/// Fails with `not_supported` and the attribute's name if it is 0 on the context's device.
+[[nodiscard]] Result<void> require_feature(const Context& context, DeviceAttribute attribute);
+
+/// Fails with `not_supported` unless device `ordinal` can be given access to the memory of `home`.
+[[nodiscard]] Result<void> require_peer(int ordinal, int home);
+
+/// Whether a set with a bit for each of the first 64 devices has that one.
+inline bool has_device(std::uint64_t devices, int ordinal) {
+  return ordinal < 64 && (devices >> ordinal & 1) != 0;
+}
 
 /// Lets that device read and write the memory of `pool`. It needs a relaxed scope.
 [[nodiscard]] Result<void> grant_pool_access(CUmemoryPool pool, int ordinal);

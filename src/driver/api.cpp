@@ -71,15 +71,17 @@ Result<void> find_entry_points(void* library) {
   for (const Entry& entry : {
 #define SAFECU_ENTRY_POINT(name, version) Entry{"cu" #name, version, &loaded_api.name},
 #include "driver/entry_points.inc"
+#include "driver/optional_entry_points.inc"
 #undef SAFECU_ENTRY_POINT
        }) {
+    if (entry.version > loaded_api.version) continue;
     auto** address = static_cast<void**>(entry.slot);
     const CUresult result =
         get_address(entry.name, address, entry.version, CU_GET_PROC_ADDRESS_LEGACY_STREAM, nullptr);
     if (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_FOUND) {
       return unusable(result, entry.name);
     }
-    if (*address == nullptr) return lacks(entry.name);
+    if (*address == nullptr && entry.version <= oldest_driver) return lacks(entry.name);
   }
   return {};
 }

@@ -1,18 +1,18 @@
 // The CUDA driver, opened at run time.
 #pragma once
 
-#include <cuda.h>
-#include <cudaTypedefs.h>
-
 #include <atomic>
 #include <safecu/core/result.hpp>
 #include <string>
+
+#include "driver/newer_types.hpp"
 
 namespace safecu::detail {
 
 struct Api {
 #define SAFECU_ENTRY_POINT(name, version) PFN_cu##name##_v##version name = nullptr;
 #include "driver/entry_points.inc"
+#include "driver/optional_entry_points.inc"
 #undef SAFECU_ENTRY_POINT
 
   int version = 0;  ///< 12040 for CUDA 12.4.

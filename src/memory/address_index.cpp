@@ -81,6 +81,22 @@ void AddressIndex::erase(Allocation& allocation) {
   *entry = {};
   unused_.push_back(entry);
   allocation.is_indexed_.store(false, std::memory_order_relaxed);
+  if (is_owner && allocation.memory().kind == MemoryKind::virtual_memory) [[unlikely]]
+    promote_oldest_view(range);
+}
+
+void AddressIndex::promote_oldest_view(AddressRange range) {
+  Entry* oldest = nullptr;
+  others_.for_each_overlapping({range.first, 1}, [&](AddressRange /*range*/, Entry* entry) {
+    if (entry->allocation->source().range != nullptr &&
+        (oldest == nullptr || entry->serial < oldest->serial))
+      oldest = entry;
+  });
+  if (oldest == nullptr) return;
+  others_.extract(range, id_of(*oldest->allocation));
+  add_owner(*oldest);
+  oldest->owned_size = range.size;
+  ++additions_;  // So that no hint names a borrower instead.
 }
 
 bool AddressIndex::remove(Allocation& allocation) {

@@ -44,7 +44,8 @@ class DropWatch {
 ///
 /// Where allocations overlap, an address has only one: otherwise a node that is given the same
 /// memory, borrowed anew at each step, would hold all that were ever made. The owner comes first,
-/// then one with a keep-alive, then the shortest, then the newest.
+/// then one with a keep-alive, then the shortest, then the newest. Of the views of a
+/// `VirtualRange`, the oldest is the owner.
 class AddressIndex {
  public:
   static AddressIndex& get() { return immortal<AddressIndex>(); }
@@ -104,6 +105,7 @@ class AddressIndex {
   Allocation* search(std::uint64_t address, Hint& hint);
   bool add_owner(Entry& entry);
   void erase(Allocation& allocation);
+  void promote_oldest_view(AddressRange range);
 
   std::mutex mutex_;
   int hint_shift_ = 64 - 10;

@@ -1,5 +1,6 @@
 // Allocating each kind of memory.
 #include <bit>
+#include <safecu/memory/host_buffer.hpp>
 #include <safecu/memory/query.hpp>
 
 #include "memory/address_index.hpp"
@@ -12,6 +13,18 @@
 namespace safecu::detail {
 namespace {
 
+bool is_host_pool(const PoolState* pool) {
+  return pool != nullptr && pool->kind() != MemoryKind::pool;
+}
+
+/// `where` is a context or a timeline.
+template <class Where>
+[[gnu::noinline]] Bytes host_pool_bytes(PoolState& pool, Where& where, CUdeviceptr address,
+                                        std::size_t size) {
+  return bytes_of(
+      make_allocation(HostPoolBacking(pool.kind(), &pool), where, {address, size, pool.kind()}));
+}
+
 /// Allocates without a stream of the user's, for use on any.
 Result<Bytes> on_pool_stream(const Ref<Context>& context, PoolState* pool, std::size_t size) {
   const CUstream stream = context->pool_stream();
@@ -20,6 +33,7 @@ Result<Bytes> on_pool_stream(const Ref<Context>& context, PoolState* pool, std::
                        ? api().MemAllocFromPoolAsync(&address, size, pool->native, stream)
                        : api().MemAllocAsync(&address, size, stream)));
   undo([&] { return api().StreamSynchronize(stream); }, "waiting for an allocation");
+  if (is_host_pool(pool)) return host_pool_bytes(*pool, context, address, size);
   return bytes_of(make_allocation(PoolBacking(pool), context, {address, size, MemoryKind::pool}));
 }
 
@@ -54,6 +68,8 @@ Result<Bytes> from_pool(StreamState& stream, PoolState* pool, std::size_t size) 
     const bool capped = pool != nullptr && result == CUDA_ERROR_OUT_OF_MEMORY;
     return driver_failure(result, {capped ? "the pool may have its own limit" : ""});
   }
+  if (is_host_pool(pool)) [[unlikely]]
+    return host_pool_bytes(*pool, timeline, address, size);
   return bytes_of(make_allocation(PoolBacking(pool), timeline, {address, size, MemoryKind::pool}));
 }
 
@@ -163,6 +179,25 @@ Result<Bytes> allocate_now(const Device& device, MemoryKind kind, std::size_t co
   const std::size_t size = SAFECU_TRY(during(byte_count(count, element), "allocation"));
   return during(allocate_in(context, kind, size), "allocation of ", size, " bytes of ",
                 to_string(kind), " memory on device ", device.ordinal(), kept_by_captures);
+}
+
+Result<Bytes> allocate_for_host(const MemoryPool& pool, MemoryKind kind, std::size_t count,
+                                std::size_t element) {
+  serve_drops();
+  const Context& context = *SAFECU_TRY(live(Access::state(pool), "MemoryPool"))->context();
+  const std::size_t size = SAFECU_TRY(during(byte_count(count, element), "allocation"));
+  const auto allocate = [&]() -> Result<Bytes> {
+    PoolState& from = *SAFECU_TRY(live(Access::state(pool), "MemoryPool"));
+    if (from.kind() != kind) {
+      return fail(Errc::invalid_argument, "the pool's kind is ", to_string(from.kind()));
+    }
+    if (size == 0) return empty_bytes(from.context());
+    Scope scope;
+    SAFECU_TRY(scope.enter_relaxed(from.context()->native()));
+    return on_pool_stream(from.context(), &from, size);
+  };
+  return during(with_room(context, allocate), "allocation of ", size, " bytes of ", to_string(kind),
+                " memory from a pool");
 }
 
 Result<Bytes> allocate_helper(const Ref<Context>& context, MemoryKind kind, std::size_t size) {

@@ -7,6 +7,8 @@
 
 namespace safecu::detail {
 
+class VirtualRange;
+
 /// A range of memory that slices share. Its `Backing` frees it: see backing.hpp.
 class Allocation : public Resource {
  public:
@@ -14,6 +16,13 @@ class Allocation : public Resource {
     CUdeviceptr address = 0;
     std::size_t size = 0;
     MemoryKind kind = MemoryKind::plain;
+  };
+
+  /// Where safecu took the memory from, if that is one of these. At most one is set.
+  struct Source {
+    bool is_plain = false;
+    PoolState* pool = nullptr;
+    VirtualRange* range = nullptr;
   };
 
   /// Memory that lasts as long as `keeper`, or by the user's word if that is null.
@@ -29,6 +38,7 @@ class Allocation : public Resource {
 
   /// Whether no other allocation can lie at its addresses, short of one that borrows them.
   virtual bool owns_addresses() const = 0;
+  virtual Source source() const { return {}; }
   /// Whether it is a part of a replay's scratch memory.
   virtual bool is_scratch() const { return false; }
   /// Tells the driver's allocation from any other that has had its addresses.
@@ -52,6 +62,8 @@ class Allocation : public Resource {
       : Resource(std::move(context)), memory_(memory), keeper_(std::move(keeper)) {}
   Allocation(Timeline& allocated_on, const Memory& memory)
       : Resource(allocated_on), memory_(memory) {}
+  Allocation(Timeline& allocated_on, const Memory& memory, Ref<Resource> keeper)
+      : Resource(allocated_on), memory_(memory), keeper_(std::move(keeper)) {}
   ~Allocation() override = default;
 
  private:

@@ -20,6 +20,7 @@ class Backing {
   virtual bool host_visible() const { return false; }
   /// See `Allocation::owns_addresses`.
   virtual bool owns_addresses() const { return true; }
+  virtual Allocation::Source source() const { return {}; }
   /// Where `memory_report` counts it.
   virtual CountedAs counted_as() const { return CountedAs::nothing; }
 
@@ -56,6 +57,7 @@ class BackedAllocation final : public Allocation {
   }
 
   bool owns_addresses() const override { return backing_.owns_addresses(); }
+  Source source() const override { return backing_.source(); }
 
  private:
   ~BackedAllocation() override { count(-1); }
@@ -88,6 +90,13 @@ template <class Kind>
 Ref<Allocation> make_allocation(Kind backing, Timeline& timeline,
                                 const Allocation::Memory& memory) {
   return Ref<Allocation>::adopt(new BackedAllocation<Kind>(std::move(backing), timeline, memory));
+}
+
+template <class Kind>
+Ref<Allocation> make_allocation(Kind backing, Timeline& timeline, const Allocation::Memory& memory,
+                                Ref<Resource> keeper) {
+  return Ref<Allocation>::adopt(
+      new BackedAllocation<Kind>(std::move(backing), timeline, memory, std::move(keeper)));
 }
 
 /// Fails with `not_supported` unless the device has `attribute`, whose value is `supported`.

@@ -18,6 +18,7 @@ class ManagedBacking final : public Backing {
   }
 
   bool host_visible() const override { return true; }
+  CountedAs counted_as() const override { return CountedAs::managed; }
 
   CUresult free(const Allocation& allocation) noexcept override {
     return api().MemFree(allocation.memory().address);

@@ -19,6 +19,7 @@ class PinnedBacking final : public Backing {
   }
 
   bool host_visible() const override { return true; }
+  CountedAs counted_as() const override { return CountedAs::pinned; }
 
   CUresult free(const Allocation& allocation) noexcept override {
     return api().MemFreeHost(reinterpret_cast<void*>(allocation.memory().address));

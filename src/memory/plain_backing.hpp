@@ -20,6 +20,7 @@ class PlainBacking final : public Backing {
     return other.has_peer(*allocation.context());
   }
   CountedAs counted_as() const override { return CountedAs::plain; }
+  Allocation::Source source() const override { return {.is_plain = true}; }
 
   CUresult free(const Allocation& allocation) noexcept override {
     return api().MemFree(allocation.memory().address);

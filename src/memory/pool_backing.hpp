@@ -25,11 +25,12 @@ class PoolBacking final : public Backing {
   bool reachable_from(const Allocation& allocation, const Context& other) const override {
     const int home = allocation.context()->ordinal();
     if (other.ordinal() == home) return true;  // Pools belong to devices.
-    if (pool_ && other.ordinal() < 64 && (pool_->open_to >> other.ordinal() & 1) != 0) return true;
+    if (pool_ && has_device(pool_->open_to, other.ordinal())) return true;
     // Peer access opens only the device's current pool.
     return (!pool_ || !pool_->owned) && other.has_peer_device(home);
   }
   CountedAs counted_as() const override { return CountedAs::pool; }
+  Allocation::Source source() const override { return {.pool = pool_.get()}; }
 
   CUresult free(const Allocation& allocation) noexcept override {
     // Freed on the stream that allocated it, it is ready for that stream's next allocation.
@@ -52,13 +53,40 @@ class PoolBacking final : public Backing {
   Ref<PoolState> pool_;
 };
 
-/// Pinned or managed memory from a pool of other code, which safecu has adopted.
+/// Pinned or managed memory from a pool.
 class HostPoolBacking final : public Backing {
  public:
-  bool host_visible() const override { return true; }
-  CUresult free(const Allocation& allocation) noexcept override {
-    return free_idle_pool_memory(allocation);
+  /// `pool` is null for one of other code, whose memory safecu has adopted.
+  explicit HostPoolBacking(MemoryKind kind, PoolState* pool = nullptr)
+      : kind_(kind), in_order_(pool) {}
+
+  bool reachable_from(const Allocation& allocation, const Context& other) const override {
+    return kind_ == MemoryKind::managed || source().pool == nullptr ||
+           in_order_.reachable_from(allocation, other);
   }
+  bool host_visible() const override { return true; }
+  Allocation::Source source() const override { return in_order_.source(); }
+  CountedAs counted_as() const override {
+    return kind_ == MemoryKind::managed ? CountedAs::managed : CountedAs::pinned;
+  }
+
+  CUresult free(const Allocation& allocation) noexcept override {
+    if (source().pool == nullptr || allocation.allocation_timeline() != nullptr) {
+      return in_order_.free(allocation);
+    }
+    // A synchronization now would have the pool unpin the memory, and the next buffer pin it again.
+    return api().MemFreeAsync(allocation.memory().address, allocation.context()->pool_stream());
+  }
+
+  // What the host may use is freed only after its work, so that the next buffer need not wait.
+  bool free_in_order(const Allocation& allocation, Timeline& timeline) noexcept override {
+    return allocation.allocation_timeline() != nullptr &&
+           in_order_.free_in_order(allocation, timeline);
+  }
+
+ private:
+  MemoryKind kind_;
+  PoolBacking in_order_;
 };
 
 }  // namespace safecu::detail

@@ -54,14 +54,23 @@ Result<CUmemoryPool> obtain_pool(const PoolShape& shape) {
     undo([&] { return api().MemPoolDestroy(surplus); }, "destroying a dropped pool");
   }
   CUmemPoolProps properties{};
-  properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
-  properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
-  properties.location.id = shape.ordinal;
+  properties.allocType = shape.kind == MemoryKind::managed ? CU_MEM_ALLOCATION_TYPE_MANAGED
+                                                           : CU_MEM_ALLOCATION_TYPE_PINNED;
+  const MemoryLocation location = shape.kind == MemoryKind::pool
+                                      ? MemoryLocation{MemoryLocation::Type::device, shape.ordinal}
+                                      : shape.location;
+  properties.location.type = static_cast<CUmemLocationType>(location.type);
+  properties.location.id = location.id;
+  if (shape.ipc_enabled) properties.handleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
   properties.maxSize = shape.max_size;
   CUmemoryPool pool = nullptr;
+  const auto node = [&] {
+    const bool has_node = location.type == MemoryLocation::Type::host_numa;
+    return has_node ? text(" and NUMA node ", location.id) : std::string();
+  };
   SAFECU_TRY(check(api().MemPoolCreate(&pool, &properties), "creating a pool of at most ",
-                   shape.max_size, " bytes on device ", shape.ordinal));
-  add_known_pool(pool, shape.ordinal);
+                   shape.max_size, " bytes on device ", shape.ordinal, node));
+  if (!shape.ipc_enabled) add_known_pool(pool, shape.ordinal);
   return pool;
 }
 

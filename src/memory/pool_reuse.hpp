@@ -5,6 +5,8 @@
 // dropped pool is emptied and kept for the next MemoryPool.
 #pragma once
 
+#include <safecu/memory/kind.hpp>
+
 #include "driver/check.hpp"
 
 namespace safecu::detail {
@@ -13,6 +15,9 @@ namespace safecu::detail {
 struct PoolShape {
   int ordinal = 0;
   std::size_t max_size = 0;
+  MemoryKind kind = MemoryKind::pool;
+  MemoryLocation location{};  ///< Unused for device memory.
+  bool ipc_enabled = false;
 
   friend bool operator==(const PoolShape&, const PoolShape&) = default;
 };
@@ -20,7 +25,8 @@ struct PoolShape {
 /// An empty pool, whose peaks may be those of an earlier owner. A context must be current.
 [[nodiscard]] Result<CUmemoryPool> obtain_pool(const PoolShape& shape);
 
-/// Takes back a trimmed pool. One that is not `reusable` is only kept until it is safe to destroy.
+/// Takes back a trimmed pool without `ipc_enabled`. One that is not `reusable` is only kept until
+/// it is safe to destroy.
 void retire_pool(CUmemoryPool pool, const PoolShape& shape, bool reusable);
 
 }  // namespace safecu::detail

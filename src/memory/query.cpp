@@ -6,6 +6,7 @@
 #include "memory/address_index.hpp"
 #include "memory/pool_state.hpp"
 #include "memory/usage.hpp"
+#include "memory/virtual_range.hpp"
 #include "resource/room.hpp"
 
 namespace safecu {
@@ -18,8 +19,25 @@ Failure unknown_address() {
   return fail(Errc::not_found, "it is ordinary host memory, or has been freed");
 }
 
+/// The driver would give one chunk.
+std::optional<AllocationInfo> in_virtual_buffer(CUdeviceptr address) {
+  AddressIndex::Reader reader;
+  const Allocation* found = reader.find(address);
+  const VirtualRange* range = found != nullptr ? found->source().range : nullptr;
+  if (range == nullptr) return std::nullopt;
+  const std::size_t offset = address - range->base();
+  const std::size_t size = range->size();
+  return AllocationInfo{range->base(), offset < size ? size : range->mapped(), offset,
+                        MemoryKind::virtual_memory, range->context()->ordinal()};
+}
+
 Result<AllocationInfo> look_up(CUdeviceptr address) {
   SAFECU_TRY(open_driver());
+  if (const std::optional<AllocationInfo> info = in_virtual_buffer(address)) {
+    if (info->offset < info->size) return *info;
+    return fail(Errc::not_found, "it lies ", info->offset, " bytes into a VirtualBuffer that has ",
+                info->size, " bytes of memory");
+  }
   unsigned type = 0;
   unsigned managed = 0;
   int ordinal = -1;
@@ -54,9 +72,15 @@ Result<AllocationInfo> look_up(CUdeviceptr address) {
   if (result == CUDA_ERROR_NOT_FOUND) return unknown_address();
   SAFECU_TRY(check(result));
   AddressIndex::Reader reader;
-  if (const Allocation* part = reader.find(address); part != nullptr && part->is_scratch()) {
-    info.base = part->memory().address;
-    info.size = part->memory().size;
+  const Allocation* own = reader.find(address);
+  if (own != nullptr && own->is_scratch()) {
+    info.base = own->memory().address;
+    info.size = own->memory().size;
+  }
+  // The driver does not tie the memory of a host's pool to the device that it was made for.
+  if (own != nullptr && own->source().pool != nullptr) {
+    info.kind = own->memory().kind;
+    info.device_ordinal = own->context()->ordinal();
   }
   info.offset = address - info.base;
   return info;
@@ -66,7 +90,7 @@ Result<MemoryPoolStatistics> sum_pools(const Device& device) {
   std::vector<MemoryPool> pools;
   pools.push_back(SAFECU_TRY(MemoryPool::current(device)));
   for (Ref<PoolState>& pool : PoolState::owned_on(device.ordinal())) {
-    if (pool->native == pools.front().native_handle()) continue;
+    if (pool->kind() != MemoryKind::pool || pool->native == pools.front().native_handle()) continue;
     pools.push_back(Access::make<MemoryPool>(std::move(pool)));
   }
   MemoryPoolStatistics sum;
@@ -97,8 +121,13 @@ Result<MemoryReport> memory_report(const Device& device) {
 
   const Usage usage = usage_on(device.ordinal());
   report.buffer_count = usage.count;
-  report.pool_buffer_bytes = usage.pool_bytes;
-  report.plain_buffer_bytes = usage.plain_bytes;
+  report.pool_buffer_bytes = usage.of(CountedAs::pool);
+  report.plain_buffer_bytes = usage.of(CountedAs::plain);
+  report.virtual_buffer_bytes = usage.of(CountedAs::virtual_memory);
+  report.pinned_buffer_bytes = usage.of(CountedAs::pinned);
+  report.managed_buffer_bytes = usage.of(CountedAs::managed);
+  report.imported_buffer_bytes = usage.of(CountedAs::imported);
+  report.resource_buffer_bytes = usage.of(CountedAs::resource);
   if (context_of(device)->limits().memory_pools != 0) {
     report.pools = SAFECU_TRY(sum_pools(device));
     report.graph_bytes = SAFECU_TRY(reserved_for_graphs(device.ordinal()));
@@ -109,8 +138,8 @@ Result<MemoryReport> memory_report(const Device& device) {
   report.estimated_heap_bytes = SAFECU_TRY(device.limit(ContextLimit::malloc_heap_size));
 
   const std::uint64_t explained = report.pools.reserved_bytes + report.plain_buffer_bytes +
-                                  report.graph_bytes + report.estimated_local_bytes +
-                                  report.estimated_heap_bytes;
+                                  report.virtual_buffer_bytes + report.graph_bytes +
+                                  report.estimated_local_bytes + report.estimated_heap_bytes;
   report.other_bytes = report.used_bytes - std::min(report.used_bytes, explained);
   return report;
 }
@@ -125,16 +154,22 @@ std::string to_string(const MemoryReport& report) {
       {"    peak used", bytes_text(report.pools.peak_used_bytes)},
       {"    peak reserved", bytes_text(report.pools.peak_reserved_bytes)},
       {"  safecu's plain buffers", bytes_text(report.plain_buffer_bytes)},
+      {"  virtual buffers", bytes_text(report.virtual_buffer_bytes)},
       {"  graph memory", bytes_text(report.graph_bytes)},
       {"  local memory (estimate)", bytes_text(report.estimated_local_bytes)},
       {"  device heap (estimate)", bytes_text(report.estimated_heap_bytes)},
       {"  context and others", bytes_text(report.other_bytes)},
       {"live buffers", text(report.buffer_count)},
+      {"pinned buffers", bytes_text(report.pinned_buffer_bytes)},
+      {"managed buffers", bytes_text(report.managed_buffer_bytes)},
+      {"imported buffers", bytes_text(report.imported_buffer_bytes)},
+      {"from memory resources", bytes_text(report.resource_buffer_bytes)},
   });
 }
 
 std::string_view to_string(MemoryKind kind) noexcept {
-  constexpr auto names = std::to_array<std::string_view>({"plain", "pool", "pinned", "managed"});
+  constexpr auto names =
+      std::to_array<std::string_view>({"plain", "pool", "pinned", "managed", "virtual_memory"});
   const auto index = static_cast<std::size_t>(kind);
   return index < names.size() ? names[index] : "unknown";
 }

@@ -42,13 +42,16 @@ void ThreadCounters::take() {
 Usage usage_on(int ordinal) {
   auto& threads = immortal<AllCounters>();
   const std::lock_guard lock(threads.mutex);
-  using Counters = ThreadCounters::Counters;
-  const auto total = [&](ThreadCounters::Counter Counters::* which) {
+  const auto total = [&](auto counter_of) {
     std::int64_t sum = 0;
-    for (const ThreadCounters* each : threads.all) sum += each->devices_[ordinal].*which;
+    for (const ThreadCounters* each : threads.all) sum += counter_of(each->devices_[ordinal]);
     return static_cast<std::size_t>(std::max<std::int64_t>(sum, 0));
   };
-  return {total(&Counters::count), total(&Counters::pool_bytes), total(&Counters::plain_bytes)};
+  Usage usage{.count = total([](const auto& counters) { return counters.count.load(); })};
+  for (std::size_t kind = 0; kind < counted_kinds; ++kind) {
+    usage.bytes.at(kind) = total([&](const auto& counters) { return counters.bytes[kind].load(); });
+  }
+  return usage;
 }
 
 }  // namespace safecu::detail

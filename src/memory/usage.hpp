@@ -2,22 +2,27 @@
 // and its drop four locked instructions.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 #include <cstdlib>
 #include <vector>
 
+#include "resource/context.hpp"
 #include "resource/pool_memory.hpp"
 
 namespace safecu::detail {
 
 /// Which of the byte counts a buffer adds to.
-enum class CountedAs { nothing, pool, plain };
+enum class CountedAs { pool, plain, virtual_memory, pinned, managed, imported, resource, nothing };
+
+inline constexpr auto counted_kinds = static_cast<std::size_t>(CountedAs::nothing);
 
 struct Usage {
-  std::size_t count = 0;
-  std::size_t pool_bytes = 0;
-  std::size_t plain_bytes = 0;
+  std::size_t count = 0;  ///< Of pool and plain allocations.
+  std::array<std::size_t, counted_kinds> bytes{};
+
+  std::size_t of(CountedAs as) const { return bytes.at(static_cast<std::size_t>(as)); }
 };
 
 /// It may or may not include what other threads are allocating or freeing meanwhile.
@@ -50,10 +55,11 @@ class ThreadCounters {
   /// `sign` is 1 for an allocation and -1 for its release, which another thread may count.
   void count(int ordinal, CountedAs as, std::size_t bytes, int sign) {
     Counters& counters = devices_[ordinal];
-    add(counters.count, sign);
-    add(as == CountedAs::pool ? counters.pool_bytes : counters.plain_bytes,
-        sign * static_cast<std::int64_t>(bytes));
-    const std::int64_t in_pools = counters.pool_bytes.load(std::memory_order_relaxed);
+    if (as == CountedAs::pool || as == CountedAs::plain) add(counters.count, sign);
+    Counter& counter = counters.bytes[static_cast<std::size_t>(as)];
+    add(counter, sign * static_cast<std::int64_t>(bytes));
+    if (as != CountedAs::pool) return;
+    const std::int64_t in_pools = counter.load(std::memory_order_relaxed);
     if (std::abs(in_pools - counters.followed) >= pool_use_step) [[unlikely]] {
       counters.followed = in_pools;
       follow_pool_use(ordinal);
@@ -68,9 +74,8 @@ class ThreadCounters {
 
   struct Counters {
     Counter count{0};
-    Counter pool_bytes{0};
-    Counter plain_bytes{0};
-    std::int64_t followed = 0;  // The value of `pool_bytes` at the last `follow_pool_use`.
+    std::array<Counter, counted_kinds> bytes{};
+    std::int64_t followed = 0;  // The bytes in pools at the last `follow_pool_use`.
   };
 
   explicit ThreadCounters(int device_count) : devices_(device_count) {}
@@ -82,6 +87,23 @@ class ThreadCounters {
   static constinit thread_local ThreadCounters* own_;
 
   std::vector<Counters> devices_;
+};
+
+/// Counts memory that is not an `Allocation`'s own, while it lasts.
+class CountedBytes {
+ public:
+  CountedBytes(const Context& context, CountedAs as, std::size_t bytes)
+      : ordinal_(context.ordinal()), as_(as), bytes_(bytes) {
+    ThreadCounters::of_this_thread().count(ordinal_, as_, bytes_, 1);
+  }
+  CountedBytes(const CountedBytes&) = delete;
+  CountedBytes& operator=(const CountedBytes&) = delete;
+  ~CountedBytes() { ThreadCounters::of_this_thread().count(ordinal_, as_, bytes_, -1); }
+
+ private:
+  const int ordinal_;
+  const CountedAs as_;
+  const std::size_t bytes_;
 };
 
 }  // namespace safecu::detail

@@ -1,5 +1,6 @@
 safecu_sources += files(
   'argument_editor.cpp',
+  'batch.cpp',
   'fill.cpp',
   'finder.cpp',
   'fixed_attributes.cpp',

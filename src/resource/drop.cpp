@@ -19,6 +19,7 @@ constexpr int max_passes = 64;
 constexpr std::size_t most_busy_streams = 8;
 
 constinit std::atomic<bool> releases_when_idle{true};
+constinit std::atomic<void (*)() noexcept> drop_source{nullptr};
 
 DropQueue& queue() { return immortal<DropQueue>(); }
 
@@ -317,7 +318,12 @@ constinit thread_local Releaser::Thread Releaser::this_thread;
 
 bool has_drops_to_serve() noexcept { return queue().size() > queue().blocking_size(); }
 
+void set_drop_source(void (*source)() noexcept) { drop_source.store(source); }
+
 std::optional<Status> serve_drops(const WaitPolicy& policy) noexcept {
+  if (policy.blocking != WaitPolicy::never) {
+    if (const auto source = drop_source.load(); source != nullptr && may_call_driver()) source();
+  }
   const bool has_work =
       policy.everything ||
       (policy.blocking == WaitPolicy::never ? has_drops_to_serve() : queue().size() > 0);

@@ -32,6 +32,10 @@ struct WaitPolicy {
 /// assign to any handle: read the caller's handles afterwards, or hold their states.
 std::optional<Status> serve_drops(const WaitPolicy& policy = {}) noexcept;
 
+/// Has `source`, unless it is null, called first by each `serve_drops` that may make blocking
+/// releases. It drops the references that only something outside this process can end.
+void set_drop_source(void (*source)() noexcept);
+
 /// Whether `serve_drops` has anything to do that does not block.
 bool has_drops_to_serve() noexcept;
 

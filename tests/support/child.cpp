@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <spawn.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -10,12 +11,14 @@
 #include <cstdint>
 #include <cstdlib>
 #include <filesystem>
+#include <utility>
 
 namespace test {
 namespace {
 
 // The scenario's distance from a fixed function, which is the same in every run of this program.
 constexpr const char* scenario_variable = "SAFECU_TEST_SCENARIO";
+constexpr int parent_socket = 3;
 
 std::uintptr_t origin() { return reinterpret_cast<std::uintptr_t>(&is_child); }
 
@@ -53,7 +56,16 @@ Verdict Child::passed() const {
           "exit code " + std::to_string(exit_code) + ", output:\n" + output};
 }
 
-Child run_child(void (*scenario)(), const std::vector<std::string>& environment) {
+void Line::signal() const { CHECK(send(socket, "!", 1, MSG_NOSIGNAL) == 1); }
+
+void Line::await(Where where) const {
+  char byte = 0;
+  if (read(socket, &byte, 1) != 1) stop("the other process has gone", where);
+}
+
+Line line_to_parent() { return {parent_socket}; }
+
+Partner::Partner(void (*scenario)(), const std::vector<std::string>& environment) : Line{-1} {
   std::vector<std::string> settings = environment;
   settings.push_back(std::string(scenario_variable) + "=" +
                      std::to_string(reinterpret_cast<std::uintptr_t>(scenario) - origin()));
@@ -62,21 +74,40 @@ Child run_child(void (*scenario)(), const std::vector<std::string>& environment)
 
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) stop("cannot make a pipe");
+  std::array<int, 2> sockets{};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets.data()) != 0) {
+    stop("cannot make a socket");
+  }
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
   posix_spawn_file_actions_adddup2(&actions, ends[1], STDERR_FILENO);
-  pid_t child = 0;
-  const int error = posix_spawn(&child, program.c_str(), &actions, nullptr, arguments.data(),
+  posix_spawn_file_actions_adddup2(&actions, sockets[1], parent_socket);
+  const int error = posix_spawn(&process_, program.c_str(), &actions, nullptr, arguments.data(),
                                 with_inherited(settings).data());
   posix_spawn_file_actions_destroy(&actions);
   close(ends[1]);
-  std::string output = read_all(ends[0]);
-  close(ends[0]);
+  close(sockets[1]);
+  output_ = ends[0];
+  socket = sockets[0];
+  if (error != 0) stop("cannot run " + program);
+}
 
+Partner::~Partner() {
+  if (process_ != 0) CHECK(finish().passed());
+}
+
+Child Partner::finish() {
+  close(socket);
+  std::string output = read_all(output_);
+  close(output_);
   int status = 0;
-  if (error != 0 || waitpid(child, &status, 0) != child) stop("cannot run " + program);
+  if (waitpid(std::exchange(process_, 0), &status, 0) < 0) return {-1, "cannot wait for it"};
   return {WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status), std::move(output)};
+}
+
+Child run_child(void (*scenario)(), const std::vector<std::string>& environment) {
+  return Partner(scenario, environment).finish();
 }
 
 bool is_child() { return scenario_text() != nullptr; }

@@ -23,6 +23,35 @@ struct Child {
 /// Each string of `environment` is "NAME=value"; test_driver/controls.hpp lists the driver's.
 Child run_child(void (*scenario)(), const std::vector<std::string>& environment = {});
 
+/// One end of a socket between a test and its `Partner`.
+struct Line {
+  int socket;
+
+  /// Lets the other side's next `await` return.
+  void signal() const;
+  /// Fails the test case if the other side has gone.
+  void await(Where where = Where()) const;
+};
+
+/// A scenario as for `run_child`, which runs beside the test and calls `line_to_parent`.
+class Partner : public Line {
+ public:
+  explicit Partner(void (*scenario)(), const std::vector<std::string>& environment = {});
+  Partner(const Partner&) = delete;
+  Partner& operator=(const Partner&) = delete;
+  /// The test case fails unless it has passed, or `finish` was called.
+  ~Partner();
+
+  /// Closes the socket, and waits for the process to end.
+  Child finish();
+
+ private:
+  int process_ = 0;
+  int output_ = -1;
+};
+
+Line line_to_parent();
+
 /// Whether `run_child` started this process.
 bool is_child();
 

@@ -1,6 +1,7 @@
 // The life of an allocation, and who may touch it.
 #include <sanitizer/asan_interface.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <cstdlib>
 #include <cstring>
@@ -37,10 +38,13 @@ void quarantine(Ref<Allocation> allocation) {
   }
 }
 
-void* host_memory(std::size_t bytes) {
+void* host_memory(std::size_t bytes, bool whole_pages) {
   void* data = nullptr;
   if (bytes < mapped_size) {
-    require(posix_memalign(&data, 256, bytes) == 0, CUDA_ERROR_OUT_OF_MEMORY);
+    const std::size_t room = whole_pages ? round_up(bytes, page_size) : bytes;
+    require(posix_memalign(&data, whole_pages ? page_size : 256, room) == 0,
+            CUDA_ERROR_OUT_OF_MEMORY);
+    ASAN_POISON_MEMORY_REGION(static_cast<char*>(data) + bytes, room - bytes);
     return data;
   }
   // The extra page keeps the end of one allocation from being the start of the next.
@@ -55,7 +59,7 @@ void account(const Allocation& allocation, int sign) {
   if (kind == Memory::pinned) count(Object::pinned_memory, sign);
   // Pool memory counts from the call that asks for it.
   if (kind == Memory::plain || kind == Memory::managed || kind == Memory::graph ||
-      (kind == Memory::pool && sign < 0)) {
+      kind == Memory::imported || (kind == Memory::pool && sign < 0)) {
     count(Object::device_memory, sign);
   }
   if (kind == Memory::graph) {
@@ -65,12 +69,25 @@ void account(const Allocation& allocation, int sign) {
 }
 
 bool is_reachable(const Allocation& allocation, const Context& context) {
+  if (allocation.kind == Memory::mapped) return allocation.open_to[context.device];
+  if (allocation.is_host() && allocation.pool) return allocation.pool->open_to[context.device];
   if (allocation.is_host() || allocation.is_managed()) return true;
   if (allocation.context != nullptr) {
     return allocation.context.get() == &context || context.peers.contains(allocation.context->id);
   }
   const auto& open_to = allocation.pool != nullptr ? allocation.pool->open_to : allocation.open_to;
   return allocation.device == context.device || open_to[context.device];
+}
+
+/// The bytes from `address` to the end of its allocation, or of the mappings that follow it.
+std::size_t room_from(const Allocation& allocation, CUdeviceptr address) {
+  CUdeviceptr end = allocation.address() + allocation.size;
+  while (allocation.kind == Memory::mapped) {
+    const Allocation* next = allocation_at(end);
+    if (next == nullptr || next->kind != Memory::mapped || !next->usable) break;
+    end += next->size;
+  }
+  return end - address;
 }
 
 const char* objection(const Context* context, CUdeviceptr address, std::size_t bytes) {
@@ -83,7 +100,7 @@ const char* objection(const Context* context, CUdeviceptr address, std::size_t b
   if (allocation->freed_at.stream != nullptr && !allocation->freed_at.follows_running_operation()) {
     return "memory whose free is not ordered after it";
   }
-  if (bytes > allocation->address() + allocation->size - address) return "memory out of bounds";
+  if (bytes > room_from(*allocation, address)) return "memory out of bounds";
   if (context != nullptr && !is_reachable(*allocation, *context)) {
     return "memory that its context cannot reach";
   }
@@ -92,14 +109,24 @@ const char* objection(const Context* context, CUdeviceptr address, std::size_t b
 
 }  // namespace
 
-Allocation::Allocation(Memory memory, CUdevice on, std::size_t bytes, void* existing)
-    : kind(memory), device(on), size(bytes), data(existing ? existing : host_memory(bytes)) {
+Allocation::Allocation(Memory memory, CUdevice on, std::size_t bytes, void* existing,
+                       bool shareable)
+    : kind(memory),
+      device(on),
+      size(bytes),
+      owns_data(existing == nullptr),
+      whole_pages(shareable),
+      data(existing ? existing : host_memory(bytes, shareable)) {
   the<Heap>().by_address[address()] = this;
 }
 
 Allocation::~Allocation() {
   the<Heap>().by_address.erase(address());
-  if (kind == Memory::registered) return;
+  if (!owns_data) return;
+  if (file >= 0) {
+    mmap(data, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+    close(file);
+  }
   if (size >= mapped_size) {
     munmap(data, size + 4096);
   } else {
@@ -114,7 +141,7 @@ void Allocation::begin() {
   ended = false;
   self_ = shared_from_this();
   account(*this, 1);
-  if (kind == Memory::registered || size >= mapped_size) return;
+  if (!owns_data || size >= mapped_size) return;
   ASAN_UNPOISON_MEMORY_REGION(data, size);
   std::memset(data, 0xcd, size);
 }
@@ -126,7 +153,7 @@ void Allocation::end() {
   freed_at = {};
   account(*this, -1);
   Ref<Allocation> self = std::move(self_);
-  if (kind == Memory::registered) return;
+  if (!owns_data) return;
   if (size >= mapped_size) {
     madvise(data, size, MADV_DONTNEED);
   } else {
@@ -150,7 +177,7 @@ Allocation* operand_at(CUdeviceptr address, std::size_t bytes) {
   if (!allocation->outstanding && allocation->kind != Memory::graph) {
     refuse("freed memory", CUDA_ERROR_INVALID_VALUE);
   }
-  require(bytes <= allocation->address() + allocation->size - address);
+  require(bytes <= room_from(*allocation, address));
   return allocation;
 }
 

@@ -25,18 +25,20 @@ enum class Object {
   context,  ///< Each retain of a primary context, and each created context.
   stream,
   event,
-  device_memory,  ///< Plain, managed, pool and graph memory, until its free has run.
+  device_memory,  ///< Plain, managed, pool, graph and imported memory, until its free has run.
   pinned_memory,
-  pool,  ///< Each created pool, while it holds memory.
+  pool,  ///< Each created pool, while it holds memory, and each imported one.
   library,
   graph,  ///< Not those inside child and conditional nodes.
   executable,
-  user_object,  ///< Until its destructor has returned.
+  user_object,     ///< Until its destructor has returned.
+  virtual_memory,  ///< Each reservation, and each chunk until it is released and unmapped.
 };
 
-inline constexpr std::array object_names{
-    "context", "stream",  "event", "device memory",    "pinned memory",
-    "pool",    "library", "graph", "executable graph", "user object"};
+inline constexpr std::array object_names{"context",       "stream",        "event",
+                                         "device memory", "pinned memory", "pool",
+                                         "library",       "graph",         "executable graph",
+                                         "user object",   "virtual memory"};
 
 /// Entry points are named as in "cuMemAlloc", without a version suffix; "" stands for any. Naming
 /// one that does not exist is a violation.

@@ -5,9 +5,6 @@
 // may come from any static or thread-local destructor.
 #pragma once
 
-#include <cuda.h>
-#include <cudaTypedefs.h>
-
 #include <chrono>
 #include <cstdint>
 #include <functional>
@@ -18,6 +15,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "driver/newer_types.hpp"
 #include "test_driver/controls.hpp"
 
 namespace test_driver {
@@ -29,6 +27,7 @@ namespace api {
   [[gnu::visibility("hidden")]] std::remove_pointer_t<PFN_cu##name##_v##version> name;
 // NOLINTEND(bugprone-macro-parentheses)
 #include "driver/entry_points.inc"
+#include "driver/optional_entry_points.inc"
 #include "test_driver/extra_entry_points.inc"
 #undef SAFECU_ENTRY_POINT
 }  // namespace api

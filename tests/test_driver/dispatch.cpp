@@ -50,6 +50,7 @@ struct Entry {
 enum Index {
 #define SAFECU_ENTRY_POINT(name, version) index_of_##name,
 #include "driver/entry_points.inc"
+#include "driver/optional_entry_points.inc"
 #include "test_driver/extra_entry_points.inc"
 #undef SAFECU_ENTRY_POINT
 };
@@ -154,6 +155,7 @@ Entries::Entries() {
   emplace_back("cu" #name, version,       \
                reinterpret_cast<void*>(&Thunk<index_of_##name, &api::name>::call));
 #include "driver/entry_points.inc"
+#include "driver/optional_entry_points.inc"
 #include "test_driver/extra_entry_points.inc"
 #undef SAFECU_ENTRY_POINT
 }

@@ -1,7 +1,6 @@
 // Entry points that only tests and benchmarks call, in the form of driver/entry_points.inc.
 
 SAFECU_ENTRY_POINT(CtxCreate, 3020)
-SAFECU_ENTRY_POINT(MemHostRegister, 6050)
 SAFECU_ENTRY_POINT(StreamWaitValue32, 11070)
 SAFECU_ENTRY_POINT(EventRecordWithFlags, 11010)
 SAFECU_ENTRY_POINT(ModuleGetFunction, 2000)

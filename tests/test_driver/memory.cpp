@@ -16,7 +16,8 @@ Ref<Allocation> allocate(Memory kind, std::size_t bytes, void* existing = nullpt
   check_unsafe_call();
   const std::size_t most = kind == Memory::plain ? total_memory(context->device) : host_memory_size;
   require(bytes <= most, CUDA_ERROR_OUT_OF_MEMORY);
-  auto allocation = std::make_shared<Allocation>(kind, context->device, bytes, existing);
+  auto allocation =
+      std::make_shared<Allocation>(kind, context->device, bytes, existing, kind == Memory::plain);
   if (kind == Memory::plain) take_memory(context->device, bytes);
   allocation->context = context;
   allocation->outstanding = true;
@@ -62,10 +63,16 @@ const Allocation* known_allocation(CUdeviceptr address) {
   return allocation != nullptr && allocation->outstanding ? allocation : nullptr;
 }
 
-void check_managed(CUdeviceptr address, std::size_t bytes, CUmemLocation location) {
-  const Allocation* allocation = operand_at(address, bytes);
+Allocation& managed_at(CUdeviceptr address, std::size_t bytes, CUmemLocation location = {}) {
+  Allocation* allocation = operand_at(address, bytes);
   require(bytes > 0 && allocation != nullptr && allocation->is_managed());
   if (location.type == CU_MEM_LOCATION_TYPE_DEVICE) check_device(location.id);
+  return *allocation;
+}
+
+void check_batch(CUstream stream, std::size_t count) {
+  require(count > 0 && !usable_stream(stream)->legacy);
+  check_not_capturing(*usable_stream(stream));
 }
 
 template <class T>
@@ -147,7 +154,15 @@ CUresult api::MemHostRegister(void* pointer, std::size_t bytes, unsigned /*flags
   return CUDA_SUCCESS;
 }
 
-CUresult api::MemFree(CUdeviceptr address) { return free_now(address, device_kinds); }
+CUresult api::MemHostUnregister(void* pointer) {
+  return free_now(reinterpret_cast<CUdeviceptr>(pointer), {Memory::registered});
+}
+
+CUresult api::MemFree(CUdeviceptr address) {
+  const Allocation* memory = allocation_at(address);
+  if (memory != nullptr && memory->kind == Memory::imported) return close_import(address, true);
+  return free_now(address, device_kinds);
+}
 
 CUresult api::MemFreeHost(void* pointer) {
   return free_now(reinterpret_cast<CUdeviceptr>(pointer), {Memory::pinned});
@@ -183,7 +198,7 @@ CUresult api::MemPrefetchAsync(CUdeviceptr address, std::size_t bytes, CUmemLoca
   const Ref<Stream> stream = usable_stream(handle);
   check_not_capturing(*stream);
   require(flags == 0 && location.type != CU_MEM_LOCATION_TYPE_INVALID);
-  check_managed(address, bytes, location);
+  managed_at(address, bytes, location).prefetched = location;
   require(attribute(stream->context->device, CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS) != 0,
           CUDA_ERROR_INVALID_DEVICE);
   enqueue(stream, [=] {
@@ -196,9 +211,83 @@ CUresult api::MemPrefetchAsync(CUdeviceptr address, std::size_t bytes, CUmemLoca
 CUresult api::MemAdvise(CUdeviceptr address, std::size_t bytes, CUmem_advise advice,
                         CUmemLocation location) {
   require(advice >= CU_MEM_ADVISE_SET_READ_MOSTLY && advice <= CU_MEM_ADVISE_UNSET_ACCESSED_BY);
-  check_managed(address, bytes, location);
+  Allocation& memory = managed_at(address, bytes, location);
+  const int who = location.type == CU_MEM_LOCATION_TYPE_DEVICE ? location.id : CU_DEVICE_CPU;
+  if (advice <= CU_MEM_ADVISE_UNSET_READ_MOSTLY) {
+    memory.read_mostly = advice == CU_MEM_ADVISE_SET_READ_MOSTLY;
+  }
+  if (advice == CU_MEM_ADVISE_SET_PREFERRED_LOCATION) memory.preferred = location;
+  if (advice == CU_MEM_ADVISE_UNSET_PREFERRED_LOCATION) memory.preferred = {};
+  if (advice == CU_MEM_ADVISE_SET_ACCESSED_BY) memory.accessed_by.insert(who);
+  if (advice == CU_MEM_ADVISE_UNSET_ACCESSED_BY) memory.accessed_by.erase(who);
   return CUDA_SUCCESS;
 }
+
+CUresult api::MemRangeGetAttribute(void* data, std::size_t size, CUmem_range_attribute which,
+                                   CUdeviceptr address, std::size_t bytes) {
+  const Allocation& memory = managed_at(address, bytes);
+  const std::span values(&at(static_cast<int*>(data)), size / sizeof(int));
+  if (which == CU_MEM_RANGE_ATTRIBUTE_ACCESSED_BY) {
+    require(values.size() >= memory.accessed_by.size());
+    std::ranges::fill(values, CU_DEVICE_INVALID);
+    std::ranges::copy(memory.accessed_by, values.begin());
+    return CUDA_SUCCESS;
+  }
+  const std::map<CUmem_range_attribute, int> known{
+      {CU_MEM_RANGE_ATTRIBUTE_READ_MOSTLY, memory.read_mostly},
+      {CU_MEM_RANGE_ATTRIBUTE_PREFERRED_LOCATION_TYPE, memory.preferred.type},
+      {CU_MEM_RANGE_ATTRIBUTE_PREFERRED_LOCATION_ID, memory.preferred.id},
+      {CU_MEM_RANGE_ATTRIBUTE_LAST_PREFETCH_LOCATION_TYPE, memory.prefetched.type},
+      {CU_MEM_RANGE_ATTRIBUTE_LAST_PREFETCH_LOCATION_ID, memory.prefetched.id}};
+  require(size == sizeof(int) && known.contains(which));
+  values[0] = known.at(which);
+  return CUDA_SUCCESS;
+}
+
+// NOLINTBEGIN(readability-non-const-parameter): the driver's prototypes.
+CUresult api::MemPrefetchBatchAsync(CUdeviceptr* addresses, std::size_t* sizes, std::size_t count,
+                                    CUmemLocation* places, std::size_t* firsts,
+                                    std::size_t place_count, unsigned long long flags,
+                                    CUstream stream) {
+  check_batch(stream, count);
+  require(flags == 0 && place_count > 0 && place_count <= count && firsts[0] == 0);
+  for (std::size_t i = 0, place = 0; i < count; ++i) {
+    if (place + 1 < place_count && firsts[place + 1] == i) ++place;
+    MemPrefetchAsync(addresses[i], sizes[i], places[place], 0, stream);
+  }
+  return CUDA_SUCCESS;
+}
+
+CUresult api::MemDiscardBatchAsync(CUdeviceptr* addresses, std::size_t* sizes, std::size_t count,
+                                   unsigned long long flags, CUstream stream) {
+  check_batch(stream, count);
+  require(flags == 0);
+  for (std::size_t i = 0; i < count; ++i) {
+    managed_at(addresses[i], sizes[i]);
+    MemsetD8Async(addresses[i], 0xcd, sizes[i], stream);
+  }
+  return CUDA_SUCCESS;
+}
+
+CUresult api::MemDiscardAndPrefetchBatchAsync(CUdeviceptr* addresses, std::size_t* sizes,
+                                              std::size_t count, CUmemLocation* places,
+                                              std::size_t* firsts, std::size_t place_count,
+                                              unsigned long long flags, CUstream stream) {
+  MemDiscardBatchAsync(addresses, sizes, count, flags, stream);
+  return MemPrefetchBatchAsync(addresses, sizes, count, places, firsts, place_count, flags, stream);
+}
+
+// The copies run last to first, as nothing may depend on their order.
+CUresult api::MemcpyBatchAsync(CUdeviceptr* targets, CUdeviceptr* sources, std::size_t* sizes,
+                               std::size_t count, CUmemcpyAttributes* attributes,
+                               std::size_t* firsts, std::size_t attribute_count, CUstream stream) {
+  check_batch(stream, count);
+  require(attribute_count == 1 && at(firsts) == 0 &&
+          at(attributes).srcAccessOrder == CU_MEMCPY_SRC_ACCESS_ORDER_STREAM);
+  for (std::size_t i = count; i-- > 0;) MemcpyAsync(targets[i], sources[i], sizes[i], stream);
+  return CUDA_SUCCESS;
+}
+// NOLINTEND(readability-non-const-parameter)
 
 CUresult api::MemGetAddressRange(CUdeviceptr* base, std::size_t* size, CUdeviceptr address) {
   const Allocation* allocation = known_allocation(address);

@@ -10,6 +10,7 @@ test_driver_sources = files(
   'function.cpp',
   'graph.cpp',
   'image.cpp',
+  'ipc.cpp',
   'launch.cpp',
   'library.cpp',
   'memory.cpp',
@@ -22,6 +23,7 @@ test_driver_sources = files(
   'task.cpp',
   'twins.cpp',
   'update.cpp',
+  'virtual_memory.cpp',
 )
 
 test_driver_module = shared_module(

@@ -45,9 +45,11 @@ CUresult allocate(CUdeviceptr& address, std::size_t bytes, const Ref<Pool>& pool
   } else {
     check_unsafe_call();
     require(bytes <= total_memory(pool->device), CUDA_ERROR_OUT_OF_MEMORY);
-    task.memory = std::make_shared<Allocation>(Memory::pool, pool->device, bytes);
+    task.memory =
+        std::make_shared<Allocation>(Memory::pool, pool->device, bytes, nullptr, pool->shareable);
     pool->take(bytes);
     task.memory->pool = pool;
+    task.memory->preferred = pool->location;
     task.memory->outstanding = true;
     count(Object::device_memory, 1);
   }
@@ -66,7 +68,7 @@ void Pool::take(std::size_t bytes) {
   std::uint64_t& reserved = values[CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT];
   if (needed > reserved) {
     trim(0);
-    take_memory(device, needed - reserved);
+    if (kind == Memory::pool) take_memory(device, needed - reserved);
     if (reserved == 0 && !is_default) count(Object::pool, 1);
     reserved = needed;
   }
@@ -84,10 +86,11 @@ void Pool::give(std::size_t bytes) {
 void Pool::trim(std::size_t bytes_to_keep) {
   std::uint64_t& reserved = values[CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT];
   if (bytes_to_keep >= reserved) return;
+  if (shareable && find<Pool>(handle) != nullptr) return;  // It keeps all until it is destroyed.
   const std::size_t unseen = unseen_frees.empty() ? 0 : 1;
   const std::size_t kept =
       round_up(std::max({bytes_to_keep, values[CU_MEMPOOL_ATTR_USED_MEM_CURRENT], unseen}), chunk);
-  give_memory(device, reserved - kept);
+  if (kind == Memory::pool) give_memory(device, reserved - kept);
   if (kept == 0 && !is_default) count(Object::pool, -1);
   reserved = kept;
 }
@@ -169,12 +172,20 @@ CUresult api::MemAllocFromPoolAsync(CUdeviceptr* address, std::size_t bytes, CUm
 }
 
 CUresult api::MemPoolCreate(CUmemoryPool* handle, const CUmemPoolProps* properties) {
-  require(handle != nullptr && at(properties).allocType == CU_MEM_ALLOCATION_TYPE_PINNED);
-  require(properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE, CUDA_ERROR_NOT_SUPPORTED);
-  check_has_pools(properties->location.id);
+  const CUmemLocation location = at(properties).location;
+  const bool on_device = location.type == CU_MEM_LOCATION_TYPE_DEVICE;
+  const bool managed = properties->allocType == CU_MEM_ALLOCATION_TYPE_MANAGED;
+  require(handle != nullptr && (managed || properties->allocType == CU_MEM_ALLOCATION_TYPE_PINNED));
+  require(managed ? the<Driver>().version >= 13000 && properties->maxSize == 0
+                  : on_device || location.type == CU_MEM_LOCATION_TYPE_HOST_NUMA);
+  require(location.type != CU_MEM_LOCATION_TYPE_HOST_NUMA || location.id == 0);
+  check_has_pools(on_device ? location.id : 0);
   check_unsafe_call();
   const Ref<Pool> pool = publish<Pool>();
-  pool->device = properties->location.id;
+  pool->device = on_device ? location.id : 0;
+  pool->location = location;
+  if (managed || !on_device) pool->kind = managed ? Memory::managed : Memory::pinned;
+  pool->shareable = properties->handleTypes != CU_MEM_HANDLE_TYPE_NONE;
   pool->max_size = properties->maxSize;
   *handle = pool->handle;
   return CUDA_SUCCESS;
@@ -191,6 +202,7 @@ CUresult api::MemPoolDestroy(CUmemoryPool handle) {
   if (std::ranges::any_of(std::exchange(pool->unseen_frees, {}), can_end)) {
     violation("a pool is destroyed before a synchronization has seen its frees end");
   }
+  if (pool->imported) count(Object::pool, -1);
   retire(*pool);
   pool->trim(0);
   return CUDA_SUCCESS;

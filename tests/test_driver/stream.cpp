@@ -163,6 +163,7 @@ CUresult api::EventCreate(CUevent* handle, unsigned flags) {
   const Ref<Event> event = publish<Event>();
   event->context = current_context();
   event->timed = (flags & CU_EVENT_DISABLE_TIMING) == 0;
+  event->interprocess = (flags & CU_EVENT_INTERPROCESS) != 0;
   count(Object::event, 1);
   *handle = event->handle;
   return CUDA_SUCCESS;
@@ -188,7 +189,8 @@ CUresult api::EventRecord(CUevent handle, CUstream stream_handle) {
     task.event = event;
     submit(stream, std::move(task));
     event->point = end_of(stream);
-    if (stream->queue.size() == 1) advance(event->point);  // On an idle stream it is done at once.
+    // On an idle stream it is done at once. Another process cannot run the work later.
+    if (stream->queue.size() == 1 || event->interprocess) advance(event->point);
   }
   event->capture = stream->capture;
   event->polls = 0;

@@ -65,6 +65,7 @@ struct Event {
   CUevent handle = nullptr;
   Ref<Context> context;
   bool timed = true;
+  bool interprocess = false;
   Point point;
   double milliseconds = 0;
   int polls = 0;

@@ -27,6 +27,16 @@ struct Scenario {
 std::span<const Scenario> stream_scenarios();
 std::span<const Scenario> graph_scenarios();
 std::span<const Scenario> replay_scenarios();
+/// These need an `Exporter`.
+std::span<const Scenario> memory_scenarios();
+
+/// A second process, which shares each kind of memory and an event with this one.
+struct Exporter : test::Partner {
+  Exporter();
+  Exporter(const Exporter&) = delete;
+  Exporter& operator=(const Exporter&) = delete;
+  ~Exporter();
+};
 
 /// Whether this is the injected failure, seen for the first time.
 bool is_injected(const safecu::Status& status);

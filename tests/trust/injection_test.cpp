@@ -73,6 +73,9 @@ const std::set<std::string_view> out_of_reach{
 constexpr std::array entry_points{
 #define SAFECU_ENTRY_POINT(name, version) "cu" #name,
 #include "driver/entry_points.inc"
+#if CUDA_VERSION >= 13000  // The test driver has the version of its headers.
+#include "driver/optional_entry_points.inc"
+#endif
 #undef SAFECU_ENTRY_POINT
 };
 
@@ -160,7 +163,8 @@ void fail_each_call(const Scenario& scenario, Tally& tally) {
     const std::string_view victim = run(scenario, CUDA_ERROR_UNKNOWN, nth, tally);
     if (victim.empty()) return;
     // These have a second way to fail, on which safecu frees what it can and tries again.
-    if (contains(victim, {"Alloc"}) || contains(victim, {"Instantiate"})) {
+    if (contains(victim, {"Alloc"}) || contains(victim, {"Instantiate"}) ||
+        victim == "cuMemCreate") {
       run(scenario, CUDA_ERROR_OUT_OF_MEMORY, nth, tally);
     }
   }
@@ -168,7 +172,8 @@ void fail_each_call(const Scenario& scenario, Tally& tally) {
 
 /// How often a scenario polls varies from run to run, so counting calls can step over a rare one.
 bool fail_by_name(std::string_view name, Tally& tally) {
-  for (const auto scenarios : {stream_scenarios(), graph_scenarios(), replay_scenarios()}) {
+  for (const auto scenarios :
+       {stream_scenarios(), graph_scenarios(), replay_scenarios(), memory_scenarios()}) {
     for (const Scenario& scenario : scenarios) {
       if (tally.failed.contains(name)) return true;
       run(scenario, CUDA_ERROR_UNKNOWN, 1, tally, name);
@@ -213,9 +218,11 @@ TEST_SUITE("injection") {
   TEST_CASE("any driver call can fail: somebody is told, nothing leaks and the next call works") {
     SIMULATED_ONLY();
     NEEDS_TWO_DEVICES();
+    const Exporter exporter;
     const Listening listening;
     Tally tally;
-    for (const auto scenarios : {stream_scenarios(), graph_scenarios(), replay_scenarios()}) {
+    for (const auto scenarios :
+         {stream_scenarios(), graph_scenarios(), replay_scenarios(), memory_scenarios()}) {
       for (const Scenario& scenario : scenarios) fail_each_call(scenario, tally);
     }
     for (const std::string_view name : entry_points) {

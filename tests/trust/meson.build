@@ -5,6 +5,7 @@ trust_program = executable(
   'graph_calls_test.cpp',
   'graph_scenarios.cpp',
   'injection_test.cpp',
+  'memory_scenarios.cpp',
   'random_test.cpp',
   'replay_scenarios.cpp',
   'stream_scenarios.cpp',

@@ -10,6 +10,10 @@ using test::must;
 
 namespace {
 
+struct alignas(4096) Page {
+  unsigned word;
+};
+
 Library load(const Device& device) {
   static const std::vector<std::byte> image = test::kernel_bytes("chains.fatbin");
   return must(Library::load_data(device, image));
@@ -30,7 +34,8 @@ World::World(std::uint64_t seed)
     : random_(seed),
       memory_before_(device_allocations()),
       device_(test::open_device()),
-      folding_kernel_(load_kernel(device_)) {
+      folding_kernel_(load_kernel(device_)),
+      pinned_pool_(must(MemoryPool::create(device_, {.kind = MemoryKind::pinned}))) {
   while (lanes_.size() < 4) {
     lanes_.push_back({must(Stream::create(device_)), must(Event::create(device_))});
   }
@@ -52,21 +57,37 @@ void World::operate() {
 #define OPERATION(weight, name) \
   Operation { weight, &World::name, #name }
   static constexpr std::array operations{
-      OPERATION(80, allocate),          OPERATION(15, copy_slice),
-      OPERATION(50, retire_memory),     OPERATION(8, shuffle_others),
-      OPERATION(10, create_others),     OPERATION(15, replace_stream),
-      OPERATION(6, load_library),       OPERATION(25, take_kernel),
-      OPERATION(20, use_attributes),    OPERATION(150, launch),
-      OPERATION(60, transfer),          OPERATION(10, upload),
-      OPERATION(25, use_event),         OPERATION(25, queue_callback),
-      OPERATION(12, read_back),         OPERATION(10, touch_from_host),
-      OPERATION(2, synchronize),        OPERATION(8, create_graph),
-      OPERATION(70, grow_graph),        OPERATION(10, remove_node),
-      OPERATION(6, clone_graph),        OPERATION(40, change_graph),
-      OPERATION(15, instantiate),       OPERATION(70, change_executable),
-      OPERATION(15, update_executable), OPERATION(40, launch_executable),
-      OPERATION(8, shuffle_graphs),     OPERATION(12, begin_capture),
-      OPERATION(20, fork_capture),      OPERATION(20, end_capture),
+      OPERATION(80, allocate),
+      OPERATION(15, copy_slice),
+      OPERATION(50, retire_memory),
+      OPERATION(8, shuffle_others),
+      OPERATION(10, create_others),
+      OPERATION(15, replace_stream),
+      OPERATION(6, load_library),
+      OPERATION(25, take_kernel),
+      OPERATION(20, use_attributes),
+      OPERATION(150, launch),
+      OPERATION(60, transfer),
+      OPERATION(10, upload),
+      OPERATION(25, use_event),
+      OPERATION(25, queue_callback),
+      OPERATION(12, read_back),
+      OPERATION(10, touch_from_host),
+      OPERATION(2, synchronize),
+      OPERATION(8, create_graph),
+      OPERATION(70, grow_graph),
+      OPERATION(10, remove_node),
+      OPERATION(6, clone_graph),
+      OPERATION(40, change_graph),
+      OPERATION(15, instantiate),
+      OPERATION(70, change_executable),
+      OPERATION(15, update_executable),
+      OPERATION(40, launch_executable),
+      OPERATION(8, shuffle_graphs),
+      OPERATION(12, begin_capture),
+      OPERATION(20, fork_capture),
+      OPERATION(20, end_capture),
+      OPERATION(10, remap),
   };
 #undef OPERATION
   constexpr std::size_t total = [] {
@@ -197,11 +218,11 @@ void World::queued(std::size_t lane, Action action) {
   capture.joined = lane == capture.origin;
 }
 
-/// On any stream, not only the one that allocated it.
-World::Memory World::initialized(AnyBuffer buffer) {
-  const bool pinned = std::holds_alternative<PinnedBuffer<unsigned>>(buffer);
+/// On any stream, not only the one that allocated it. It is `counted` if the test driver takes it
+/// for one allocation of device memory.
+World::Memory World::initialized(AnyBuffer buffer, bool counted) {
   Memory memory{std::move(buffer), std::make_shared<Cell>()};
-  *memory.model = {.value = any_word(), .on_device = pinned ? nullptr : device_cells_};
+  *memory.model = {.value = any_word(), .on_device = counted ? device_cells_ : nullptr};
   const std::size_t lane = running_lane();
   before_writing(lane, *memory.model);
   must(slice_of(memory).fill(lanes_[lane].stream, memory.model->value));
@@ -210,10 +231,17 @@ World::Memory World::initialized(AnyBuffer buffer) {
 
 World::Memory World::new_memory() {
   const Stream& stream = pick(lanes_).stream;
-  const std::size_t kind = below(32);
+  const std::size_t kind = below(36);
   if (kind == 0) return initialized(must(Buffer<unsigned>::allocate_plain(device_, 1)));
   if (kind == 1) return initialized(must(ManagedBuffer<unsigned>::allocate(device_, 1)));
-  if (kind < 5) return initialized(must(PinnedBuffer<unsigned>::allocate(device_, 1)));
+  if (kind < 5) return initialized(must(PinnedBuffer<unsigned>::allocate(device_, 1)), false);
+  if (kind == 32) return new_virtual_memory();
+  if (kind == 33) return initialized(must(PinnedBuffer<unsigned>::allocate(pinned_pool_, 1)));
+  if (kind == 34) {
+    const auto page = std::make_shared<Page>();
+    return initialized(must(unsafe::pin_memory(device_, &page->word, 1, page)), false);
+  }
+  if (kind == 35) return initialized(must(Buffer<unsigned>::allocate(stream, 1, resource_)));
   if (kind < 10) {
     const std::size_t count = 1 + below(500);
     const auto whole = must(Buffer<unsigned>::allocate(stream, count));
@@ -227,6 +255,28 @@ World::Memory World::new_memory() {
     }
   }
   return initialized(must(Buffer<unsigned>::allocate(stream, 1)));
+}
+
+/// The buffer itself, or a word in a chunk that the buffer has given up.
+World::Memory World::new_virtual_memory() {
+  auto buffer = must(VirtualBuffer<unsigned>::reserve(device_, test::mib, {.chunk_size = 1}));
+  must(buffer.resize(test::mib));
+  Slice last = must(buffer.slice(test::mib - 1, 1));
+  must(buffer.resize(1));
+  return below(2) == 0 ? initialized(std::move(buffer), false)
+                       : initialized(std::move(last), false);
+}
+
+/// Grows a virtual buffer and shrinks it again, under whatever work and graphs use its word.
+void World::remap() {
+  for (Memory& memory : memory_) {
+    auto* buffer = std::get_if<VirtualBuffer<unsigned>>(&memory.handle);
+    if (buffer == nullptr) continue;
+    if (!agrees(buffer->resize(1 + below(test::mib)),
+                Refusals().when(!memory.model, Errc::expired)))
+      continue;
+    must(buffer->resize(1));
+  }
 }
 
 void World::allocate() { put(memory_, memory_slots, new_memory()); }

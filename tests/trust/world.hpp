@@ -5,10 +5,11 @@
 #include <array>
 #include <optional>
 #include <random>
+#include <safecu/memory/virtual_buffer.hpp>
 #include <safecu/safecu.hpp>
 #include <variant>
 
-#include "support/test.hpp"
+#include "support/resource.hpp"
 #include "trust/model.hpp"
 
 namespace trust {
@@ -75,7 +76,7 @@ class World {
  private:
   using Slice = safecu::BufferSlice<unsigned>;
   using AnyBuffer = std::variant<Slice, safecu::Buffer<unsigned>, safecu::PinnedBuffer<unsigned>,
-                                 safecu::ManagedBuffer<unsigned>>;
+                                 safecu::ManagedBuffer<unsigned>, safecu::VirtualBuffer<unsigned>>;
   using Memory = Entry<AnyBuffer, Cell>;
   using Typed = safecu::Kernel<void(unsigned*, unsigned, const unsigned*, kernels::Fields)>;
   using GraphEntry = Entry<safecu::Graph, Plan>;
@@ -173,10 +174,12 @@ class World {
   void queued(std::size_t lane, Action action);
   void compare(unsigned found, const Cell& cell, test::Where where = test::Where());
   Memory new_memory();
-  Memory initialized(AnyBuffer buffer);
+  Memory initialized(AnyBuffer buffer, bool counted = true);
+  Memory new_virtual_memory();
 
   void allocate();
   void copy_slice();
+  void remap();
   void retire_memory();
   void shuffle_others();
   void create_others();
@@ -233,6 +236,8 @@ class World {
 
   safecu::Device device_;
   safecu::Kernel<> folding_kernel_;  // Of a library that stays.
+  safecu::MemoryPool pinned_pool_;
+  const std::shared_ptr<test::RawResource> resource_ = std::make_shared<test::RawResource>();
   std::vector<Lane> lanes_;
   std::vector<Memory> checksums_;  // Dropped words are folded into these, one for each lane.
   std::vector<Memory> memory_;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <safecu/device/device.hpp>
+#include <safecu/device/ipc_descriptor.hpp>
 
 namespace safecu {
 
@@ -15,6 +16,7 @@ class Resource;
 struct EventOptions {
   bool enable_timing = false;  ///< Allows `elapsed_ms_since`, and makes recording slower.
   bool blocking_sync = false;  ///< `sync()` sleeps instead of spinning.
+  bool ipc_enabled = false;    ///< Allows `ipc_descriptor`, and excludes `enable_timing`.
 };
 
 /// A point in a stream's work, set by `Stream::record`. One never recorded counts as done.
@@ -31,6 +33,14 @@ class SAFECU_API Event {
 
   /// Milliseconds from `start` to this event. Both need `enable_timing`, and must be done.
   [[nodiscard]] Result<float> elapsed_ms_since(const Event& start) const;
+
+  /// Names an event with `ipc_enabled` for another process.
+  [[nodiscard]] Result<IpcDescriptor> ipc_descriptor() const;
+
+  /// The event that another process has named. Either may record it and wait for it, outside
+  /// captures. Once that process has exited, this call and all on the event fail with `expired`.
+  [[nodiscard]] static Result<Event> from_ipc_descriptor(const Device& device,
+                                                         const IpcDescriptor& descriptor);
 
   /// The event, or null once moved from.
   CUevent native_handle() const noexcept;

@@ -7,18 +7,18 @@
 
 namespace safecu {
 
-/// What kind of memory an address lies in.
-enum class MemoryKind {
-  plain,    ///< Device memory outside any pool; a library's globals too.
-  pool,     ///< Device memory from a pool.
-  pinned,   ///< Page-locked host memory.
-  managed,  ///< Memory that migrates between host and devices.
-};
+namespace unsafe {
+class MemoryResource;
+}
 
 namespace detail {
 
 SAFECU_API Result<Bytes> allocate_on_stream(const Stream& stream, const MemoryPool* pool,
                                             std::size_t count, std::size_t element);
+SAFECU_API Result<Bytes> allocate_from_resource(const Stream& stream,
+                                                std::shared_ptr<unsafe::MemoryResource> resource,
+                                                std::size_t count, std::size_t element,
+                                                std::size_t alignment);
 SAFECU_API Result<Bytes> allocate_now(const Device& device, MemoryKind kind, std::size_t count,
                                       std::size_t element);
 
@@ -49,10 +49,19 @@ class Buffer : public BufferSlice<T> {
     return Buffer(SAFECU_DETAIL_TRY(detail::allocate_on_stream(stream, nullptr, count, sizeof(T))));
   }
 
-  /// The same from `pool`, which must be of the stream's device.
+  /// The same from `pool`, which must be of the stream's device. It may be a pool of pinned or
+  /// managed memory.
   [[nodiscard]] static Result<Buffer> allocate(const Stream& stream, std::size_t count,
                                                const MemoryPool& pool) {
     return Buffer(SAFECU_DETAIL_TRY(detail::allocate_on_stream(stream, &pool, count, sizeof(T))));
+  }
+
+  /// The same from an allocator of yours, which the buffer keeps alive and which gets the memory
+  /// back once nothing uses it.
+  [[nodiscard]] static Result<Buffer> allocate(const Stream& stream, std::size_t count,
+                                               std::shared_ptr<unsafe::MemoryResource> resource) {
+    return Buffer(SAFECU_DETAIL_TRY(
+        detail::allocate_from_resource(stream, std::move(resource), count, sizeof(T), alignof(T))));
   }
 
   /// Allocates outside any pool, as `cudaMalloc` does. Freeing such memory blocks: see

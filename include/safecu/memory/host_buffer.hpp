@@ -2,6 +2,7 @@
 /// Owners of memory that both the host and the GPU can address.
 #pragma once
 
+#include <safecu/memory/batch.hpp>
 #include <safecu/memory/buffer.hpp>
 
 namespace safecu {
@@ -18,15 +19,28 @@ enum class MemoryAdvice {
   unset_accessed_by = CU_MEM_ADVISE_UNSET_ACCESSED_BY,  ///< Undoes `set_accessed_by`.
 };
 
+/// What the driver has been told about managed memory. Each field holds for all of its pages.
+struct ManagedAdvice {
+  bool read_mostly = false;                   ///< See `MemoryAdvice::set_read_mostly`.
+  MemoryLocation preferred_location{};        ///< No place if there is none, or several.
+  MemoryLocation last_prefetch_location{};    ///< The same; the prefetch may not have run yet.
+  std::vector<MemoryLocation> accessed_by{};  ///< See `MemoryAdvice::set_accessed_by`.
+};
+
 namespace detail {
+SAFECU_API Result<Bytes> allocate_for_host(const MemoryPool& pool, MemoryKind kind,
+                                           std::size_t count, std::size_t element);
+SAFECU_API Result<Bytes> pin_memory(const Device& device, const void* address, std::size_t count,
+                                    std::size_t element, bool writable, const KeepAlive& keep);
+SAFECU_API Result<ManagedAdvice> read_advice(const Bytes& bytes);
+SAFECU_API Result<void> advise(const Bytes& bytes, MemoryAdvice advice, MemoryLocation location);
 SAFECU_API bool host_visible(const Bytes& bytes) noexcept;
 SAFECU_API Result<void> wait_idle(const Bytes& bytes);
 SAFECU_API Result<void> prefetch(const Stream& stream, const Bytes& bytes, bool to_host);
-SAFECU_API Result<void> advise(const Bytes& bytes, MemoryAdvice advice, const Device* device);
 }  // namespace detail
 
 /// What `PinnedBuffer` and `ManagedBuffer` share: they are slices to kernels and copies, and
-/// arrays to the host. Freeing either blocks: see `set_release_when_idle`.
+/// arrays to the host. Outside a pool, freeing either blocks: see `set_release_when_idle`.
 template <BufferElement T>
 class HostBuffer : public BufferSlice<T> {
  public:
@@ -68,7 +82,32 @@ class PinnedBuffer : public HostBuffer<T> {
         SAFECU_DETAIL_TRY(detail::allocate_now(device, MemoryKind::pinned, count, sizeof(T))));
   }
 
+  /// Allocates from a pool of pinned memory, which is quick and whose frees do not block. The host
+  /// may use the memory at once. Kernels reach it from the pool's device and those given access.
+  [[nodiscard]] static Result<PinnedBuffer> allocate(const MemoryPool& pool, std::size_t count) {
+    return PinnedBuffer(
+        SAFECU_DETAIL_TRY(detail::allocate_for_host(pool, MemoryKind::pinned, count, sizeof(T))));
+  }
+
+  /// Pins the elements of `values` where they are, and takes them over unless it fails. See
+  /// `unsafe::pin_memory` for memory that is not a vector's.
+  [[nodiscard]] static Result<PinnedBuffer> pin(const Device& device, std::vector<T>&& values) {
+    const auto owner = std::make_shared<std::vector<T>>();
+    PinnedBuffer pinned(SAFECU_DETAIL_TRY(
+        detail::pin_memory(device, values.data(), values.size(), sizeof(T), true, owner)));
+    *owner = std::move(values);
+    return pinned;
+  }
+
+  /// As `BufferSlice::from_ipc_descriptor`, for a writable slice from a pool of pinned memory.
+  [[nodiscard]] static Result<PinnedBuffer> from_ipc_descriptor(const Device& device,
+                                                                const IpcDescriptor& descriptor) {
+    return PinnedBuffer(SAFECU_DETAIL_TRY(
+        detail::import_memory(device, descriptor, {sizeof(T), alignof(T), true, true})));
+  }
+
  private:
+  friend detail::Access;
   explicit PinnedBuffer(detail::Bytes bytes) noexcept : HostBuffer<T>(std::move(bytes)) {}
 };
 
@@ -82,6 +121,13 @@ class ManagedBuffer : public HostBuffer<T> {
         SAFECU_DETAIL_TRY(detail::allocate_now(device, MemoryKind::managed, count, sizeof(T))));
   }
 
+  /// Allocates from a pool of managed memory, whose frees do not block. The host may use the memory
+  /// at once.
+  [[nodiscard]] static Result<ManagedBuffer> allocate(const MemoryPool& pool, std::size_t count) {
+    return ManagedBuffer(
+        SAFECU_DETAIL_TRY(detail::allocate_for_host(pool, MemoryKind::managed, count, sizeof(T))));
+  }
+
   /// Queues a migration to the stream's device. Refused in a capture, and `not_supported` on a
   /// device without `concurrent_managed_access`.
   [[nodiscard]] Result<void> prefetch(const Stream& stream) const {
@@ -93,14 +139,34 @@ class ManagedBuffer : public HostBuffer<T> {
     return detail::prefetch(stream, detail::Access::state(*this), true);
   }
 
+  /// Queues a migration to any device or NUMA node. Refused as `prefetch` is.
+  [[nodiscard]] Result<void> prefetch(const Stream& stream, MemoryLocation location) const {
+    return prefetch_batch(stream, {ManagedRange(*this, location)});
+  }
+
+  /// Queues giving up the contents: see `discard_batch`.
+  [[nodiscard]] Result<void> discard(const Stream& stream) const {
+    return discard_batch(stream, {ManagedRange(*this)});
+  }
+
+  /// The hints that are in force, and where it was last prefetched to.
+  [[nodiscard]] Result<ManagedAdvice> advice() const {
+    return detail::read_advice(detail::Access::state(*this));
+  }
+
+  /// Gives a hint about any place. `accessed_by` takes no NUMA node.
+  [[nodiscard]] Result<void> advise(MemoryAdvice advice, MemoryLocation location) const {
+    return detail::advise(detail::Access::state(*this), advice, location);
+  }
+
   /// Gives a hint about `device`.
   [[nodiscard]] Result<void> advise(MemoryAdvice advice, const Device& device) const {
-    return detail::advise(detail::Access::state(*this), advice, &device);
+    return advise(advice, MemoryLocation::of(device));
   }
 
   /// Gives a hint about the host, or one that names no place.
   [[nodiscard]] Result<void> advise(MemoryAdvice advice) const {
-    return detail::advise(detail::Access::state(*this), advice, nullptr);
+    return advise(advice, MemoryLocation::host());
   }
 
  private:

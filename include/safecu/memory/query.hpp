@@ -28,8 +28,8 @@ struct AllocationInfo {
 }
 
 /// What a device's memory is used for. `used_bytes` is the sum of `pools.reserved_bytes`,
-/// `plain_buffer_bytes`, `graph_bytes`, the two estimates and `other_bytes`, unless the estimates
-/// overshoot, which leaves `other_bytes` at zero.
+/// `plain_buffer_bytes`, `virtual_buffer_bytes`, `graph_bytes`, the two estimates and
+/// `other_bytes`, unless the estimates overshoot, which leaves `other_bytes` at zero.
 struct MemoryReport {
   std::size_t total_bytes = 0;  ///< What the device has.
   std::size_t used_bytes = 0;   ///< In use by all processes.
@@ -38,7 +38,7 @@ struct MemoryReport {
   std::size_t pool_buffer_bytes = 0;   ///< Those from pools; they are part of `pools.used_bytes`.
   std::size_t plain_buffer_bytes = 0;  ///< The plain ones.
 
-  MemoryPoolStatistics pools{};  ///< Summed over the current pool and every `MemoryPool`.
+  MemoryPoolStatistics pools{};  ///< Summed over the current pool and every other of device memory.
   std::size_t graph_bytes = 0;   ///< Reserved for the allocation nodes of graphs.
 
   /// The stack limit times the threads that can be resident.
@@ -47,6 +47,14 @@ struct MemoryReport {
   std::size_t estimated_heap_bytes = 0;
 
   std::size_t other_bytes = 0;  ///< The context, code, other libraries and other processes.
+
+  std::size_t virtual_buffer_bytes = 0;  ///< The chunks of `VirtualBuffer`s, each counted once.
+
+  // These are no parts of that sum.
+  std::size_t pinned_buffer_bytes = 0;    ///< What safecu has allocated or pinned for this device.
+  std::size_t managed_buffer_bytes = 0;   ///< Wherever their pages are.
+  std::size_t imported_buffer_bytes = 0;  ///< What other processes share, for each import.
+  std::size_t resource_buffer_bytes = 0;  ///< From an `unsafe::MemoryResource`.
 };
 
 /// Measures `device` now.

@@ -39,7 +39,19 @@ struct SAFECU_API Bytes {
                       std::size_t element) const;
   Result<void> download(const Stream& stream, std::span<std::byte> target,
                         std::size_t element) const;
+  Result<IpcDescriptor> ipc_descriptor(bool writable) const;
 };
+
+/// What an imported buffer is going to be used as.
+struct ImportAs {
+  std::size_t element;
+  std::size_t alignment;
+  bool writable;
+  bool pinned = false;
+};
+
+SAFECU_API Result<Bytes> import_memory(const Device& device, const IpcDescriptor& descriptor,
+                                       const ImportAs& use);
 
 template <class From, class To>
 concept SameElement = std::same_as<std::remove_const_t<From>, std::remove_const_t<To>>;
@@ -139,6 +151,22 @@ class BufferSlice {
   /// Names the whole buffer in messages, races and DOT output. A name is one line of at most 255
   /// bytes, and an empty one takes it away.
   [[nodiscard]] Result<void> set_name(std::string_view name) const { return state_.set_name(name); }
+
+  /// Names this slice for another process, which may only read it if `T` is const. It takes plain
+  /// memory, and that of a pool or a `VirtualBuffer` with `ipc_enabled`. It waits for a pool's
+  /// allocation to take effect, but not for the work that writes the elements.
+  [[nodiscard]] Result<IpcDescriptor> ipc_descriptor() const {
+    return state_.ipc_descriptor(!std::is_const_v<T>);
+  }
+
+  /// The slice that another process has named, for `device`: the one that has the memory, or a peer
+  /// of it. Neither process frees it while this one uses it. Plain and pool memory is `expired`
+  /// once its process has exited, and cannot be imported by that process itself.
+  [[nodiscard]] static Result<BufferSlice> from_ipc_descriptor(const Device& device,
+                                                               const IpcDescriptor& descriptor) {
+    return typed<T>(
+        detail::import_memory(device, descriptor, {sizeof(T), alignof(T), !std::is_const_v<T>}));
+  }
 
   /// `data()` as the driver takes it.
   CUdeviceptr native_handle() const noexcept { return state_.hand_out(); }
