@@ -9,6 +9,7 @@
 #include <iostream>
 
 #include "comparison.hpp"
+#include "memory_kinds.hpp"
 #include "raw.hpp"
 
 namespace bench {
@@ -20,6 +21,7 @@ Comparisons all_comparisons() {
   Comparisons all;
   add_queries(all);
   add_stream_work(all);
+  add_memory_kinds(all);
   add_defaults(all);
   add_graph_steps(all);
   add_graph_building(all);

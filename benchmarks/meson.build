@@ -28,6 +28,7 @@ benchmark_program = executable(
   'growth.cpp',
   'job.cpp',
   'main.cpp',
+  'memory_kinds.cpp',
   'queries.cpp',
   'raw.cpp',
   'replay_overlap.cpp',
