@@ -19,6 +19,7 @@ examples = {
   'debugging': ['kernels'],
   'compile_and_run': [],
   'device_state': [],
+  'growing_buffer': [],
   'kernel_usage': ['kernels'],
   'local_memory': ['kernels'],
   'memory_report': [],
@@ -27,6 +28,7 @@ examples = {
   'launch': ['kernels'],
   'quick_start': ['kernels'],
   'replay': ['kernels'],
+  'sharing': [],
 }
 
 example_fatbin = nvcc_rules['fatbin']
