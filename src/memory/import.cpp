@@ -42,7 +42,7 @@ class ImportedPool final : public Resource {
     return pool;
   }
 
-  /// The driver does not count the imports of an allocation, so this does.
+  /// The driver does not count the imports of an allocation: its first free would unmap them all.
   Result<CUdeviceptr> add_import(const IpcSubject& subject) {
     const std::lock_guard lock(mutex_);
     if (const auto open = open_.find(subject.allocation); open != open_.end()) {

@@ -77,7 +77,8 @@ Result<AllocationInfo> look_up(CUdeviceptr address) {
     info.base = own->memory().address;
     info.size = own->memory().size;
   }
-  // The driver does not tie the memory of a host's pool to the device that it was made for.
+  // The driver calls a pool's managed memory device memory, and ties its pinned memory to no
+  // device.
   if (own != nullptr && own->source().pool != nullptr) {
     info.kind = own->memory().kind;
     info.device_ordinal = own->context()->ordinal();

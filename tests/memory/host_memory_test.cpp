@@ -17,6 +17,7 @@ namespace {
 template <class HostWords>
 void check_staging(const Rig& rig, const MemoryPool& pool, MemoryKind kind) {
   const auto target = rig.zeros(2);
+  const MemoryReport before = must(memory_report(rig.device));
   must(must(HostWords::allocate(pool, 1)).fill(rig.stream, 0));
   must(rig.stream.sync());
   must(rig.kernel("step_buffer").launch(rig.stream, one_thread, rig.zeros(), target));
@@ -41,9 +42,10 @@ void check_staging(const Rig& rig, const MemoryPool& pool, MemoryKind kind) {
   CHECK(rig.read(in_order) == std::vector<unsigned>{10, 11});
   must(collect());
   const MemoryReport report = must(memory_report(rig.device));
-  CHECK((kind == MemoryKind::pinned ? report.pinned_buffer_bytes : report.managed_buffer_bytes) ==
-        8);
-  CHECK(report.pool_buffer_bytes == 8);
+  const auto counted = kind == MemoryKind::pinned ? &MemoryReport::pinned_buffer_bytes
+                                                  : &MemoryReport::managed_buffer_bytes;
+  CHECK(report.*counted == before.*counted + 8);
+  CHECK(report.pool_buffer_bytes == before.pool_buffer_bytes);
 }
 
 Verdict passes_with(const std::string& setting, void (*scenario)()) {
@@ -107,7 +109,12 @@ TEST_SUITE("memory") {
     const auto pool =
         must(MemoryPool::create(device, {.kind = MemoryKind::managed, .location = here}));
     must(pool.enable_access_from(device));
-    CHECK(must(must(ManagedBuffer<char>::allocate(pool, 1)).advice()).preferred_location == here);
+    const auto managed = must(ManagedBuffer<unsigned>::allocate(pool, 1));
+    managed.span()[0] = 5;
+    must(managed.prefetch(stream));
+    CHECK(first(managed) == 5);
+    // A real driver need not take or give advice about a pool's memory.
+    if (simulated()) CHECK(must(managed.advice()).preferred_location == here);
   }
 
   TEST_CASE_FIXTURE(Rig, "options that do not go together make no pool") {
@@ -157,10 +164,11 @@ TEST_SUITE("memory") {
   TEST_CASE_FIXTURE(Rig, "a vector is pinned where it is, and lives as long as its work") {
     std::vector<unsigned> values(3000, 4);
     const unsigned* address = values.data();
+    const std::size_t before = must(memory_report(device)).pinned_buffer_bytes;
     auto pinned = must(PinnedBuffer<unsigned>::pin(device, std::move(values)));
     CHECK((pinned.span().data() == address && pinned.size() == 3000));
     CHECK(must(allocation_info(address + 5)).kind == MemoryKind::pinned);
-    CHECK(must(memory_report(device)).pinned_buffer_bytes == 12000);
+    CHECK(must(memory_report(device)).pinned_buffer_bytes == before + 12000);
     const auto target = zeros(3000);
     auto capture = must(GraphCapture::begin(stream));
     must(target.copy_from(stream, pinned));

@@ -137,10 +137,12 @@ TEST_SUITE("memory") {
   TEST_CASE_FIXTURE(VirtualRig, "a graph uses what its buffer has gained since it was made") {
     auto cache = must(VirtualBuffer<float>::reserve(device, 4 * chunk_words, {.chunk_size = 1}));
     must(cache.resize(2 * chunk_words));
-    const auto sums = zeros<float>(chunk_words + 1);
+    const auto sums = zeros<float>(2);
+    auto last = must(cache.slice(2 * chunk_words - 1, 1));
     const LibraryKernel axpy = kernel("axpy");
     Graph graph = must(Graph::create(device));
-    const GraphNode node = must(axpy.add_to_graph(graph, {}, one_thread, 1, 1.F, cache, sums));
+    const GraphNode node = must(axpy.add_to_graph(graph, {}, {.block = 2}, 1, 1.F, last, sums));
+    drop(last);
     ExecutableGraph executable = must(graph.instantiate());
     drop(graph);
 
@@ -151,9 +153,9 @@ TEST_SUITE("memory") {
     drop(cache);
     must(collect());
     CHECK(mapped_chunks() == 3);
-    must(executable.set_arg(node, 1, 3.F));
+    must(executable.set_arg(node, 0, 2));
     must(executable.launch(stream));
-    CHECK(first(sums) == 6);
+    CHECK(read(sums) == std::vector<float>{2, 2});
     drop(executable);
     must(collect());
     CHECK(mapped_chunks() == 0);

@@ -84,7 +84,8 @@ std::string bytes_of(T value) {
 std::string pointer_attribute(CUpointer_attribute which, CUdeviceptr address) {
   const Allocation* found = known_allocation(address);
   const bool host = found != nullptr && found->is_host();
-  const bool managed = found != nullptr && found->is_managed();
+  // The driver does not call a pool's memory managed.
+  const bool managed = found != nullptr && found->is_managed() && found->pool == nullptr;
   const unsigned type = host ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
   switch (which) {
     case CU_POINTER_ATTRIBUTE_CONTEXT:
