@@ -42,8 +42,8 @@ Result<void> resize_to(Bytes& bytes, std::size_t size) {
   }
   if (view) copy_name(*bytes.allocation, *view);
   // The old view is dropped last, when the buffer is whole again.
-  const Bytes before = bytes;
-  bytes = first_bytes(view ? std::move(view) : before.allocation, size);
+  const Ref<Allocation> before = bytes.allocation;
+  bytes = first_bytes(view ? view : before, size);
   return {};
 }
 

@@ -88,7 +88,9 @@ TEST_SUITE("memory") {
       resource->asked = 0;
       return Buffer<unsigned>::allocate(stream, count, resource);
     };
-    const auto thrower = [](auto error) { return [error]() -> Result<void*> { throw error; }; };
+    const auto thrower = [](const auto& error) {
+      return [error]() -> Result<void*> { throw error; };
+    };
     CHECK(fails_with(allocate(thrower(std::bad_alloc())), Errc::out_of_memory, "4 bytes"));
     CHECK(resource->asked == 2);
     CHECK(fails_with(allocate(thrower(std::runtime_error("no"))), Errc::callback_failed, ": no"));

@@ -314,7 +314,7 @@ TEST_SUITE("memory") {
   }
 
   TEST_CASE_FIXTURE(Rig, "a socket carries any number of files, and its failures are returned") {
-    constexpr std::size_t count = 252 * 2 * mib;
+    constexpr std::size_t count = 2 * mib * 252;
     auto large =
         must(VirtualBuffer<char>::reserve(device, count, {.chunk_size = 1, .ipc_enabled = true}));
     must(large.resize(count));

@@ -21,11 +21,10 @@ class RawResource : public safecu::unsafe::MemoryResource {
   }
 
   void deallocate(CUstream idle, void* address, std::size_t bytes) noexcept override {
-    const auto free = [&] {
-      return raw().MemFreeAsync(reinterpret_cast<CUdeviceptr>(address), idle);
-    };
-    // The first try may meet an injected failure.
-    if (free() == CUDA_SUCCESS || free() == CUDA_SUCCESS) out -= bytes;
+    const auto start = reinterpret_cast<CUdeviceptr>(address);
+    CUresult result = raw().MemFreeAsync(start, idle);
+    if (result != CUDA_SUCCESS) result = raw().MemFreeAsync(start, idle);  // It was injected.
+    if (result == CUDA_SUCCESS) out -= bytes;
   }
 
   std::atomic<std::size_t> out{0};

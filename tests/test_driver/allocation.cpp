@@ -124,7 +124,8 @@ Allocation::~Allocation() {
   the<Heap>().by_address.erase(address());
   if (!owns_data) return;
   if (file >= 0) {
-    mmap(data, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+    const int unshared = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED;
+    if (mmap(data, size, PROT_READ | PROT_WRITE, unshared, -1, 0) == MAP_FAILED) std::abort();
     close(file);
   }
   if (size >= mapped_size) {
