@@ -9,7 +9,6 @@
 #include <iostream>
 
 #include "comparison.hpp"
-#include "memory_kinds.hpp"
 #include "raw.hpp"
 
 namespace bench {

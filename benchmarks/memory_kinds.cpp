@@ -1,7 +1,5 @@
-#include "memory_kinds.hpp"
-
-#include <safecu/memory/virtual_buffer.hpp>
-
+// Growing a virtual buffer, and allocating from a pool of pinned memory.
+#include "comparison.hpp"
 #include "raw.hpp"
 
 namespace bench {

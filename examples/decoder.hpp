@@ -135,8 +135,8 @@ inline cu::Result<void> Model::score(CUstream on, int batch) const {
   SAFECU_TRY(cu::check(cublasSetWorkspace(blas.get(), workspace.data(), workspace.size_bytes()),
                        "cublasSetWorkspace"));
   return cu::check(cublasSgemm(blas.get(), CUBLAS_OP_N, CUBLAS_OP_N, vocabulary, batch, width, &one,
-                               weights.unembedding.data(), vocabulary, last_hidden.data(), width, &zero,
-                               logits.data(), vocabulary),
+                               weights.unembedding.data(), vocabulary, last_hidden.data(), width,
+                               &zero, logits.data(), vocabulary),
                    "cublasSgemm");
 }
 
@@ -161,8 +161,8 @@ inline cu::Result<void> Model::step(const cu::Stream& stream, int batch, int pos
   };
 
   auto x = SAFECU_TRY(rows(width));
-  SAFECU_TRY(
-      embed.launch(stream, threads(width), EmbedParams{tokens.data(), weights.embedding.data(), x.data()}));
+  SAFECU_TRY(embed.launch(stream, threads(width),
+                          EmbedParams{tokens.data(), weights.embedding.data(), x.data()}));
   for (const Layer& layer : weights.layers) {
     const auto qkv =
         SAFECU_TRY(projected(layer.qkv, SAFECU_TRY(normed(x, layer.attention_scale)), 3 * width));

@@ -1,7 +1,6 @@
 // A cache that grows in place under a graph, staged through a pool of pinned memory.
 #include <algorithm>
 #include <iostream>
-#include <safecu/memory/virtual_buffer.hpp>
 #include <safecu/safecu.hpp>
 
 namespace cu = safecu;

@@ -29,6 +29,7 @@ examples = {
   'quick_start': ['kernels'],
   'replay': ['kernels'],
   'sharing': [],
+  'views': [],
 }
 
 example_fatbin = nvcc_rules['fatbin']

@@ -5,7 +5,6 @@
 
 #include <array>
 #include <iostream>
-#include <safecu/memory/virtual_buffer.hpp>
 #include <safecu/safecu.hpp>
 
 namespace cu = safecu;

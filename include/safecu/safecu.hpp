@@ -11,6 +11,7 @@
 #include <safecu/debug/nvtx.hpp>
 #include <safecu/device/device.hpp>
 #include <safecu/device/event.hpp>
+#include <safecu/device/ipc_descriptor.hpp>
 #include <safecu/device/properties.hpp>
 #include <safecu/device/stream.hpp>
 #include <safecu/device/unsafe.hpp>
@@ -33,12 +34,14 @@
 #include <safecu/library/library.hpp>
 #include <safecu/library/occupancy.hpp>
 #include <safecu/library/unsafe.hpp>
+#include <safecu/memory/batch.hpp>
 #include <safecu/memory/buffer.hpp>
 #include <safecu/memory/host_buffer.hpp>
 #include <safecu/memory/pool.hpp>
 #include <safecu/memory/query.hpp>
 #include <safecu/memory/slice.hpp>
 #include <safecu/memory/unsafe.hpp>
+#include <safecu/memory/virtual_buffer.hpp>
 #include <safecu/replay/replay.hpp>
 #include <safecu/resource/drop.hpp>
 #include <safecu/resource/keep_alive.hpp>

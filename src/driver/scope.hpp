@@ -10,8 +10,9 @@ inline bool is_default(CUstream stream) {
   return stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
 }
 
-/// Whether launches, graph launches and pool calls take their context from a stream that is not a
-/// default one. That is measured on CUDA 13.0's driver, and not relied on for older ones.
+/// Whether launches, graph launches, pool calls and reading a capture take their context from a
+/// stream that is not a default one. That is measured on CUDA 13.0's driver, and not relied on for
+/// older ones.
 inline bool streams_give_context() { return api().version >= 13000; }
 
 /// Makes a context current until the end of the block, and optionally hides the block's calls from

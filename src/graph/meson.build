@@ -1,5 +1,4 @@
 safecu_sources += files(
-  '../operation/value.cpp',
   'access_graph.cpp',
   'build.cpp',
   'capture.cpp',

@@ -6,6 +6,7 @@
 #include <safecu/detail/address_bounds.hpp>
 
 #include "memory/allocation.hpp"
+#include "resource/spin.hpp"
 
 namespace safecu::detail {
 
@@ -75,7 +76,7 @@ class AddressIndex {
 
    private:
     AddressIndex& index_ = get();
-    std::unique_lock<std::mutex> lock_{index_.mutex_, std::defer_lock};
+    std::unique_lock<SpinLock> lock_{index_.mutex_, std::defer_lock};
   };
 
  private:
@@ -107,7 +108,7 @@ class AddressIndex {
   void erase(Allocation& allocation);
   void promote_oldest_view(AddressRange range);
 
-  std::mutex mutex_;
+  SpinLock mutex_;  // A temporary takes it three times, and it is never held for long.
   int hint_shift_ = 64 - 10;
   std::vector<Hint> hints_{1 << 10};  // At least twice as many as there are entries.
   std::uint64_t additions_ = 0;

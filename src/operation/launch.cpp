@@ -125,7 +125,7 @@ Result<void> queue_launch(KernelState& kernel, Resource& code, Work& work,
   }
 
   Scope scope;
-  SAFECU_TRY(scope.enter(context.native()));
+  SAFECU_TRY(scope.enter_for(stream.native(), context.native()));
   std::array<void*, most_plain_args> pointers;  // NOLINT(*-member-init): as far as it is used.
   for (std::size_t i = 0; i < args.size(); ++i) pointers[i] = const_cast<void*>(args[i].data);
   const int priority = slot.recorder->target.origin_priority;

@@ -13,6 +13,7 @@ safecu_sources += files(
   'stream_work.cpp',
   'temporary.cpp',
   'transfer.cpp',
+  'value.cpp',
   'watched.cpp',
   'work.cpp',
 )

@@ -7,6 +7,14 @@ using namespace detail;
 
 namespace {
 
+/// The drop of an imported event lets its exporter destroy the original.
+void keep_if_imported(EventState& event, Work& work) {
+  if (!event.lease || work.capturing()) [[likely]]
+    return;
+  event.note_use(work.timeline());
+  work.queued();
+}
+
 Result<void> record_event(const Stream& stream, const Event& handle) {
   EventState& event = *SAFECU_TRY(state_of(handle));
   Work work(*SAFECU_TRY(state_of(stream)));
@@ -18,6 +26,7 @@ Result<void> record_event(const Stream& stream, const Event& handle) {
   SAFECU_TRY(work.begin("recording an event, as another stream's wait does"));
   work.allow_forks();
   SAFECU_TRY(check(api().EventRecord(event.native, work.native())));
+  keep_if_imported(event, work);
   event.capture = work.capture().id;
   event.recorded = true;
   if (debug_modes().races && !work.capturing()) [[unlikely]] {
@@ -28,7 +37,7 @@ Result<void> record_event(const Stream& stream, const Event& handle) {
 }
 
 Result<void> wait_for_event(const Stream& stream, const Event& handle) {
-  const EventState& event = *SAFECU_TRY(state_of(handle));
+  EventState& event = *SAFECU_TRY(state_of(handle));
   Work work(*SAFECU_TRY(state_of(stream)));
   SAFECU_TRY(work.begin("a wait for an event or a stream"));
   if (event.recorded && event.capture != work.capture().id && !event.open_to_others) {
@@ -38,6 +47,7 @@ Result<void> wait_for_event(const Stream& stream, const Event& handle) {
   if (event.capture != 0 && !work.capturing()) SAFECU_TRY(work.timeline().ensure_event());
   if (event.capture != 0 || event.open_to_others) work.timeline().open_to_others();
   SAFECU_TRY(check(api().StreamWaitEvent(work.native(), event.native, 0)));
+  keep_if_imported(event, work);
   if (debug_modes().races && event.capture == 0 && !work.capturing()) [[unlikely]] {
     StreamRaces& races = StreamRaces::get();
     races.follow(work.timeline().key(), races.mark(event.native));

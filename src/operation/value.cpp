@@ -1,5 +1,4 @@
 // Waits for a value in memory, and writes of one.
-#include "memory/backing.hpp"
 #include "operation/watched.hpp"
 #include "operation/work.hpp"
 
@@ -21,13 +20,6 @@ Result<void> check_word_memory(const Allocation& memory, CUdeviceptr address) {
               " (use Buffer::allocate_plain, or a PinnedBuffer from no pool)");
 }
 
-Result<void> require_value_feature(const Context& context, CUdevice_attribute attribute,
-                                   const char* name) {
-  int supported = 0;
-  SAFECU_TRY(check(api().DeviceGetAttribute(&supported, attribute, context.ordinal())));
-  return require_attribute(supported, name);
-}
-
 }  // namespace
 
 Result<Operation> value_operation(const ValueRequest& request, const Context& context,
@@ -46,12 +38,10 @@ Result<Operation> value_operation(const ValueRequest& request, const Context& co
   SAFECU_TRY(check_word_memory(memory, word.address));
   const bool is_long = request.size == 8;
   if (is_long) {
-    SAFECU_TRY(require_value_feature(context, CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS,
-                                     "can_use_64_bit_stream_mem_ops"));
+    SAFECU_TRY(require_feature(context, DeviceAttribute::can_use_64_bit_stream_mem_ops));
   }
   if (condition == CU_STREAM_WAIT_VALUE_NOR) {
-    SAFECU_TRY(require_value_feature(context, CU_DEVICE_ATTRIBUTE_CAN_USE_STREAM_WAIT_VALUE_NOR,
-                                     "can_use_stream_wait_value_nor"));
+    SAFECU_TRY(require_feature(context, DeviceAttribute::can_use_stream_wait_value_nor));
   }
 
   const auto params = std::make_shared<CUstreamBatchMemOpParams>();

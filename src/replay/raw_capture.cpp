@@ -21,7 +21,7 @@ Result<void> RawCapture::begin(StreamState& stream) {
 
 [[gnu::noinline]] bool RawCapture::note_new_nodes(std::size_t position) {
   Scope scope;
-  if (!scope.enter(stream_->context()->native())) return false;
+  if (!scope.enter_for(stream_->native(), stream_->context()->native())) return false;
   const Result<CaptureInfo> info = capture_info(stream_->native());
   if (!info || info->graph != native_) return false;
   if (std::ranges::equal(info->last_nodes, last_seen_)) [[likely]]

@@ -320,7 +320,8 @@ bool has_drops_to_serve() noexcept { return queue().size() > queue().blocking_si
 
 void set_drop_source(void (*source)() noexcept) { drop_source.store(source); }
 
-std::optional<Status> serve_drops(const WaitPolicy& policy) noexcept {
+// Not inlined, or a flattened caller in a unity build would take in the whole drop path.
+[[gnu::noinline]] std::optional<Status> serve_drops(const WaitPolicy& policy) noexcept {
   if (policy.blocking != WaitPolicy::never) {
     if (const auto source = drop_source.load(); source != nullptr && may_call_driver()) source();
   }

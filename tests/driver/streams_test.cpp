@@ -59,6 +59,23 @@ TEST_SUITE("driver") {
     CHECK(test::current_context() == primary.get());
   }
 
+  TEST_CASE("driver: a captured launch, and reading its node, need no current context") {
+    const Gpu gpu;
+    must(raw().StreamBeginCapture(gpu.stream, CU_STREAM_CAPTURE_MODE_RELAXED));
+    std::size_t count = 0;
+    std::thread([&] {
+      CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+      const CUgraphNode* nodes = nullptr;
+      must(gpu.step(5).launch(gpu.stream));
+      must(raw().StreamGetCaptureInfo(gpu.stream, &status, nullptr, nullptr, &nodes, nullptr,
+                                      &count));
+    }).join();
+    CHECK(count == 1);
+    CUgraph graph = nullptr;
+    must(raw().StreamEndCapture(gpu.stream, &graph));
+    must(raw().GraphDestroy(graph));
+  }
+
   TEST_CASE("driver: launches and pool memory need no current context, parameter info does") {
     const Gpu gpu;
     std::thread([&] {

@@ -32,7 +32,7 @@ foreach name, forms : kernel_files
     )
   endforeach
 endforeach
-twin_sources += files('twins/strided.cpp', '../test_driver/views.cpp')
+twin_sources += files('twins/strided.cpp')
 twin_sources += files('twins/quick_start.cpp')
 twin_sources += files('twins/benchmarks.cpp')
 twin_sources += files('twins/graph_examples.cpp')

@@ -8,6 +8,27 @@ namespace replay_test {
 
 TEST_SUITE_BEGIN("replay");
 
+TEST_CASE_FIXTURE(Steps, "a launch like one before it in the step is still checked") {
+  auto gone = zeros();
+  drop(gone);
+  const auto one = buffer<unsigned>({1});
+  repeat(3, [&](unsigned step) {
+    for (unsigned i = 0; i < 3; ++i) push(step + i);
+    CHECK(fails_with(scalar.launch(stream, one_thread, gone, 1U), Errc::expired));
+    CHECK(fails_with(scalar.launch(stream, one_thread, state, 1.0), Errc::argument_mismatch));
+    CHECK(fails_with(scalar.launch(stream, one_thread, state), Errc::argument_mismatch));
+    CHECK(fails_with(scalar.launch(stream, {.grid = 0}, state, 1U), Errc::out_of_range));
+    for (int i = 0; i < 3; ++i) {
+      const auto input = buffer<unsigned>({step});
+      must(from_buffer.launch(stream, one_thread, state, one));
+      expect(1);
+      must(from_buffer.launch(stream, one_thread, state, input));
+      expect(step);
+    }
+  });
+  CHECK(is_right());
+}
+
 TEST_CASE_FIXTURE(Steps, "a step is replayed from its second time on, with its new values") {
   CHECK(counts().reason.empty());
   const auto body = [&](unsigned step) {

@@ -19,7 +19,7 @@ constexpr std::string_view need_no_context =
     "CtxPopCurrent CtxGetId CtxGetDevice ThreadExchange StreamGetCtx StreamIsCapturing EventRecord "
     "MemAllocAsync MemAllocFromPoolAsync MemFreeAsync MemPool MemsetD8 Pointer LibraryLoad "
     "LibraryUnload LibraryGetKernel LibraryEnumerate LibraryGetManaged KernelGetName "
-    "KernelGetAttribute KernelSet LaunchKernel GraphLaunch GraphUpload ";
+    "KernelGetAttribute KernelSet LaunchKernel GraphLaunch GraphUpload StreamGetCaptureInfo ";
 
 bool is_listed(std::string_view name, std::string_view list) {
   for (; !list.empty(); list.remove_prefix(list.find(' ') + 1)) {

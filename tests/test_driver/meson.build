@@ -23,6 +23,7 @@ test_driver_sources = files(
   'task.cpp',
   'twins.cpp',
   'update.cpp',
+  'views.cpp',
   'virtual_memory.cpp',
 )
 

@@ -101,6 +101,37 @@ void batches(Rig& rig) {
   CHECK((read(rig.stream, one) == 1 && read(rig.stream, two) == 2));
 }
 
+void views(Rig& rig) {
+  using View = StridedView<unsigned>;
+  const auto memory = STEP(Buffer<unsigned>::allocate(rig.stream, 8));
+  const auto matrix = STEP(View::create(memory, {2, 4}));
+  const auto column = [&](std::size_t index) { return STEP(matrix.slice(1, index, 1)); };
+  STEP(column(0).fill(rig.stream, 3));
+  STEP(column(1).copy_from(rig.stream, column(0)));
+  auto graph = STEP(Graph::create(rig.device));
+  const GraphNode node = STEP(graph.add_fill({}, column(2), 0));
+  auto executable = STEP(graph.instantiate());
+  STEP(executable.set_copy(node, column(3), column(1)));
+  STEP(executable.launch(rig.stream));
+  CHECK(read(rig.stream, STEP(memory.slice(7, 1))) == 3);
+
+  auto map = STEP(TensorMap::create(STEP(matrix.slice(0, 0, 1)), {.box_dim = {1, 4}}));
+  STEP(map.replace_address(STEP(memory.slice(4, 4))));
+  CHECK(map.native_handle().opaque[0] == memory.native_handle() + 16);
+}
+
+void value_operations(Rig& rig) {
+  const auto flag = STEP(Buffer<unsigned>::allocate_plain(rig.device, 1));
+  STEP(write_value(rig.stream, flag, 1));
+  auto graph = STEP(Graph::create(rig.device));
+  const GraphNode wait = STEP(graph.add_wait_value({}, flag, 1));
+  const GraphNode write = STEP(graph.add_write_value({wait}, flag, 2));
+  auto executable = STEP(graph.instantiate());
+  STEP(executable.set_write_value(write, flag, 3));
+  STEP(executable.launch(rig.stream));
+  CHECK(read(rig.stream, flag) == 3);
+}
+
 constexpr auto of_memory = std::to_array<Scenario>({
     {"virtual memory", virtual_memory},
     {"exports", exports},
@@ -108,6 +139,8 @@ constexpr auto of_memory = std::to_array<Scenario>({
     {"host pools", host_pools},
     {"a user's memory", users_memory},
     {"batches", batches},
+    {"views", views},
+    {"value operations", value_operations},
 });
 
 void serve_exports() {

@@ -399,8 +399,16 @@ void World::transfer() {
   const Stream& stream = lanes_[lane].stream;
   const Draft call = draft(below(3) == 0 ? Action::fill : Action::copy);
   prepare(lane, call.action);
-  const auto result = call.action.kind == Action::fill ? call.target.fill(stream, call.action.value)
-                                                       : call.target.copy_from(stream, call.source);
+  const bool fills = call.action.kind == Action::fill;
+  const auto through_views = [&]() -> Result<void> {
+    const auto target = SAFECU_TRY(StridedView<unsigned>::create(call.target, {}));
+    if (fills) return target.fill(stream, call.action.value);
+    return target.copy_from(stream, SAFECU_TRY(StridedView<unsigned>::create(call.source, {})));
+  };
+  // In a capture those would be kernel nodes, which the model does not expect.
+  const auto result = !lanes_[lane].capturing && below(4) == 0 ? through_views()
+                      : fills ? call.target.fill(stream, call.action.value)
+                              : call.target.copy_from(stream, call.source);
   if (agrees(result, call.refusals)) queued(lane, call.action);
 }
 
