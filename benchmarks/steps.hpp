@@ -12,6 +12,9 @@ template <class Advance, class Step, class Wait>
 Sample time_steps(int count, const Advance& advance, const Step& step, const Wait& wait) {
   double host = 0;
   double done = 0;
+  advance();
+  step();  // It finds the caches as another contender has left them.
+  wait();
   for (int i = 0; i < count; ++i) {
     advance();
     const Stopwatch watch;

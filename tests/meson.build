@@ -61,9 +61,8 @@ test_python = find_program('python3', required: false)
 can_load_in_python = (test_python.found() and get_option('b_sanitize') == 'none'
                       and get_option('b_staticpic'))
 
-# A layer's meson.build adds to test_sources, test_cpp_args, test_dependencies and test_depends. Its
-# cases are in the TEST_SUITE of the layer's name. Each is a target, so a unity file holds only one
-# layer's tests.
+# A layer's meson.build adds to test_sources, test_cpp_args and test_depends. Its cases are in the
+# TEST_SUITE of the layer's name. Each is a target, so a unity file holds only one layer's tests.
 test_depends = [test_driver, test_kernels]
 test_layers = [
   'core', 'debug', 'driver', 'resource', 'device', 'memory', 'launch', 'operation', 'graph', 'replay',
@@ -73,10 +72,9 @@ test_libraries = [test_support]
 foreach layer : test_layers
   test_sources = []
   test_cpp_args = []
-  test_dependencies = [test_dep]
   subdir(layer)
   test_libraries += static_library(layer + '_tests', test_sources, cpp_args: test_cpp_args,
-                                   dependencies: test_dependencies)
+                                   dependencies: test_dep)
 endforeach
 
 # A shared library hides the internals that the tests use, so then its objects are linked. A static

@@ -28,8 +28,8 @@ struct IpcSubject {
   std::uint64_t whole_size = 0;  ///< Of the allocation, or of the chunks together.
   std::uint64_t offset = 0;      ///< Of the slice within that.
   std::uint64_t size = 0;
-  std::uint64_t pool = 0;        ///< Tells the pool from all others on the machine.
-  std::uint64_t allocation = 0;  ///< Tells the allocation from all others of that pool.
+  std::uint64_t pool = 0;  ///< Tells the pool, or for plain memory the process, from all others.
+  std::uint64_t allocation = 0;  ///< Tells the allocation from all others of that.
   std::array<std::byte, CU_IPC_HANDLE_SIZE> handle{};  ///< The driver's.
 };
 

@@ -82,7 +82,19 @@ Result<void> receive_exactly(int socket, std::span<std::byte> bytes) {
   return {};
 }
 
+/// Any other kind would drop the part of a message that has not been read yet.
+Result<void> require_stream_socket(int socket) {
+  int type = 0;
+  socklen_t size = sizeof type;
+  if (getsockopt(socket, SOL_SOCKET, SO_TYPE, &type, &size) != 0) {
+    return errno_failure("the socket failed");
+  }
+  if (type == SOCK_STREAM) return {};
+  return fail(Errc::invalid_argument, "the socket's type is not SOCK_STREAM");
+}
+
 Result<void> send_descriptor(int socket, const DescriptorState& descriptor) {
+  SAFECU_TRY(require_stream_socket(socket));
   for (std::span<const std::byte> bytes = descriptor.bytes; !bytes.empty();) {
     const auto send_rest = [&] { return send(socket, bytes.data(), bytes.size(), MSG_NOSIGNAL); };
     bytes = bytes.subspan(SAFECU_TRY(move_bytes(send_rest)));
@@ -96,6 +108,7 @@ Result<void> send_descriptor(int socket, const DescriptorState& descriptor) {
 }
 
 Result<IpcDescriptor> receive_descriptor(int socket) {
+  SAFECU_TRY(require_stream_socket(socket));
   DescriptorState::Preamble preamble{};
   SAFECU_TRY(receive_exactly(socket, std::as_writable_bytes(std::span(&preamble, 1))));
   std::vector<std::byte> bytes(SAFECU_TRY(DescriptorState::length(preamble)));

@@ -154,6 +154,7 @@ std::vector<OperationPart> Debugger::parts_of_launch(const NodeTable& table,
 Queued Debugger::describe_launch(const NodeTable& table, const NativeGraph& graph) const {
   Queued queued{"a graph"};
   queued.culprit = [this, &table] { return running_node(table); };
+  queued.may_wait_for_host = graph.has(NodeKind::value);
   if (debug_modes().races)
     queued.parts = parts_of_launch(table, text(" of a graph", graph.quoted_name(" ")));
   return queued;

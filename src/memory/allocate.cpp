@@ -194,7 +194,9 @@ Result<Bytes> allocate_for_host(const MemoryPool& pool, MemoryKind kind, std::si
     if (size == 0) return empty_bytes(from.context());
     Scope scope;
     SAFECU_TRY(scope.enter_relaxed(from.context()->native()));
-    return on_pool_stream(from.context(), &from, size);
+    Result<Bytes> made = on_pool_stream(from.context(), &from, size);
+    if (made || made.error().code() != Errc::out_of_memory) return made;
+    return driver_failure(CUDA_ERROR_OUT_OF_MEMORY, {"the pool may have its own limit"});
   };
   return during(with_room(context, allocate), "allocation of ", size, " bytes of ", to_string(kind),
                 " memory from a pool");

@@ -20,10 +20,22 @@ Result<void> wait_for_allocation(const Allocation& allocation) {
               "it was allocated on a stream that has since begun a capture; end that first");
 }
 
+/// Unlike the system's number, it is the same in every container, and never given out again.
+Result<std::uint64_t> id_of_process() {
+  static constinit std::atomic<std::uint64_t> id{0};
+  std::uint64_t none = 0;
+  std::uint64_t drawn = 0;
+  if (getentropy(&drawn, sizeof drawn) != 0) return errno_failure("numbering the process");
+  id.compare_exchange_strong(none, drawn);
+  return id.load();
+}
+
 Result<IpcDescriptor> export_plain(Allocation& allocation, IpcSubject subject) {
   CUipcMemHandle handle{};
   SAFECU_TRY(check(api().IpcGetMemHandle(&handle, allocation.memory().address)));
   subject.kind = IpcSubject::Kind::plain;
+  subject.pool = SAFECU_TRY(id_of_process());
+  subject.allocation = allocation.identity();
   subject.handle = std::bit_cast<decltype(subject.handle)>(handle);
   return DescriptorState::make(subject, SAFECU_TRY(grant_lease(hold(allocation))));
 }
@@ -55,7 +67,8 @@ Result<IpcDescriptor> export_chunks(VirtualRange& range, AddressRange slice, Ipc
     int fd = -1;
     SAFECU_TRY(check(api().MemExportToShareableHandle(&fd, chunk->handle,
                                                       CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0),
-                     "opening a file for chunk ", files.size(), " of ", chunks.size()));
+                     "opening a file for chunk ", files.size(), " of ", chunks.size(),
+                     " (see ulimit -n)"));
     files.push_back({OwnedFile(fd), chunk->size});
     subject.whole_size += chunk->size;
   }

@@ -3,6 +3,7 @@
 #include <safecu/memory/query.hpp>
 #include <safecu/memory/unsafe.hpp>
 
+#include "memory/address_index.hpp"
 #include "memory/managed_backing.hpp"
 #include "memory/pinned_backing.hpp"
 #include "memory/plain_backing.hpp"
@@ -29,12 +30,21 @@ class BorrowedBacking final : public Backing {
   Kind owners_;
 };
 
+/// A part of a `VirtualBuffer`, whose peers only the buffer itself knows.
+class HomeOnlyBacking final : public Backing {
+ public:
+  bool reachable_from(const Allocation& allocation, const Context& other) const override {
+    return other.ordinal() == allocation.context()->ordinal();
+  }
+};
+
 /// Calls `make(backing)` with the backing for what the driver reports as `kind`.
 template <class Make>
 Ref<Allocation> with_backing_for(MemoryKind kind, Make make) {
   if (kind == MemoryKind::pool) return make(PoolBacking());
   if (kind == MemoryKind::pinned) return make(PinnedBacking());
   if (kind == MemoryKind::managed) return make(ManagedBacking());
+  if (kind == MemoryKind::virtual_memory) return make(HomeOnlyBacking());
   return make(PlainBacking());
 }
 
@@ -83,6 +93,11 @@ Result<AllocationInfo> check_foreign(const Context& context, CUdeviceptr address
   if (on_device && info.device_ordinal != context.ordinal()) {
     return fail(Errc::invalid_argument, "the memory is on device ", info.device_ordinal, ", not ",
                 context.ordinal());
+  }
+  if (info.kind == MemoryKind::pinned) {  // That of a pool is not open to every device.
+    AddressIndex::Reader reader;
+    const Allocation* own = reader.find(address);
+    if (own != nullptr && !own->reachable_from(context)) return unreachable(*own, context);
   }
   if (const std::size_t room = SAFECU_TRY(room_from(address, info)); size > room) {
     return fail(Errc::out_of_range, size, " bytes were asked for, and the allocation has ", room,

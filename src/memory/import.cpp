@@ -1,6 +1,7 @@
 // Opening memory that another process has named.
 #include <bit>
 #include <map>
+#include <safecu/resource/drop.hpp>
 
 #include "device/ipc_descriptor.hpp"
 #include "device/lease.hpp"
@@ -42,37 +43,9 @@ class ImportedPool final : public Resource {
     return pool;
   }
 
-  /// The driver does not count the imports of an allocation: its first free would unmap them all.
-  Result<CUdeviceptr> add_import(const IpcSubject& subject) {
-    const std::lock_guard lock(mutex_);
-    if (const auto open = open_.find(subject.allocation); open != open_.end()) {
-      ++open->second.imports;
-      return open->second.address;
-    }
-    auto handle = std::bit_cast<CUmemPoolPtrExportData>(subject.handle);
-    CUdeviceptr address = 0;
-    SAFECU_TRY(check(api().MemPoolImportPointer(&address, native_, &handle)));
-    open_.emplace(subject.allocation, Opened{address, 1});
-    return address;
-  }
-
-  /// The free has ended on return, as it must before the exporter's.
-  CUresult remove_import(std::uint64_t allocation) {
-    const std::lock_guard lock(mutex_);
-    Opened& opened = open_.at(allocation);
-    if (opened.imports == 1) {
-      if (const CUresult freed = api().MemFree(opened.address); freed != CUDA_SUCCESS) return freed;
-    }
-    if (--opened.imports == 0) open_.erase(allocation);
-    return CUDA_SUCCESS;
-  }
+  CUmemoryPool native() const { return native_; }
 
  private:
-  struct Opened {
-    CUdeviceptr address;
-    std::size_t imports;
-  };
-
   ImportedPool(Ref<Context> context, std::uint64_t id) : Resource(std::move(context)), id_(id) {}
   ~ImportedPool() override { registry<ImportedPool>().remove(*this); }
 
@@ -86,17 +59,75 @@ class ImportedPool final : public Resource {
   std::mutex mutex_;
   CUmemoryPool native_ = nullptr;
   bool has_access_ = false;
-  std::map<std::uint64_t, Opened> open_;
 };
 
-/// Plain or pool memory of another process, which keeps it until the lease is closed.
+/// The plain and pool allocations of other processes that this one has open. Each is opened once,
+/// with one lease, however often it is imported: the driver's first free of a pool's would unmap
+/// them all, and dropped imports that wait for their release must not use up the process's files.
+class OpenImports {
+ public:
+  using Key = std::pair<std::uint64_t, std::uint64_t>;
+
+  /// `pool` is null for plain memory. These two need a relaxed scope.
+  Result<CUdeviceptr> add(const Context& context, const IpcSubject& subject, OwnedFile lease,
+                          const ImportedPool* pool) {
+    const std::lock_guard lock(mutex_);
+    if (const auto found = open_.find(key_of(subject)); found != open_.end()) {
+      Opened& opened = found->second;
+      if (opened.context != context.id()) {
+        return fail(Errc::invalid_state, "it is open in another context, on device ",
+                    opened.ordinal, " (drop those imports and call collect())");
+      }
+      ++opened.imports;
+      return opened.address;
+    }
+    CUdeviceptr address = 0;
+    auto in_pool = std::bit_cast<CUmemPoolPtrExportData>(subject.handle);
+    SAFECU_TRY(
+        check(pool != nullptr
+                  ? api().MemPoolImportPointer(&address, pool->native(), &in_pool)
+                  : api().IpcOpenMemHandle(&address, std::bit_cast<CUipcMemHandle>(subject.handle),
+                                           CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS)));
+    open_.emplace(key_of(subject),
+                  Opened{address, 1, context.id(), context.ordinal(), std::move(lease)});
+    return address;
+  }
+
+  /// The free has ended on return, as it must before the exporter's.
+  CUresult remove(const Key& key, bool is_from_pool) {
+    const std::lock_guard lock(mutex_);
+    Opened& opened = open_.at(key);
+    CUresult closed = CUDA_SUCCESS;
+    if (opened.imports == 1) {
+      closed =
+          is_from_pool ? api().MemFree(opened.address) : api().IpcCloseMemHandle(opened.address);
+    }
+    if ((closed == CUDA_SUCCESS || is_fatal(closed)) && --opened.imports == 0) open_.erase(key);
+    return is_fatal(closed) ? CUDA_SUCCESS : closed;
+  }
+
+  static Key key_of(const IpcSubject& subject) { return {subject.pool, subject.allocation}; }
+
+ private:
+  struct Opened {
+    CUdeviceptr address;
+    std::size_t imports;
+    std::uint64_t context;
+    int ordinal;
+    OwnedFile lease;
+  };
+
+  std::mutex mutex_;
+  std::map<Key, Opened> open_;
+};
+
+/// Plain or pool memory of another process.
 class ImportedBacking final : public Backing {
  public:
   /// `pool` is null for plain memory.
-  ImportedBacking(OwnedFile lease, Ref<ImportedPool> pool, const IpcSubject& subject)
-      : lease_(std::move(lease)),
-        pool_(std::move(pool)),
-        allocation_(subject.allocation),
+  ImportedBacking(Ref<ImportedPool> pool, const IpcSubject& subject)
+      : pool_(std::move(pool)),
+        key_(OpenImports::key_of(subject)),
         is_pinned_(subject.kind == IpcSubject::Kind::pinned_pool) {}
 
   bool reachable_from(const Allocation& allocation, const Context& other) const override {
@@ -105,39 +136,31 @@ class ImportedBacking final : public Backing {
   bool host_visible() const override { return is_pinned_; }
   CountedAs counted_as() const override { return CountedAs::imported; }
 
-  CUresult free(const Allocation& allocation) noexcept override {
-    return pool_ ? pool_->remove_import(allocation_)
-                 : api().IpcCloseMemHandle(allocation.memory().address);
+  CUresult free(const Allocation& /*allocation*/) noexcept override {
+    return immortal<OpenImports>().remove(key_, static_cast<bool>(pool_));
   }
   Blocking blocking() const noexcept override { return Blocking::plain; }
 
  private:
-  OwnedFile lease_;
   Ref<ImportedPool> pool_;
-  std::uint64_t allocation_;
+  OpenImports::Key key_;
   bool is_pinned_;
 };
 
-Result<Ref<Allocation>> import_plain(const Ref<Context>& context, const DescriptorState& from) {
-  OwnedFile lease = SAFECU_TRY(take_lease(from.fds[0]));
-  Allocation::Memory memory{0, from.subject.whole_size, MemoryKind::plain};
-  SAFECU_TRY(check(api().IpcOpenMemHandle(&memory.address,
-                                          std::bit_cast<CUipcMemHandle>(from.subject.handle),
-                                          CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS)));
-  return make_allocation(ImportedBacking(std::move(lease), {}, from.subject), context, memory);
-}
-
-Result<Ref<Allocation>> import_from_pool(const Ref<Context>& context, const DescriptorState& from,
-                                         bool is_home) {
+Result<Ref<Allocation>> import_leased(const Ref<Context>& context, const DescriptorState& from,
+                                      bool is_home) {
   const IpcSubject& subject = from.subject;
   OwnedFile lease = SAFECU_TRY(take_lease(from.fds[0]));
-  Ref<ImportedPool> pool =
-      SAFECU_TRY(ImportedPool::open(context, subject.pool, from.fds[1], !is_home));
-  const bool pinned = subject.kind == IpcSubject::Kind::pinned_pool;
-  const Allocation::Memory memory{SAFECU_TRY(pool->add_import(subject)), subject.whole_size,
-                                  pinned ? MemoryKind::pinned : MemoryKind::pool};
-  return make_allocation(ImportedBacking(std::move(lease), std::move(pool), subject), context,
-                         memory);
+  Allocation::Memory memory{0, subject.whole_size, MemoryKind::plain};
+  Ref<ImportedPool> pool;
+  if (subject.kind != IpcSubject::Kind::plain) {
+    pool = SAFECU_TRY(ImportedPool::open(context, subject.pool, from.fds[1], !is_home));
+    const bool pinned = subject.kind == IpcSubject::Kind::pinned_pool;
+    memory.kind = pinned ? MemoryKind::pinned : MemoryKind::pool;
+  }
+  memory.address =
+      SAFECU_TRY(immortal<OpenImports>().add(*context, subject, std::move(lease), pool.get()));
+  return make_allocation(ImportedBacking(std::move(pool), subject), context, memory);
 }
 
 Result<Ref<Allocation>> import_chunks(const Ref<Context>& context, const DescriptorState& from) {
@@ -180,12 +203,9 @@ Result<Bytes> import_slice(const Ref<Context>& context, const DescriptorState& f
     is_home = home == context->ordinal();
     if (!is_home) SAFECU_TRY(require_peer(context->ordinal(), home));
   }
-  const auto open = [&] {
-    if (subject.kind == IpcSubject::Kind::plain) return import_plain(context, from);
-    if (subject.kind == IpcSubject::Kind::virtual_memory) return import_chunks(context, from);
-    return import_from_pool(context, from, is_home);
-  };
-  Ref<Allocation> whole = SAFECU_TRY(open());
+  Ref<Allocation> whole = SAFECU_TRY(subject.kind == IpcSubject::Kind::virtual_memory
+                                         ? import_chunks(context, from)
+                                         : import_leased(context, from, is_home));
   const CUdeviceptr address = whole->memory().address + subject.offset;
   return Bytes{std::move(whole), address, subject.size}.cast(use.element, use.alignment);
 }
@@ -197,8 +217,13 @@ Result<Bytes> import_memory(const Device& device, const IpcDescriptor& descripto
   // Earlier imports that were dropped keep their exporters' memory.
   serve_drops({.blocking = WaitPolicy::when_idle, .only = Blocking::plain});
   const auto open = [&] { return import_slice(context_of(device), contents_of(descriptor), use); };
-  return during(with_room(*context_of(device), open), "importing a buffer of ",
-                descriptor.size_bytes(), " bytes on device ", device.ordinal());
+  Result<Bytes> imported = with_room(*context_of(device), open);
+  if (!imported && imported.error().code() == Errc::io_error) {  // They keep a file each, too.
+    static_cast<void>(collect());
+    imported = open();
+  }
+  return during(std::move(imported), "importing a buffer of ", descriptor.size_bytes(),
+                " bytes on device ", device.ordinal());
 }
 
 }  // namespace safecu::detail

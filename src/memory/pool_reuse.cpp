@@ -64,12 +64,15 @@ Result<CUmemoryPool> obtain_pool(const PoolShape& shape) {
   if (shape.ipc_enabled) properties.handleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
   properties.maxSize = shape.max_size;
   CUmemoryPool pool = nullptr;
+  const auto limit = [&] {
+    return shape.max_size != 0 ? text(" of at most ", shape.max_size, " bytes") : std::string();
+  };
   const auto node = [&] {
     const bool has_node = location.type == MemoryLocation::Type::host_numa;
     return has_node ? text(" and NUMA node ", location.id) : std::string();
   };
-  SAFECU_TRY(check(api().MemPoolCreate(&pool, &properties), "creating a pool of at most ",
-                   shape.max_size, " bytes on device ", shape.ordinal, node));
+  SAFECU_TRY(check(api().MemPoolCreate(&pool, &properties), "creating a pool", limit, " on device ",
+                   shape.ordinal, node));
   if (!shape.ipc_enabled) add_known_pool(pool, shape.ordinal);
   return pool;
 }

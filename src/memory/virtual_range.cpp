@@ -168,7 +168,8 @@ Result<void> VirtualRange::add_chunks(std::size_t size, PhysicalChunks& spare) {
     const std::size_t bytes =
         options_.chunk_size != 0 ? step_ : whole_steps(size - mapped(), step_);
     CUmemGenericAllocationHandle handle = 0;
-    SAFECU_TRY(check(api().MemCreate(&handle, bytes, &properties_, 0)));
+    SAFECU_TRY(
+        check(api().MemCreate(&handle, bytes, &properties_, 0), "a chunk of ", bytes, " bytes"));
     spare.push_back(make_ref<PhysicalChunk>(context(), handle, bytes, CountedAs::virtual_memory));
     SAFECU_TRY(map(spare.back()));
   }

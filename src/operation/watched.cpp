@@ -96,6 +96,7 @@ void StreamWatch::allow_for_waits() {
 
 Result<void> StreamWatch::end() {
   for (const LikelyRace& race : races_) report_race(nullptr, race.description);
+  if (queued_.may_wait_for_host) return {};
   // Raw work may have begun a capture.
   if (!is_active() || !debug_modes().sync || is_captured(*stream_).value_or(false)) return {};
   return wait_for_fault(*stream_, &queued_);

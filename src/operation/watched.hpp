@@ -13,6 +13,8 @@ struct Queued {
   std::vector<OperationPart> parts{};
   /// Says which part of it has faulted. It is empty if it has no parts.
   std::function<std::string()> culprit{};
+  /// It may wait for a value that the host is still to write, so the host must not wait for it.
+  bool may_wait_for_host = false;
 
   /// One that has the accesses of `operation`.
   static Queued of(std::string what, const Operation& operation);

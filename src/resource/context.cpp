@@ -257,7 +257,9 @@ Failure unreachable(const Resource& resource, const Context& context) {
     return fail(Errc::invalid_argument, "the buffer belongs to another context on device ", home);
   }
   return fail(Errc::invalid_argument, "the buffer is on device ", home, ", which device ",
-              context.ordinal(), " cannot reach (enable peer access, or copy it)");
+              context.ordinal(),
+              " cannot reach (enable peer access, or call enable_access_from on its pool or "
+              "VirtualBuffer, or copy it)");
 }
 
 }  // namespace safecu::detail

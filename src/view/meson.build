@@ -1,1 +1,1 @@
-safecu_sources += files('geometry.cpp', 'plan.cpp', 'tensor_map.cpp', 'transfer.cpp')
+safecu_sources += files('export.cpp', 'geometry.cpp', 'plan.cpp', 'tensor_map.cpp', 'transfer.cpp')

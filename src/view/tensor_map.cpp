@@ -196,23 +196,26 @@ Result<void> encode_tensor_map(CUtensorMap& map, const Strided& view, ArgType ty
       [&] { return to_text(view.shape); }, name_of(view.bytes.allocation, " of buffer "));
 }
 
-Result<Bytes> move_tensor_map(CUtensorMap& map, const Bytes& old, std::size_t element,
-                              const Bytes& next, std::size_t next_element) {
-  const auto move = [&]() -> Result<Bytes> {
-    const Context& context = *SAFECU_TRY(live(old.allocation, "TensorMap"))->context();
-    SAFECU_TRY(state_of(next));
-    if (next_element != element) {
-      return broken("the map's elements have ", element, " bytes, and the slice's ", next_element);
+Result<void> move_tensor_map(CUtensorMap& map, Reached& reached, const Reached& next,
+                             bool has_same_type) {
+  const auto move = [&]() -> Result<void> {
+    const Context& context = *SAFECU_TRY(live(reached.bytes.allocation, "TensorMap"))->context();
+    SAFECU_TRY(state_of(next.bytes));
+    const auto& [memory, address, size] = next.bytes;
+    if (!has_same_type) return broken("the slice's elements are of another type than the map's");
+    if (reached.writes && !next.writes) return broken("the map is writable, and the slice const");
+    if (size < reached.bytes.size) {
+      return fail(Errc::out_of_range, "the map covers ", reached.bytes.size,
+                  " bytes, and the slice has ", size);
     }
-    if (next.size < old.size) {
-      return fail(Errc::out_of_range, "the map covers ", old.size / element,
-                  " elements, and the slice has ", next.size / element);
+    SAFECU_TRY(check_map_address(next.bytes));
+    {
+      Scope scope;
+      SAFECU_TRY(scope.enter(context.native()));
+      SAFECU_TRY(check(api().TensorMapReplaceAddress(&map, reinterpret_cast<void*>(address))));
     }
-    SAFECU_TRY(check_map_address(next));
-    Scope scope;
-    SAFECU_TRY(scope.enter(context.native()));
-    SAFECU_TRY(check(api().TensorMapReplaceAddress(&map, reinterpret_cast<void*>(next.address))));
-    return Bytes{next.allocation, next.address, old.size};
+    reached.bytes = {memory, address, reached.bytes.size};
+    return {};
   };
   return during(move(), "giving a tensor map a new address");
 }

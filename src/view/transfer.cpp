@@ -56,6 +56,11 @@ template <class Use>
 auto with_strided_launch(const Ref<Context>& context, const StridedPlan& plan, Use use)
     -> decltype(use(std::declval<Kernel<>&>(), LaunchConfig(), 0)) {
   SAFECU_TRY(may_call_driver());
+  for (const Bytes* side : {&plan.target(), plan.source()}) {
+    if (side == nullptr || side->allocation->reachable_from(*context)) continue;
+    return fail_in(unreachable(*side->allocation, *context).value(),
+                   side == plan.source() ? "the source" : "the target");
+  }
   const Kernel<> kernel = SAFECU_TRY(immortal<StridedKernels>().of(context));
   const StridedParams params = plan.params();
   const DeviceLimits& limits = context->limits();

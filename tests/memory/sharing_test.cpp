@@ -66,7 +66,9 @@ std::ptrdiff_t open_files() {
 }
 
 struct SocketPair {
-  SocketPair() { REQUIRE(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) == 0); }
+  explicit SocketPair(int type = SOCK_STREAM) {
+    REQUIRE(socketpair(AF_UNIX, type | SOCK_CLOEXEC, 0, ends.data()) == 0);
+  }
   SocketPair(const SocketPair&) = delete;
   SocketPair& operator=(const SocketPair&) = delete;
   ~SocketPair() {
@@ -256,6 +258,30 @@ TEST_SUITE("memory") {
     other.await();
   }
 
+  TEST_CASE_FIXTURE(Rig, "imports of one allocation share a file, and stay on one device") {
+    const Partner other([] {
+      const Rig rig;
+      const Stream busy = rig.new_stream();
+      for (int kind = 0; kind < 3; ++kind) {
+        const IpcDescriptor descriptor = must(IpcDescriptor::receive(line_to_parent().socket));
+        const auto kept = must(Words::from_ipc_descriptor(rig.device, descriptor));
+        if (device_count() > 1) {
+          CHECK(fails_with(Words::from_ipc_descriptor(open_device(1), descriptor),
+                           Errc::invalid_state, "on device 0"));
+        }
+        const Latch latch(busy.native_handle());
+        const std::ptrdiff_t files = open_files();
+        for (int i = 0; i < 20; ++i) must(Words::from_ipc_descriptor(rig.device, descriptor));
+        CHECK(open_files() <= files);
+      }
+      line_to_parent().signal();
+    });
+    for (const Shareable kind : std::span(all_shareable).first(3)) {
+      send_to(other, shareable(*this, kind, 1));
+    }
+    other.await();
+  }
+
   TEST_CASE_FIXTURE(Rig, "the hosts of both processes use a shared pinned buffer") {
     const Partner other([] {
       const auto pinned = import_from<PinnedBuffer<unsigned>>(line_to_parent(), open_device());
@@ -332,6 +358,9 @@ TEST_SUITE("memory") {
     CHECK(fails_with(IpcDescriptor::receive(far), Errc::io_error, "closed"));
     CHECK(fails_with(received.send(far), Errc::io_error, "Broken pipe"));
     CHECK(fails_with(IpcDescriptor::receive(-1), Errc::io_error));
+    const SocketPair packets(SOCK_SEQPACKET);
+    CHECK(fails_with(received.send(packets.ends[0]), Errc::invalid_argument, "SOCK_STREAM"));
+    CHECK(fails_with(IpcDescriptor::receive(packets.ends[1]), Errc::invalid_argument));
   }
 
   TEST_CASE_FIXTURE(Rig, "what cannot be shared or imported says why, and leaves no file open") {

@@ -43,11 +43,13 @@ TEST_SUITE("view") {
     CHECK((seen.dtype.code == kDLFloat && seen.dtype.bits == 32 && seen.dtype.lanes == 1));
     CHECK(Dims(std::span<const std::int64_t>(seen.shape, seen.ndim)) == Dims(Matrix::rows, 4));
     CHECK(Dims(std::span<const std::int64_t>(seen.strides, seen.ndim)) == rig.matrix.strides());
+    const CUstream theirs = consumer.native_handle();
+    must(rig.device.sync());  // From here on, safecu sees none of the consumer's work.
     {
       const RawContext context;
-      const Latch latch(consumer.native_handle());
+      const Latch latch(theirs);
       must(raw().MemcpyAsync(copy.native_handle(), reinterpret_cast<CUdeviceptr>(seen.data),
-                             4 * sizeof(float), consumer.native_handle()));
+                             4 * sizeof(float), theirs));
       drop(rig.matrix);
       drop(rig.numbers);
       tensor.reset();
@@ -70,8 +72,10 @@ TEST_SUITE("view") {
     CHECK(must(back.memory().to_vector(consumer)).back() == 2);
 
     const auto pinned = must(PinnedBuffer<bool>::allocate(rig.device, 2));
-    const auto on_host = must(to_dlpack<Managed>(consumer, view_of<bool>(pinned, {2}), consumer));
+    must(pinned.fill(rig.stream, true));
+    const auto on_host = must(to_dlpack<Managed>(rig.stream, view_of<bool>(pinned, {2}), consumer));
     CHECK(on_host->dl_tensor.device.device_type == kDLCUDAHost);
+    CHECK(pinned.span()[1]);
     CHECK(must(to_dlpack<Managed>(consumer, must(back.slice(0, 0, 0)), consumer))->dl_tensor.data ==
           nullptr);
     const auto capture = must(GraphCapture::begin(consumer));

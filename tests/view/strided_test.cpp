@@ -302,6 +302,24 @@ TEST_SUITE("view") {
     CHECK(pinned.span()[5] == at(10, 2));
   }
 
+  TEST_CASE_FIXTURE(Matrix, "a view that a kernel cannot reach is named, borrowed or not") {
+    SIMULATED_ONLY();
+    const Rig other(open_device(1));
+    const auto near = view_of(other.zeros<float>(size), {rows, columns}, {1, rows});
+    CHECK(fails_with(matrix.copy_to(other.stream, near), Errc::invalid_argument, "the source"));
+
+    must(other.device.enable_peer_access(device));
+    auto growing = must(VirtualBuffer<float>::reserve(device, 4));
+    must(growing.resize(4));
+    const auto borrowed = must(unsafe::borrow_memory(device, growing.data(), 4));
+    CHECK(fails_with(view_of(borrowed, std::vector<std::size_t>{4}).fill(other.stream, 1),
+                     Errc::invalid_argument, "the target"));
+    const auto pool = must(MemoryPool::create(device, {.kind = MemoryKind::pinned}));
+    const auto pinned = must(PinnedBuffer<float>::allocate(pool, 1));
+    CHECK(
+        fails_with(unsafe::borrow_memory(other.device, pinned.data(), 1), Errc::invalid_argument));
+  }
+
   TEST_CASE_FIXTURE(Matrix, "only a node that was made from views takes views") {
     auto graph = must(Graph::create(device));
     const GraphNode fill = must(graph.add_fill({}, numbers, 0));

@@ -81,6 +81,14 @@ TEST_SUITE("view") {
         CHECK(rig.has_tile(8, 4, extra));
       }
     }
+    must(map.replace_address(rig.numbers));  // It stays a reader.
+    auto readers = must(Graph::create(rig.device));
+    for (const auto& out :
+         {rig.zeros<float>(Tiles::tile_size), rig.zeros<float>(Tiles::tile_size)}) {
+      must(rig.load_tile.add_to_graph(readers, {}, one_thread, map, 0, 0, out));
+    }
+    CHECK(must(readers.races()).empty());
+
     auto replay = must(Replay::create(rig.device));
     for (int step = 1; step < 20; ++step) {
       const auto extra = static_cast<float>(1000 * step);
@@ -163,10 +171,11 @@ TEST_SUITE("view") {
 
     TensorMap map = Tiles::map_of(must(matrix.slice(0, 0, 2)));
     CHECK(fails_with(map.replace_address(must(rig.numbers.slice(0, 63))), Errc::out_of_range,
-                     "covers 64 elements"));
+                     "covers 256 bytes"));
     CHECK(fails_with(map.replace_address(must(rig.numbers.slice(1, 64))), Errc::invalid_argument,
                      "multiple of 16"));
-    CHECK(fails_with(map.replace_address(must(rig.numbers.as<char>())), Errc::invalid_argument));
+    CHECK(fails_with(map.replace_address(must(rig.numbers.as<int>())), Errc::invalid_argument));
+    CHECK(fails_with(map.replace_address(rig.numbers.as_const()), Errc::invalid_argument, "const"));
     drop(map);
     CHECK(fails_with(map.replace_address(rig.numbers), Errc::expired));
     CHECK(fails_with(rig.load_tile.launch(rig.stream, one_thread, map, 0, 0, rig.tile),

@@ -116,6 +116,22 @@ TEST_SUITE("view") {
     CHECK_FALSE(watch.alive());
   }
 
+  TEST_CASE("SAFECU_DEBUG=sync does not wait for a wait, as a node either") {
+    const auto body = [] {
+      const Flag<unsigned> flag;
+      auto graph = must(Graph::create(flag.device));
+      must(graph.add_wait_value({}, flag.word, 2));
+      auto executable = must(graph.instantiate());
+      must(wait_value(flag.stream, flag.word, 1));
+      flag.set(1);
+      must(executable.launch(flag.stream));
+      CHECK(flag.is_held());
+      flag.set(2);
+      must(flag.stream.sync());
+    };
+    CHECK(run_child(body, {"SAFECU_DEBUG=sync"}).passed());
+  }
+
   TEST_CASE_FIXTURE(Flag<unsigned>, "a write in a replay's body comes after the work before it") {
     auto replay = must(Replay::create(device));
     const Stream other = new_stream();

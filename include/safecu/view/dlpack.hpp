@@ -8,7 +8,6 @@
 #endif
 
 #include <memory>
-#include <safecu/launch/enqueue.hpp>
 #include <safecu/memory/query.hpp>
 #include <safecu/view/strided.hpp>
 #include <string>
@@ -83,8 +82,9 @@ struct DeleteTensor {
 template <class Managed>
 struct ExportedTensor {
   Managed tensor{};
-  Ref<StreamState> consumer;  // It goes after the memory, whose drop looks at where it stands.
-  Strided view;
+  Ref<Shared> loan;
+  Dims shape;
+  Dims strides;
 };
 
 }  // namespace detail
@@ -96,7 +96,8 @@ using DLPackTensor = std::unique_ptr<Managed, detail::DeleteTensor>;
 /// Exports `view` as a `DLManagedTensorVersioned` or, unless it is const, a `DLManagedTensor`.
 /// `consumer` is the stream that the other framework will use it on, and is made to wait for the
 /// work queued on `producer` so far. The memory stays until the tensor's deleter has been called
-/// and the work queued on `consumer` by then has ended.
+/// and the work queued on `consumer` by then has ended. For pinned memory, which the host may read,
+/// the call waits for both streams.
 template <class Managed, class T>
   requires detail::VersionedTensor<Managed> ||
            (std::same_as<Managed, DLManagedTensor> && !std::is_const_v<T>)
@@ -105,12 +106,7 @@ template <class Managed, class T>
                                                       const Stream& consumer) {
   using Exported = detail::ExportedTensor<Managed>;
   const BufferSlice<T> memory = view.memory();
-  if (SAFECU_DETAIL_TRY(producer.is_capturing()) || SAFECU_DETAIL_TRY(consumer.is_capturing())) {
-    return tl::unexpected(
-        Status(Errc::invalid_state, "exporting a DLPack tensor: one of the streams is capturing"));
-  }
-  SAFECU_DETAIL_TRY(consumer.enqueue([](CUstream /*on*/, T* /*data*/) {}, memory));
-  SAFECU_DETAIL_TRY(consumer.wait(producer));
+  auto loan = SAFECU_DETAIL_TRY(detail::Access::state(view).lend_to(producer, consumer));
   DLDevice place{kDLCUDA, SAFECU_DETAIL_TRY(consumer.device()).ordinal()};
   if (!memory.empty()) {
     const AllocationInfo info = SAFECU_DETAIL_TRY(allocation_info(memory.data()));
@@ -119,15 +115,14 @@ template <class Managed, class T>
     if (info.kind == MemoryKind::pinned) place = {kDLCUDAHost, 0};
   }
 
-  auto* const exported =
-      new Exported{{}, detail::Access::state(consumer), detail::Access::state(view)};
+  auto* const exported = new Exported{{}, std::move(loan), view.shape(), view.strides()};
   Managed& tensor = exported->tensor;
   tensor.dl_tensor = {const_cast<std::remove_const_t<T>*>(memory.data()),
                       place,
                       static_cast<int>(view.shape().size()),
                       detail::dlpack_type<std::remove_const_t<T>>(),
-                      const_cast<std::int64_t*>(exported->view.shape.begin()),
-                      const_cast<std::int64_t*>(exported->view.strides.begin()),
+                      const_cast<std::int64_t*>(exported->shape.begin()),
+                      const_cast<std::int64_t*>(exported->strides.begin()),
                       0};
   tensor.manager_ctx = exported;
   tensor.deleter = [](Managed* self) { delete static_cast<Exported*>(self->manager_ctx); };

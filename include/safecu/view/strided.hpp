@@ -7,8 +7,8 @@
 
 namespace safecu {
 
-/// One number for each dimension, outermost first: `{rows, columns}` of any integer types, or a
-/// contiguous range of `std::int64_t`.
+/// One number for each dimension, outermost first: `{rows, columns}` or a range, of any integer
+/// types.
 class Dims {
  public:
   /// The most dimensions that a view can have.
@@ -21,11 +21,11 @@ class Dims {
       : numbers_{Dim3(numbers).x...}, state_(sizeof...(Numbers)) {}
 
   /// Those of a vector, array or span. Whatever takes them refuses more than `max_size`.
-  template <std::convertible_to<std::span<const std::int64_t>> Range>
-    requires(!std::same_as<Range, Dims>)
+  template <class Range>
+    requires(!std::same_as<Range, Dims>) && std::integral<typename Range::value_type>
   constexpr Dims(const Range& range) noexcept {
-    for (const std::int64_t number : std::span<const std::int64_t>(range)) {
-      if (state_++ < max_size) numbers_[state_ - 1] = number;
+    for (const auto number : range) {
+      if (state_++ < max_size) numbers_[state_ - 1] = Dim3(number).x;
     }
   }
 
@@ -64,6 +64,8 @@ struct SAFECU_API Strided {
   Result<Strided> slice(std::size_t dimension, std::size_t first, std::size_t count) const;
   Result<void> copy_from(const Stream& stream, const Strided& source) const;
   Result<void> fill(const Stream& stream, const void* value) const;
+  /// The memory outlives the result, and all work that anybody has queued on `consumer` by then.
+  Result<Ref<Shared>> lend_to(const Stream& producer, const Stream& consumer) const;
 };
 
 }  // namespace detail
@@ -120,6 +122,12 @@ class StridedView {
     requires(!std::is_const_v<T>)
   {
     return state_.copy_from(stream, detail::Access::state(source));
+  }
+
+  /// The same from this view to `target`.
+  [[nodiscard]] Result<void> copy_to(const Stream& stream,
+                                     const StridedView<value_type>& target) const {
+    return target.copy_from(stream, *this);
   }
 
   /// Queues setting every element to `value`, which has at most 64 bytes. The gaps stay as they

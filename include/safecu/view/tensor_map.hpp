@@ -67,9 +67,9 @@ inline constexpr bool is_uses<TensorMap> = true;
 /// `is_signed` is for integers.
 SAFECU_API Result<void> encode_tensor_map(CUtensorMap& map, const Strided& view, ArgType type,
                                           bool is_signed, const TensorMapOptions& options);
-/// Returns the part of `next` that the map now covers.
-SAFECU_API Result<Bytes> move_tensor_map(CUtensorMap& map, const Bytes& old, std::size_t element,
-                                         const Bytes& next, std::size_t next_element);
+/// Moves `map` from `reached` to `next`, and sets `reached` to the part that it now covers.
+SAFECU_API Result<void> move_tensor_map(CUtensorMap& map, Reached& reached, const Reached& next,
+                                        bool has_same_type);
 
 }  // namespace detail
 
@@ -88,19 +88,18 @@ class TensorMap {
                                                 detail::type_of<T>(), std::is_signed_v<T>,
                                                 options));
     made.state_.reached = {detail::reached_by(view.memory())};
+    made.type_ = detail::type_of<T>();
     made.element_ = sizeof(T);
     return made;
   }
 
-  /// Maps the same shape from the start of `memory` instead, which must be long enough. Launches
-  /// and nodes that have taken the map keep the old buffer.
+  /// Maps the same shape from the start of `memory` instead, which must be long enough and of the
+  /// same type, and can be const only if the view was. Launches and nodes that have taken the map
+  /// keep the old buffer.
   template <class T>
   [[nodiscard]] Result<void> replace_address(const BufferSlice<T>& memory) {
-    detail::Reached& reached = state_.reached[0];
-    reached = {SAFECU_DETAIL_TRY(detail::move_tensor_map(state_.argument, reached.bytes, element_,
-                                                         detail::Access::state(memory), sizeof(T))),
-               !std::is_const_v<T>};
-    return {};
+    return detail::move_tensor_map(state_.argument, state_.reached[0], detail::reached_by(memory),
+                                   detail::type_of<T>() == type_ && sizeof(T) == element_);
   }
 
   /// The map, for a struct's field. A launch or node whose arguments have a copy of it keeps the
@@ -115,6 +114,7 @@ class TensorMap {
   TensorMap() = default;
 
   detail::Uses<CUtensorMap, std::array<detail::Reached, 1>> state_{};
+  detail::ArgType type_;
   std::size_t element_ = 0;
 };
 
