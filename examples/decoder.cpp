@@ -74,7 +74,9 @@ cu::Result<bool> compare(const char* kernels, int socket) {
   const std::size_t distinct = std::set(direct.begin(), direct.end()).size();
   std::cout << "the " << distinct << " distinct tokens "
             << (replayed == direct ? "agree" : "differ") << '\n';
-  return replayed == direct && distinct > 20 && counts.replayed_steps >= positions - most_sequences;
+  // Each batch size runs directly once, and the first step is split by cuBLAS's first call.
+  return replayed == direct && distinct > 20 &&
+         counts.replayed_steps >= positions - most_sequences - 1;
 }
 
 }  // namespace

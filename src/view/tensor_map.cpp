@@ -75,7 +75,7 @@ Result<void> check_map_address(const Bytes& bytes) {
                 " bytes past a multiple of ", map_alignment, ", and must lie at one");
 }
 
-Result<void> check_mapped_view(const Strided& view) {
+Result<void> check_mapped_view(const Strided& view, bool is_writable) {
   const std::size_t rank = view.shape.size();
   if (rank == 0 || rank > max_map_rank) {
     return broken("it has ", rank, " dimensions, and must have 1 to ", max_map_rank);
@@ -94,6 +94,12 @@ Result<void> check_mapped_view(const Strided& view) {
       return broken("the stride of dimension ", i, " is ", stride,
                     " bytes, and must be a multiple of ", map_alignment, " below 2^40");
     }
+  }
+  // The driver takes this, and on an H200 a store then overwrites what follows each row.
+  const std::size_t row = view.shape[rank - 1] * view.element;
+  if (is_writable && row % map_alignment != 0) {
+    return broken("a row has ", row, " bytes, and must have a multiple of ", map_alignment,
+                  " unless the view is const, as a store writes that many at a time");
   }
   return check_map_address(view.bytes);
 }
@@ -147,7 +153,7 @@ Result<int> attribute_of(const Context& context, CUdevice_attribute attribute) {
   return value;
 }
 
-Result<void> encode_map(CUtensorMap& map, const Strided& view, ArgType element, bool is_signed,
+Result<void> encode_map(CUtensorMap& map, const Strided& view, const MappedElement& element,
                         const TensorMapOptions& options) {
   const Context& context = *SAFECU_TRY(state_of(view.bytes))->context();
   Scope scope;
@@ -156,10 +162,10 @@ Result<void> encode_map(CUtensorMap& map, const Strided& view, ArgType element, 
     return fail(Errc::not_supported, "it needs compute capability 9.0, and device ",
                 context.ordinal(), " has ", context.limits().major, ".", context.limits().minor);
   }
-  const DataType type =
-      options.data_type.value_or(SAFECU_TRY(data_type_for(element, is_signed, view.element)));
+  const DataType type = options.data_type.value_or(
+      SAFECU_TRY(data_type_for(element.type, element.is_signed, view.element)));
   SAFECU_TRY(check_options(type, view.element, options));
-  SAFECU_TRY(check_mapped_view(view));
+  SAFECU_TRY(check_mapped_view(view, element.is_writable));
   SAFECU_TRY(check_box(
       view, options,
       SAFECU_TRY(attribute_of(context, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR))));
@@ -189,10 +195,10 @@ Result<void> encode_map(CUtensorMap& map, const Strided& view, ArgType element, 
 
 }  // namespace
 
-Result<void> encode_tensor_map(CUtensorMap& map, const Strided& view, ArgType type, bool is_signed,
+Result<void> encode_tensor_map(CUtensorMap& map, const Strided& view, const MappedElement& element,
                                const TensorMapOptions& options) {
   return during(
-      encode_map(map, view, type, is_signed, options), "a tensor map of shape ",
+      encode_map(map, view, element, options), "a tensor map of shape ",
       [&] { return to_text(view.shape); }, name_of(view.bytes.allocation, " of buffer "));
 }
 

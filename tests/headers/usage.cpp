@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <safecu/safecu.hpp>
+#include <safecu/view/dlpack.hpp>
 #include <vector>
 #ifdef __CUDACC__
 #include <cuda_fp16.h>
@@ -93,6 +94,24 @@ cu::Device open() { return cu::unwrap(cu::Device::open(0)); }
 
 #ifdef __CUDACC__
 __global__ void compiled_in(__half2 /*value*/) {}
+
+cu::Result<void> views(const cu::Device& device, const cu::Stream& stream, cu::Graph& graph,
+                       const cu::Kernel<void(CUtensorMap, float*)>& kernel) {
+  auto memory = SAFECU_TRY(cu::VirtualBuffer<float>::reserve(device, 1024));
+  SAFECU_TRY(memory.resize(64));
+  const auto view = SAFECU_TRY(cu::StridedView<float>::create(memory, {memory.size() / 8, 8}));
+  SAFECU_TRY(view.copy_from(stream, SAFECU_TRY(view.slice(0, 0, 8)).as_const()));
+  SAFECU_TRY(graph.set_fill(SAFECU_TRY(graph.add_copy({}, view, view)), view, 1));
+  auto map = SAFECU_TRY(cu::TensorMap::create(view, {.box_dim = {8, 8}}));
+  SAFECU_TRY(map.replace_address(memory));
+  SAFECU_TRY(kernel.launch(stream, {}, map, memory));
+  auto tensor = SAFECU_TRY(cu::to_dlpack<DLManagedTensor>(stream, view, stream));
+  SAFECU_TRY(cu::unsafe::from_dlpack<const float>(device, tensor.release()));
+  const auto word = SAFECU_TRY(
+      cu::BufferSlice<int>::from_ipc_descriptor(device, SAFECU_TRY(memory.ipc_descriptor())));
+  SAFECU_TRY(cu::write_value(stream, word, 1));
+  return cu::wait_value(stream, word.as_const(), 1);
+}
 
 cu::Result<void> runtime(const cu::Device& device, const cu::Stream& stream) {
   const auto kernel = SAFECU_TRY(cu::unsafe::runtime_kernel(device, compiled_in));

@@ -164,7 +164,8 @@ CUresult api::MemPoolImportPointer(CUdeviceptr* address, CUmemoryPool handle,
                                    CUmemPoolPtrExportData* data) {
   const Ref<Pool> pool = get<Pool>(handle);
   require(pool->imported);
-  const Import& opened = import_allocation(unpacked(at(data)));
+  const Exported exported = unpacked(at(data));
+  const Import& opened = import_allocation(exported);
   if (opened.opens > 1) violation("a pool's allocation is imported twice");
   opened.memory->pool = pool;
   at(address) = opened.memory->address();

@@ -49,8 +49,10 @@ TEST_SUITE("view") {
       must(rig.load_tile.launch(rig.stream, one_thread, map, row, column, rig.tile));
       CHECK(rig.has_tile(row, column));
     }
-    // A row that ends within 16 bytes, too.
-    for (const int width : {8, 5}) {
+    const auto ragged = must(rig.matrix.slice(1, 0, 5)).as_const();
+    must(rig.load_tile.launch(rig.stream, one_thread, Tiles::map_of(ragged), 0, 0, rig.tile));
+    CHECK(std::ranges::count(rig.read(rig.tile), 0.0F) == 8 * (16 - 5));
+    for (const int width : {8, 4}) {
       const auto target = rig.zeros<float>(Tiles::size);
       const auto block = view_of(target, {3, width}, {Tiles::columns, 1});
       must(rig.store_tile.launch(rig.stream, one_thread, Tiles::map_of(block), 0, 0, 1.0F));
@@ -152,6 +154,7 @@ TEST_SUITE("view") {
                  "floating-point"));
     CHECK(breaks(must(matrix.slice(1, 1, 8)), {box}, "4 bytes past a multiple of 16"));
     CHECK(breaks(must(matrix.slice(1, 0, 0)), {box}, "dimension 1 has 0 elements"));
+    CHECK(breaks(must(matrix.slice(1, 0, 5)), {box}, "a row has 20 bytes"));
     CHECK(breaks(view_of(rig.numbers, {4, 6}), {box}, "is 24 bytes"));
     CHECK(breaks(view_of(rig.numbers, {4, 4}, {4, 16}), {box}, "last stride is 16"));
     CHECK(breaks(view_of(rig.numbers, {1, 1, 1, 1, 1, 4}), {box}, "6 dimensions"));
@@ -165,9 +168,9 @@ TEST_SUITE("view") {
                                               TensorMapSwizzle::bytes_64,
                                               TensorMapL2Promotion::bytes_256,
                                               nan})));
-    CHECK(succeeds(TensorMap::create(view_of(rig.numbers, {1, 1, 2, 1, 3}, {5, 7, 4, 1, 1}),
+    CHECK(succeeds(TensorMap::create(view_of(rig.numbers, {1, 1, 2, 1, 4}, {5, 7, 4, 1, 1}),
                                      {{1, 1, 1, 1, 4}})));
-    CHECK(succeeds(TensorMap::create(view_of(rig.numbers, {9}), {4})));
+    CHECK(succeeds(TensorMap::create(view_of(rig.numbers.as_const(), {9}), {4})));
 
     TensorMap map = Tiles::map_of(must(matrix.slice(0, 0, 2)));
     CHECK(fails_with(map.replace_address(must(rig.numbers.slice(0, 63))), Errc::out_of_range,

@@ -64,9 +64,15 @@ namespace detail {
 template <>
 inline constexpr bool is_uses<TensorMap> = true;
 
-/// `is_signed` is for integers.
-SAFECU_API Result<void> encode_tensor_map(CUtensorMap& map, const Strided& view, ArgType type,
-                                          bool is_signed, const TensorMapOptions& options);
+struct MappedElement {
+  ArgType type;
+  bool is_signed;
+  bool is_writable;
+};
+
+SAFECU_API Result<void> encode_tensor_map(CUtensorMap& map, const Strided& view,
+                                          const MappedElement& element,
+                                          const TensorMapOptions& options);
 /// Moves `map` from `reached` to `next`, and sets `reached` to the part that it now covers.
 SAFECU_API Result<void> move_tensor_map(CUtensorMap& map, Reached& reached, const Reached& next,
                                         bool has_same_type);
@@ -84,9 +90,9 @@ class TensorMap {
   [[nodiscard]] static Result<TensorMap> create(const StridedView<T>& view,
                                                 const TensorMapOptions& options) {
     TensorMap made;
-    SAFECU_DETAIL_TRY(detail::encode_tensor_map(made.state_.argument, detail::Access::state(view),
-                                                detail::type_of<T>(), std::is_signed_v<T>,
-                                                options));
+    SAFECU_DETAIL_TRY(detail::encode_tensor_map(
+        made.state_.argument, detail::Access::state(view),
+        {detail::type_of<T>(), std::is_signed_v<T>, !std::is_const_v<T>}, options));
     made.state_.reached = {detail::reached_by(view.memory())};
     made.type_ = detail::type_of<T>();
     made.element_ = sizeof(T);
