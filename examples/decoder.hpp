@@ -81,7 +81,7 @@ inline cu::Result<Matrix> random_weights(const cu::Stream& stream) {
     std::vector<float> values(static_cast<std::size_t>(rows) * columns);
     for (float& value : values) value = normal(engine);
     SAFECU_TRY(memory.resize(memory.size() + values.size()));
-    const auto matrix = SAFECU_TRY(memory.slice(memory.size() - values.size(), values.size()));
+    auto matrix = SAFECU_TRY(memory.slice(memory.size() - values.size(), values.size()));
     SAFECU_TRY(matrix.copy_from(stream, values));
     return matrix;
   }));

@@ -400,15 +400,17 @@ void World::transfer() {
   const Draft call = draft(below(3) == 0 ? Action::fill : Action::copy);
   prepare(lane, call.action);
   const bool fills = call.action.kind == Action::fill;
+  const auto queue = [&](const auto& target, const auto& source) {
+    return fills ? target.fill(stream, call.action.value) : target.copy_from(stream, source);
+  };
   const auto through_views = [&]() -> Result<void> {
-    const auto target = SAFECU_TRY(StridedView<unsigned>::create(call.target, {}));
-    if (fills) return target.fill(stream, call.action.value);
-    return target.copy_from(stream, SAFECU_TRY(StridedView<unsigned>::create(call.source, {})));
+    using Word = StridedView<unsigned>;
+    return queue(SAFECU_TRY(Word::create(call.target, {})),
+                 SAFECU_TRY(Word::create(fills ? call.target : call.source, {})));
   };
   // In a capture those would be kernel nodes, which the model does not expect.
-  const auto result = !lanes_[lane].capturing && below(4) == 0 ? through_views()
-                      : fills ? call.target.fill(stream, call.action.value)
-                              : call.target.copy_from(stream, call.source);
+  const bool by_views = !lanes_[lane].capturing && below(4) == 0;
+  const auto result = by_views ? through_views() : queue(call.target, call.source);
   if (agrees(result, call.refusals)) queued(lane, call.action);
 }
 

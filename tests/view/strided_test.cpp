@@ -131,7 +131,7 @@ class RandomViews : Rig {
 
   std::mt19937 random_;
   bool interleaves_ = false;  // The target has even elements, and the source odd ones.
-  std::vector<std::byte> model_{16 * 1000 * alignof(T) + 1300 * sizeof(T)};
+  std::vector<std::byte> model_{16'000 * alignof(T) + 1300 * sizeof(T)};
   Buffer<std::byte> memory_ = must(Buffer<std::byte>::allocate(stream, model_.size()));
   Replay replay_ = must(Replay::create(device));
   Graph graph_ = must(Graph::create(device));
@@ -152,7 +152,7 @@ TEST_SUITE("view") {
     const auto block = must(must(matrix.slice(0, 2, 3)).slice(1, 5, 4));
     CHECK(block.shape() == Dims(3, 4));
     CHECK(block.strides() == matrix.strides());
-    CHECK(block.memory().data() == numbers.data() + 2 * columns + 5);
+    CHECK(block.memory().data() == &numbers.data()[2 * columns + 5]);
     CHECK(block.memory().size() == 2 * columns + 4);
     CHECK(view_of(numbers, {}).memory().size() == 1);
     CHECK(must(matrix.slice(1, columns, 0)).memory().empty());

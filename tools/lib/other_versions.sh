@@ -14,6 +14,9 @@ fetch() {
   echo "$prefix"
 }
 
+# Prints the include folder of a DLPack with versioned tensors, which Debian 12's is too old for.
+new_dlpack() { echo "$(fetch dlpack-1.3 --no-deps dlpack=1.3)/include"; }
+
 # Sets $gxx13, $expected131 and $toolkit124 (prefixes), and $cuda124 and $cuda132 (include folders).
 # Fails without micromamba.
 # shellcheck disable=SC2034

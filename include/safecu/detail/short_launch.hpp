@@ -78,8 +78,8 @@ template <ShortArgument... Ts>
       words[offset / word_size] = bytes.address;
       words[next_slice++] = reinterpret_cast<std::uintptr_t>(&bytes);
     } else {
-      std::memcpy(reinterpret_cast<std::byte*>(words.data()) + offset, std::addressof(arg),
-                  sizeof(T));
+      std::memcpy(reinterpret_cast<std::byte*>(words.data()) + offset,
+                  static_cast<const void*>(std::addressof(arg)), sizeof(T));
       hides |= has_likely_address(std::addressof(arg), sizeof(T), offset);
     }
   };

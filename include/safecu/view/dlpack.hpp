@@ -21,19 +21,23 @@ concept VersionedTensor = requires(Managed& tensor) { tensor.version.major; };
 
 inline constexpr std::uint64_t dlpack_read_only = 1;
 
+/// Negative if there is none. The codes from 6 on are newer than some copies of the header.
+template <class T>
+constexpr int dlpack_code() {
+  constexpr Special special = special_of<T>;
+  if (std::is_same_v<T, bool>) return 6;
+  if (std::is_integral_v<T>) return std::is_signed_v<T> ? kDLInt : kDLUInt;
+  if (std::is_floating_point_v<T> && sizeof(T) <= 8) return kDLFloat;
+  if (special == Special::float16 && sizeof(T) == 2) return kDLFloat;
+  if (special == Special::bfloat16 && sizeof(T) == 2) return kDLBfloat;
+  if (special == Special::fp8_e4m3 && sizeof(T) == 1) return 10;
+  if (special == Special::fp8_e5m2 && sizeof(T) == 1) return 12;
+  return special == Special::fp8_e8m0 && sizeof(T) == 1 ? 14 : -1;
+}
+
 template <class T>
 constexpr DLDataType dlpack_type() {
-  constexpr Special special = special_of<T>;
-  // The codes from 6 on are newer than some copies of the header.
-  constexpr int code = std::is_same_v<T, bool> ? 6
-                       : std::is_integral_v<T> ? (std::is_signed_v<T> ? 0 : 1)
-                       : std::is_floating_point_v<T> && sizeof(T) <= 8  ? 2
-                       : special == Special::float16 && sizeof(T) == 2  ? 2
-                       : special == Special::bfloat16 && sizeof(T) == 2 ? 4
-                       : special == Special::fp8_e4m3 && sizeof(T) == 1 ? 10
-                       : special == Special::fp8_e5m2 && sizeof(T) == 1 ? 12
-                       : special == Special::fp8_e8m0 && sizeof(T) == 1 ? 14
-                                                                        : -1;
+  constexpr int code = dlpack_code<T>();
   static_assert(code >= 0, "DLPack has no such element type: use BufferSlice::as");
   return {static_cast<std::uint8_t>(code), 8 * sizeof(T), 1};
 }
