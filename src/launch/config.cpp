@@ -16,7 +16,7 @@ std::array<std::int64_t, 3> extents(const Dim3& dim) { return {dim.x, dim.y, dim
                 ", and every dimension must be at least 1");
   }
   return fail(Errc::out_of_range, "the ", what, " is ", to_text(dim), ", and the limit is ",
-              to_text({most[0], most[1], most[2]}));
+              to_text(Dim3(most[0], most[1], most[2])));
 }
 
 Result<void> check_extents(const char* what, const Dim3& dim, const std::array<int, 3>& most) {
