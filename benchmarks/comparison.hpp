@@ -45,6 +45,7 @@ using Comparisons = std::vector<Comparison>;
 void add_queries(Comparisons& all);
 void add_stream_work(Comparisons& all);
 void add_memory_kinds(Comparisons& all);
+void add_program_cache(Comparisons& all);
 void add_defaults(Comparisons& all);
 void add_graph_building(Comparisons& all);
 void add_graph_steps(Comparisons& all);

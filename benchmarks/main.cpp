@@ -30,6 +30,7 @@ Comparisons all_comparisons() {
   add_replay_decoder(all);
 #endif
   add_replay_overlap(all);
+  add_program_cache(all);
   return all;
 }
 

@@ -29,6 +29,7 @@ benchmark_program = executable(
   'job.cpp',
   'main.cpp',
   'memory_kinds.cpp',
+  'program_cache.cpp',
   'queries.cpp',
   'raw.cpp',
   'replay_overlap.cpp',

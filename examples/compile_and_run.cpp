@@ -23,6 +23,12 @@ cu::Result<bool> six_times_seven(int n) {
   const auto library = SAFECU_TRY(cubin.load(device));
   const auto scale = SAFECU_TRY(library.kernel("ns::scale<float>"));
 
+  const auto cache = cu::ProgramCache::in_memory();  // Or on_disk(), for later runs too.
+  for (int use = 0; use < 3; ++use) {
+    SAFECU_TRY(program.compile(cu::CodeType::cubin, {"ns::scale<double>"}, cache));
+  }
+  if (cache.statistics().hits != 2) return false;
+
   const auto stream = SAFECU_TRY(cu::Stream::create(device));
   const auto values = SAFECU_TRY(cu::Buffer<float>::allocate(stream, n));
   SAFECU_TRY(values.fill(stream, 6.0F));

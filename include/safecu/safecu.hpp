@@ -5,6 +5,7 @@
 #include <safecu/compile/linker.hpp>
 #include <safecu/compile/object_code.hpp>
 #include <safecu/compile/program.hpp>
+#include <safecu/compile/program_cache.hpp>
 #include <safecu/core/check.hpp>
 #include <safecu/core/result.hpp>
 #include <safecu/core/status.hpp>

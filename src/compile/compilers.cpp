@@ -1,6 +1,7 @@
 #include "compile/compilers.hpp"
 
 #include <dlfcn.h>
+#include <sys/stat.h>
 
 #include <mutex>
 
@@ -9,6 +10,13 @@
 
 namespace safecu::detail {
 namespace {
+
+std::string build_of(const void* function) {
+  Dl_info library{};
+  struct stat file{};
+  if (dladdr(function, &library) == 0 || stat(library.dli_fname, &file) != 0) return {};
+  return text(library.dli_fname, " ", file.st_size, " ", file.st_mtime);
+}
 
 Result<Nvrtc> load_nvrtc() {
   Nvrtc api;
@@ -31,6 +39,7 @@ Result<Nvrtc> load_nvrtc() {
   };
   const auto folder = SAFECU_TRY(open_toolkit_library("nvrtc", "SAFECU_NVRTC", imports));
   api.version(&api.major, &api.minor);
+  api.build = build_of(reinterpret_cast<const void*>(api.version));
   api.include_folders = toolkit_include_folders(folder);
 
   // NVRTC opens this by its bare name, and 12.4 does not look in its own folder.

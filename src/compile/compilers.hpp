@@ -56,6 +56,8 @@ struct Nvrtc {
 
   int major = 0;
   int minor = 0;
+  /// Tells it from other builds of that version: its file's name, size and time.
+  std::string build;
   std::vector<std::filesystem::path> include_folders;
 };
 

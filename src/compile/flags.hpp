@@ -22,6 +22,7 @@ class Flags {
   /// Fails with `invalid_argument` if any has a NUL, where the compiler would stop reading it.
   [[nodiscard]] Result<void> check() const;
 
+  const std::vector<std::string>& all() const { return flags_; }
   /// Valid until the next change.
   std::vector<const char*> pointers() const;
 

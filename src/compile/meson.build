@@ -1,11 +1,15 @@
 safecu_sources += files(
   'compilers.cpp',
+  'files.cpp',
   'flags.cpp',
+  'includes.cpp',
   'link_inputs.cpp',
   'link_thread.cpp',
   'linker.cpp',
   'object_code.cpp',
   'program.cpp',
+  'program_cache.cpp',
+  'program_store.cpp',
   'source_text.cpp',
   'toolkit.cpp',
 )

@@ -1,11 +1,6 @@
-#include <unistd.h>
-
-#include <atomic>
-#include <cerrno>
-#include <cstdio>
 #include <safecu/compile/object_code.hpp>
 
-#include "compile/flags.hpp"
+#include "compile/files.hpp"
 #include "compile/object_code_state.hpp"
 #include "core/fail.hpp"
 #include "image/formats.hpp"
@@ -40,34 +35,6 @@ Result<ObjectCode> read_object(ByteView bytes, const std::string& name,
   state.name = name;
   state.symbol_mapping = std::move(symbol_mapping);
   return std::move(state).into_object();
-}
-
-Result<void> replace_file(const fs::path& path, std::string_view contents) {
-  SAFECU_TRY(check_no_nul(path.native(), "the path"));
-  std::error_code error;
-  const fs::file_status status = fs::status(path, error);
-  if (fs::exists(status) && !fs::is_regular_file(status)) {
-    return fail(Errc::io_error, "it is a folder, pipe or device, not a file");
-  }
-  // Through a link, it is the file that is replaced.
-  const fs::path target = fs::exists(status) ? fs::canonical(path, error) : path;
-
-  static constinit std::atomic<unsigned> serial{0};
-  fs::path temporary;
-  std::FILE* file = nullptr;
-  do {
-    temporary = target.parent_path() / text(".safecu-", getpid(), "-", serial++);
-    file = std::fopen(temporary.c_str(), "wbxe");
-  } while (file == nullptr && errno == EEXIST);
-  if (file == nullptr) return fail(Errc::io_error, std::generic_category().message(errno));
-
-  const bool written = std::fwrite(contents.data(), 1, contents.size(), file) == contents.size();
-  if (std::fclose(file) == 0 && written && std::rename(temporary.c_str(), target.c_str()) == 0) {
-    return {};
-  }
-  const int cause = errno;
-  fs::remove(temporary, error);
-  return fail(Errc::io_error, std::generic_category().message(cause));
 }
 
 }  // namespace

@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "core/checksum.hpp"
+
 namespace safecu {
 namespace detail {
 namespace {
@@ -25,13 +27,6 @@ Result<FileRecord> record_of(const IpcFile& file) {
   struct stat status{};
   if (fstat(file.file.fd(), &status) != 0) return errno_failure("reading a file's identity");
   return FileRecord{status.st_dev, status.st_ino, file.size};
-}
-
-/// FNV-1a, which any change of one byte changes.
-std::uint64_t ipc_checksum(std::span<const std::byte> bytes) {
-  std::uint64_t sum = 0xcbf29ce484222325;
-  for (const std::byte byte : bytes) sum = (sum ^ static_cast<std::uint64_t>(byte)) * 0x100000001b3;
-  return sum;
 }
 
 template <class T>
@@ -86,7 +81,7 @@ Result<IpcDescriptor> DescriptorState::make(const IpcSubject& subject, std::vect
     append_field(state->bytes, SAFECU_TRY(record_of(file)));
     state->fds.push_back(file.file.fd());
   }
-  append_field(state->bytes, ipc_checksum(state->bytes));
+  append_field(state->bytes, checksum(state->bytes));
   return Access::make<IpcDescriptor>(std::move(state));
 }
 
@@ -123,7 +118,7 @@ Result<IpcDescriptor> DescriptorState::parse(std::span<const std::byte> bytes,
                 expected);
   }
   std::span<const std::byte> sum = bytes.last(sizeof(std::uint64_t));
-  const std::uint64_t actual = ipc_checksum(bytes.first(bytes.size() - sum.size()));
+  const std::uint64_t actual = checksum(bytes.first(bytes.size() - sum.size()));
   if (take_field<std::uint64_t>(sum) != actual) {
     return fail(Errc::invalid_argument, "it is damaged: its checksum is wrong");
   }

@@ -1,4 +1,5 @@
 test_sources += files(
+  'cache_test.cpp',
   'inputs_test.cpp',
   'launch_test.cpp',
   'linker_test.cpp',

@@ -7,6 +7,7 @@
 #include <optional>
 #include <safecu/compile/architecture.hpp>
 #include <safecu/compile/object_code.hpp>
+#include <safecu/compile/program_cache.hpp>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -23,6 +24,14 @@ enum class CppStandard {
   cpp14 = 14,  ///< C++14.
   cpp17 = 17,  ///< C++17.
   cpp20 = 20,  ///< C++20.
+};
+
+/// How much optimization a compile gives up to finish sooner.
+enum class OfastCompile {
+  none,  ///< None.
+  min,   ///< A little.
+  mid,   ///< The more costly passes.
+  max,   ///< Nearly all.
 };
 
 /// A preprocessor definition: `{"TILE", "16"}`, or `{"FAST"}`.
@@ -63,6 +72,14 @@ struct ProgramOptions {
   bool disable_warnings = false;           ///< Leaves warnings out of the log.
   bool no_cache = false;  ///< Keeps NVRTC from starting the driver to use its disk cache.
   std::vector<std::string> extra_flags{};  ///< Any other NVRTC flags, one to a string.
+  /// Makes and uses precompiled headers as they fit. This and the next three need NVRTC 12.8.
+  bool pch = false;
+  std::filesystem::path create_pch{};  ///< Precompiles the source's first includes to this file.
+  std::filesystem::path use_pch{};     ///< Uses such a file.
+  std::filesystem::path pch_dir{};     ///< The folder for those.
+  bool minimal = false;  ///< Leaves out textures, surfaces and the device runtime's declarations.
+  std::optional<int> split_compile{};  ///< The threads that optimize; 0 is one for each processor.
+  OfastCompile ofast_compile = OfastCompile::none;  ///< Trades the code's speed for the compile's.
 };
 
 // NOLINTEND(readability-redundant-member-init)
@@ -86,6 +103,13 @@ class SAFECU_API Program {
   /// refuses. Warnings are in `ObjectCode::log`.
   [[nodiscard]] Result<ObjectCode> compile(
       CodeType target, const std::vector<std::string>& name_expressions = {}) const;
+
+  /// The same, unless `cache` has the result for this source, these options and arguments, this
+  /// NVRTC and the present contents of the headers. It bypasses the cache if a macro names a header
+  /// outside the toolkit, or an option names a precompiled header or a file to write.
+  [[nodiscard]] Result<ObjectCode> compile(CodeType target,
+                                           const std::vector<std::string>& name_expressions,
+                                           const ProgramCache& cache) const;
 
  private:
   explicit Program(std::shared_ptr<const detail::ProgramState> state) noexcept
