@@ -77,7 +77,7 @@ class IncludeSearch {
     folders_.emplace_back(".");
   }
 
-  std::optional<std::string> run() && {
+  std::optional<IncludedFiles> run() && {
     for (const std::string& name : values_of(roots_.flags, {"--pre-include", "-include"})) {
       look_for(name, fs::path(roots_.name).parent_path());
     }
@@ -85,14 +85,15 @@ class IncludeSearch {
     for (const ProgramHeader& header : roots_.headers) is_known &= scan(header.source, header.name);
     for (; is_known && !found_.empty(); found_.pop_front()) {
       const fs::path path = found_.front();
+      files_.stamps.add(path);
       const std::optional<std::string> contents = contents_of_file(path, PTRDIFF_MAX);
       if (!contents) continue;
-      fingerprint_ += text(path.native(), " ", contents->size(), " ",
-                           checksum(std::as_bytes(std::span(*contents))), "\n");
+      files_.fingerprint += text(path.native(), " ", contents->size(), " ",
+                                 checksum(std::as_bytes(std::span(*contents))), "\n");
       // The toolkit's macros name its own headers, whose version its other files show.
       is_known = scan(*contents, path) || is_in_toolkit(path);
     }
-    return is_known ? std::optional(std::move(fingerprint_)) : std::nullopt;
+    return is_known ? std::optional(std::move(files_)) : std::nullopt;
   }
 
  private:
@@ -112,9 +113,9 @@ class IncludeSearch {
   // The file keeps its name, as what it includes is looked for beside a link, not its target.
   void try_path(const fs::path& path) {
     std::error_code error;
-    if (!tried_.insert(path.native()).second || !fs::is_regular_file(path, error)) return;
+    if (!tried_.insert(path.native()).second || !files_.stamps.add(path)) return;
     const fs::path folder = fs::canonical(path.has_parent_path() ? path.parent_path() : ".", error);
-    fingerprint_ += text(path.native(), " is in ", folder.native(), "\n");
+    files_.fingerprint += text(path.native(), " is in ", folder.native(), "\n");
     if (seen_.insert(folder / path.filename()).second) found_.push_back(folder / path.filename());
   }
 
@@ -132,12 +133,12 @@ class IncludeSearch {
   std::set<std::string> tried_;
   std::set<fs::path> seen_;
   std::deque<fs::path> found_;  // Still to be read.
-  std::string fingerprint_;
+  IncludedFiles files_;
 };
 
 }  // namespace
 
-std::optional<std::string> fingerprint_of_includes(const IncludeRoots& roots) {
+std::optional<IncludedFiles> included_files(const IncludeRoots& roots) {
   return IncludeSearch(roots).run();
 }
 

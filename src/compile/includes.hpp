@@ -4,6 +4,8 @@
 #include <optional>
 #include <safecu/compile/program.hpp>
 
+#include "compile/file_stamps.hpp"
+
 namespace safecu::detail {
 
 /// What a compile starts from.
@@ -15,9 +17,16 @@ struct IncludeRoots {
   const std::vector<std::filesystem::path>& toolkit_folders;
 };
 
-/// A text that changes whenever one of those files does, or appears, or goes. It errs toward too
-/// many: it follows every `#include` and `__has_include`, whatever the conditions around it, into
-/// every folder that has such a file. There is none if a macro names a header outside the toolkit.
-std::optional<std::string> fingerprint_of_includes(const IncludeRoots& roots);
+struct IncludedFiles {
+  /// It changes whenever the contents of one of the files do, or one appears or goes.
+  std::string fingerprint;
+  /// While they hold, so does the fingerprint.
+  FileStamps stamps;
+};
+
+/// It errs toward too many: it follows every `#include` and `__has_include`, whatever the
+/// conditions around it, into every folder that has such a file. There is no answer if a macro
+/// names a header outside the toolkit.
+std::optional<IncludedFiles> included_files(const IncludeRoots& roots);
 
 }  // namespace safecu::detail

@@ -1,5 +1,7 @@
 safecu_sources += files(
+  'cached_compile.cpp',
   'compilers.cpp',
+  'file_stamps.cpp',
   'files.cpp',
   'flags.cpp',
   'includes.cpp',

@@ -1,11 +1,10 @@
-#include <algorithm>
 #include <array>
 #include <safecu/compile/program.hpp>
 
 #include "compile/compilers.hpp"
 #include "compile/flags.hpp"
-#include "compile/includes.hpp"
-#include "compile/program_store.hpp"
+#include "compile/object_code_state.hpp"
+#include "compile/program_state.hpp"
 #include "compile/source_text.hpp"
 #include "core/fail.hpp"
 #include "library/compiler_log.hpp"
@@ -13,17 +12,6 @@
 namespace safecu {
 
 using namespace detail;
-
-struct detail::ProgramState {
-  const Nvrtc* nvrtc = nullptr;
-  std::string name;
-  std::string source;
-  std::vector<ProgramHeader> headers;
-  std::string architecture;
-  Flags flags;
-  /// Lines that follow the log, each after a line end.
-  std::string notes;
-};
 
 namespace {
 
@@ -169,36 +157,6 @@ class Compilation {
   CompilerHandle program_;
 };
 
-/// Whether a hit would skip writing a file, or the key could not cover one that is read.
-bool names_a_file(std::string_view flag) {
-  flag.remove_prefix(std::min(flag.find_first_not_of(" -"), flag.size()));
-  return flag.starts_with("create-pch") || flag.starts_with("use-pch") ||
-         flag.starts_with("time") || flag.starts_with("fdevice-time-trace");
-}
-
-/// All that the result depends on, if that is known.
-std::optional<std::string> key_for(const ProgramState& state, CodeType target,
-                                   const std::vector<std::string>& expressions) {
-  const Nvrtc& nvrtc = *state.nvrtc;
-  if (std::ranges::any_of(state.flags.all(), names_a_file)) return std::nullopt;
-  const std::optional<std::string> files = fingerprint_of_includes(
-      {state.name, state.source, state.headers, state.flags.all(), nvrtc.include_folders});
-  if (!files) return std::nullopt;
-  std::string key = text("NVRTC ", nvrtc.major, ".", nvrtc.minor, " ", static_cast<int>(target),
-                         " ", state.flags.all().size(), " ", expressions.size(), "\n");
-  for (const auto* field : {&nvrtc.build, &state.name, &state.source, &state.notes, &*files}) {
-    append_sized(key, *field);
-  }
-  for (const auto* list : {&state.flags.all(), &expressions}) {
-    for (const std::string& each : *list) append_sized(key, each);
-  }
-  for (const ProgramHeader& header : state.headers) {
-    append_sized(key, header.name);
-    append_sized(key, header.source);
-  }
-  return key;
-}
-
 }  // namespace
 
 Result<Program> Program::create(std::string_view source, const ProgramOptions& options) {
@@ -210,24 +168,6 @@ Result<ObjectCode> Program::compile(CodeType target,
                                     const std::vector<std::string>& name_expressions) const {
   return during(Compilation(*state_).run(target, name_expressions), "compiling ", state_->name,
                 " for ", state_->architecture);
-}
-
-Result<ObjectCode> Program::compile(CodeType target,
-                                    const std::vector<std::string>& name_expressions,
-                                    const ProgramCache& cache) const {
-  ProgramStore& store = *cache.store_;
-  const std::optional<std::string> key = key_for(*state_, target, name_expressions);
-  if (std::optional<ObjectCodeState> found = key ? store.find(*key) : std::nullopt) {
-    ++store.hits;
-    found->name = state_->name;
-    found->type = target;
-    return std::move(*found).into_object();
-  }
-  ++(key ? store.misses : store.bypasses);
-  ObjectCode made = SAFECU_TRY(compile(target, name_expressions));
-  // A header that has changed meanwhile may have been read in either form.
-  if (key && key == key_for(*state_, target, name_expressions)) store.add(*key, made);
-  return made;
 }
 
 }  // namespace safecu

@@ -1,6 +1,5 @@
-// The format of an entry: `entry_start`; the key, the code, the log, and each name expression and
-// its symbol, as `append_sized` writes them; and a checksum of all that. Numbers take 8 bytes, the
-// lowest first.
+// The format of an entry: `entry_start`; the key and each field, as `append_sized` writes them; and
+// a checksum of all that. Numbers take 8 bytes, the lowest first.
 #include "compile/program_store.hpp"
 
 #include <bit>
@@ -58,28 +57,17 @@ void append_sized(std::string& bytes, std::string_view field) {
   bytes += field;
 }
 
-std::optional<ObjectCodeState> ProgramStore::find(std::string_view key) {
+std::vector<std::string> ProgramStore::find(std::string_view key) {
   const std::string entry = read(id_of_key(key)).value_or("");
   const std::vector<std::string_view> fields = fields_of(entry);
-  if (fields.size() < 3 || fields.size() % 2 == 0 || fields[0] != key) return std::nullopt;
-  ObjectCodeState object;
-  object.code = fields[1];
-  object.log = fields[2];
-  for (std::size_t i = 3; i < fields.size(); i += 2) {
-    object.symbol_mapping.push_back({std::string(fields[i]), std::string(fields[i + 1])});
-  }
-  return object;
+  if (fields.empty() || fields[0] != key) return {};
+  return {fields.begin() + 1, fields.end()};
 }
 
-void ProgramStore::add(std::string_view key, const ObjectCode& object) {
+void ProgramStore::add(std::string_view key, const std::vector<std::string>& fields) {
   std::string entry(entry_start);
   append_sized(entry, key);
-  append_sized(entry, {reinterpret_cast<const char*>(object.code().data()), object.code().size()});
-  append_sized(entry, object.log());
-  for (const auto& [expression, symbol] : object.symbol_mapping()) {
-    append_sized(entry, expression);
-    append_sized(entry, symbol);
-  }
+  for (const std::string& field : fields) append_sized(entry, field);
   append_number(entry, checksum_of(entry));
   if (entry.size() <= max_size_) write(id_of_key(key), std::move(entry));
 }

@@ -2,9 +2,12 @@
 #pragma once
 
 #include <atomic>
+#include <cstdint>
 #include <optional>
-
-#include "compile/object_code_state.hpp"
+#include <safecu/core/result.hpp>
+#include <string>
+#include <string_view>
+#include <vector>
 
 namespace safecu::detail {
 
@@ -20,9 +23,9 @@ class ProgramStore {
   ProgramStore& operator=(const ProgramStore&) = delete;
   virtual ~ProgramStore() = default;
 
-  /// The result has its code, log and symbols.
-  std::optional<ObjectCodeState> find(std::string_view key);
-  void add(std::string_view key, const ObjectCode& object);
+  /// Empty for a miss.
+  std::vector<std::string> find(std::string_view key);
+  void add(std::string_view key, const std::vector<std::string>& fields);
   [[nodiscard]] virtual Result<void> clear() = 0;
 
   std::atomic<std::uint64_t> hits{0};

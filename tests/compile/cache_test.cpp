@@ -3,6 +3,7 @@
 
 #include <csignal>
 #include <fstream>
+#include <thread>
 
 #include "compile/sources.hpp"
 #include "support/fixture.hpp"
@@ -128,6 +129,37 @@ TEST_SUITE("compile") {
         "#include <cuda_fp16.h>\n#include <cuda/std/cstdint>\n#define VALUE 33";
     CHECK_FALSE(hits(cache, toolkit, 33));
     CHECK(hits(cache, toolkit, 33));
+  }
+
+  TEST_CASE_FIXTURE(Cached, "old headers are not read again, and any change to them still shows") {
+    NEEDS_COMPILERS();
+    write("outer.h", "#include \"inner.h\"");
+    for (const fs::path folder : {"edited", "shadowed", "old", "new"}) {
+      write(folder / "inner.h", folder == "new" ? "#define VALUE 12" : "#define VALUE 11");
+      fs::create_symlink(at("outer.h"), at(folder / "outer.h"));
+    }
+    fs::create_directory_symlink(at("old"), at("linked"));
+    const auto hits_in = [&](const char* folder, int value) {
+      return hits(on_disk(), "#include <outer.h>", value,
+                  {.include_path = {at("first") / folder, at(folder)}});
+    };
+    // Only files that are older than the coarsest file time get an entry of stamps.
+    std::this_thread::sleep_for(std::chrono::milliseconds(3100));
+    for (const char* folder : {"edited", "shadowed", "linked"}) {
+      CHECK_FALSE(hits_in(folder, 11));
+      CHECK(hits_in(folder, 11));
+    }
+    CHECK(entries().size() == 6);
+
+    const auto time = fs::last_write_time(at("edited/inner.h"));
+    write("edited/inner.h", "#define VALUE 12");
+    fs::last_write_time(at("edited/inner.h"), time);
+    write("first/shadowed/outer.h", "#define VALUE 12");
+    fs::remove(at("linked"));
+    fs::create_directory_symlink(at("new"), at("linked"));
+    for (const char* folder : {"edited", "shadowed", "linked"}) CHECK_FALSE(hits_in(folder, 12));
+    write("edited/inner.h", "#define VALUE 11");
+    CHECK(hits_in("edited", 11));
   }
 
   TEST_CASE_FIXTURE(Cached, "a full cache drops what was used least recently, and no other file") {
