@@ -15,10 +15,11 @@ using namespace detail;
 
 namespace {
 
-/// Whether a hit would skip writing a file, or the key could not cover one that is read.
-bool names_a_file(std::string_view flag) {
+/// Whether a hit would skip writing a file, or the key could not cover one that is read. NVRTC
+/// goes on using a precompiled header after the headers in it have changed.
+bool uses_a_file(std::string_view flag) {
   flag.remove_prefix(std::min(flag.find_first_not_of(" -"), flag.size()));
-  return flag.starts_with("create-pch") || flag.starts_with("use-pch") ||
+  return flag.starts_with("pch") || flag.starts_with("create-pch") || flag.starts_with("use-pch") ||
          flag.starts_with("time") || flag.starts_with("fdevice-time-trace");
 }
 
@@ -56,7 +57,7 @@ std::optional<std::string> fingerprint_of_headers(const ProgramState& state, std
 std::optional<std::string> key_of_result(const ProgramState& state, CodeType target,
                                          const std::vector<std::string>& expressions,
                                          ProgramStore& store) {
-  if (std::ranges::any_of(state.flags.all(), names_a_file)) return std::nullopt;
+  if (std::ranges::any_of(state.flags.all(), uses_a_file)) return std::nullopt;
   std::string key = key_of_program(state);
   const std::optional<std::string> headers = fingerprint_of_headers(state, key, store);
   if (!headers) return std::nullopt;

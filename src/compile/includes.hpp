@@ -25,8 +25,8 @@ struct IncludedFiles {
 };
 
 /// It errs toward too many: it follows every `#include` and `__has_include`, whatever the
-/// conditions around it, into every folder that has such a file. There is no answer if a macro
-/// names a header outside the toolkit.
+/// conditions around it, into every folder that has such a file. There is no answer if code
+/// outside the toolkit names a header through a macro.
 std::optional<IncludedFiles> included_files(const IncludeRoots& roots);
 
 }  // namespace safecu::detail

@@ -131,6 +131,42 @@ TEST_SUITE("compile") {
     CHECK(hits(cache, toolkit, 33));
   }
 
+  TEST_CASE_FIXTURE(Cached, "a cache notices headers that are named in roundabout ways") {
+    NEEDS_COMPILERS();
+    const ProgramCache cache = ProgramCache::in_memory();
+    const ProgramOptions plain{.include_path = {at("i")}};
+    write("i/split.h", "#\rinclude \"a.h\"\n");
+    for (const int value : {11, 12}) {
+      write("i/a.h", "#define VALUE " + std::to_string(value));
+      hits(cache, "#include <a.h>", value, {.include_path = {at("i\n")}});
+      hits(cache, "", value, {.include_path = {at("i")}, .pre_include = {"a.h "}});
+      hits(cache, "#include <split.h>", value, plain);
+      hits(cache, "#include <a.h>  // Not #include HEADER", value, plain);
+    }
+    CHECK(cache.statistics().misses == 8);
+
+    const std::string choice = "\n#define VALUE 22\n#else\n#define VALUE 21\n#endif";
+    const std::string wrapped = "#include <cuda/std/version>\n#if _CCCL_HAS_INCLUDE(<n.h>)";
+    const bool has_wrapper = compile(wrapped + choice, CodeType::ptx).has_value();  // Not in all.
+    for (const int value : {21, 22}) {
+      hits(cache, "#define HAS __has_include\n#if HAS(<n.h>)" + choice, value, plain);
+      hits(cache, "#if HAS" + choice, value,
+           {.define_macro = {{"HAS", "__has_include(<n.h>)"}}, .include_path = {at("i")}});
+      if (has_wrapper) hits(cache, wrapped + choice, value, plain);
+      write("i/n.h", "");
+    }
+
+    const char* const once =
+        "#pragma once\n#ifdef VALUE\n#undef VALUE\n#define VALUE 32\n#else\n#define VALUE "
+        "31\n#endif";
+    write("i/p.h", once);
+    write("i/q.h", once);
+    hits(cache, "#include <p.h>\n#include <q.h>", 32, plain);
+    fs::remove(at("i/q.h"));
+    fs::create_hard_link(at("i/p.h"), at("i/q.h"));
+    hits(cache, "#include <p.h>\n#include <q.h>", 31, plain);
+  }
+
   TEST_CASE_FIXTURE(Cached, "old headers are not read again, and any change to them still shows") {
     NEEDS_COMPILERS();
     write("outer.h", "#include \"inner.h\"");
@@ -261,7 +297,9 @@ TEST_SUITE("compile") {
     CHECK(fs::exists(at("half.pch")));
     const ProgramOptions uses{.arch = "sm_90", .no_cache = true, .use_pch = at("half.pch")};
     CHECK(contains(log_of(uses), {"using precompiled header"}));
-    CHECK(cache.statistics().bypasses == 2);
+    CHECK(contains(log_of({.arch = "sm_90", .no_cache = true, .pch = true, .pch_dir = name}),
+                   {"precompiled header"}));
+    CHECK(cache.statistics().bypasses == 3);
 
     const char* const textures = "__device__ cudaTextureObject_t texture;";
     CHECK(succeeds(compile(textures, CodeType::ptx, {.split_compile = 2})));

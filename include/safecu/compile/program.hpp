@@ -76,7 +76,7 @@ struct ProgramOptions {
   bool pch = false;
   std::filesystem::path create_pch{};  ///< Precompiles the source's first includes to this file.
   std::filesystem::path use_pch{};     ///< Uses such a file.
-  std::filesystem::path pch_dir{};     ///< The folder for those.
+  std::filesystem::path pch_dir{};     ///< An existing folder for those.
   bool minimal = false;  ///< Leaves out textures, surfaces and the device runtime's declarations.
   std::optional<int> split_compile{};  ///< The threads that optimize; 0 is one for each processor.
   OfastCompile ofast_compile = OfastCompile::none;  ///< Trades the code's speed for the compile's.
@@ -105,8 +105,8 @@ class SAFECU_API Program {
       CodeType target, const std::vector<std::string>& name_expressions = {}) const;
 
   /// The same, unless `cache` has the result for this source, these options and arguments, this
-  /// NVRTC and the present contents of the headers. It bypasses the cache if a macro names a header
-  /// outside the toolkit, or an option names a precompiled header or a file to write.
+  /// NVRTC and the present contents of the headers. It bypasses the cache if your code names a
+  /// header through a macro, with precompiled headers, and with a flag that writes timings.
   [[nodiscard]] Result<ObjectCode> compile(CodeType target,
                                            const std::vector<std::string>& name_expressions,
                                            const ProgramCache& cache) const;
