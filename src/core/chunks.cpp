@@ -1,46 +1,81 @@
 #include "core/chunks.hpp"
 
+#include <bit>
 #include <mutex>
+
+#if __has_include(<sanitizer/asan_interface.h>)
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(first, size)
+#define ASAN_UNPOISON_MEMORY_REGION(first, size)
+#endif
 
 namespace safecu::detail {
 namespace {
 
+constexpr std::size_t smallest_block = 1000;
+constexpr std::size_t largest_block = 64 << 10;
+
 /// Nobody waits for its lock, which may be held for ever in a forked child: the heap serves
 /// instead.
-struct SpareChunks {
+struct SpareBlocks {
+  struct Block {
+    Block* next;
+  };
+  struct List {
+    Block* first = nullptr;
+    std::size_t count = 0;
+  };
+
+  List& of_size(std::size_t size) { return lists[std::countr_zero(size / Chunk::size)]; }
+
   std::mutex mutex;
-  std::size_t count = 0;
-  std::array<Chunk*, (1 << 20) / Chunk::size> chunks{};
+  std::array<List, std::bit_width(largest_block / Chunk::size)> lists{};
   bool is_open = true;
 };
 
-constinit SpareChunks spare_chunks;
+constinit SpareBlocks spare_blocks;
+
+bool is_recycled(std::size_t size) { return size >= smallest_block && size <= largest_block; }
+std::size_t block_size(std::size_t size) { return std::max(std::bit_ceil(size), Chunk::size); }
 
 /// At exit, and when a shared object that links safecu is unloaded.
-[[gnu::destructor]] void free_spare_chunks() {
-  const std::unique_lock lock(spare_chunks.mutex, std::try_to_lock);
+[[gnu::destructor]] void free_spare_blocks() {
+  const std::unique_lock lock(spare_blocks.mutex, std::try_to_lock);
   if (!lock) return;
-  spare_chunks.is_open = false;
-  while (spare_chunks.count != 0) delete spare_chunks.chunks[--spare_chunks.count];
+  spare_blocks.is_open = false;
+  for (SpareBlocks::List& list : spare_blocks.lists) {
+    while (list.first != nullptr) ::operator delete(std::exchange(list.first, list.first->next));
+  }
 }
 
 }  // namespace
 
-Chunk::Pointer Chunk::take() {
-  if (const std::unique_lock lock(spare_chunks.mutex, std::try_to_lock);
-      lock && spare_chunks.count != 0) {
-    return Pointer(spare_chunks.chunks[--spare_chunks.count]);
+void* take_block(std::size_t size) {
+  if (!is_recycled(size)) return ::operator new(size);
+  SpareBlocks::List& list = spare_blocks.of_size(block_size(size));
+  if (const std::unique_lock lock(spare_blocks.mutex, std::try_to_lock);
+      lock && list.first != nullptr) {
+    --list.count;
+    ASAN_UNPOISON_MEMORY_REGION(list.first, block_size(size));
+    return std::exchange(list.first, list.first->next);
   }
-  return Pointer(new Chunk);
+  return ::operator new(block_size(size));
 }
 
-void Chunk::Recycle::operator()(Chunk* chunk) const noexcept {
-  if (const std::unique_lock lock(spare_chunks.mutex, std::try_to_lock);
-      lock && spare_chunks.is_open && spare_chunks.count < spare_chunks.chunks.size()) {
-    spare_chunks.chunks[spare_chunks.count++] = chunk;
-    return;
+void return_block(void* block, std::size_t size) noexcept {
+  if (is_recycled(size)) {
+    const std::size_t most = size <= Chunk::size ? (1 << 20) / Chunk::size : 4;
+    SpareBlocks::List& list = spare_blocks.of_size(block_size(size));
+    const std::unique_lock lock(spare_blocks.mutex, std::try_to_lock);
+    if (lock && spare_blocks.is_open && list.count < most) {
+      list.first = new (block) SpareBlocks::Block{list.first};
+      ++list.count;
+      ASAN_POISON_MEMORY_REGION(list.first + 1, block_size(size) - sizeof(SpareBlocks::Block));
+      return;
+    }
   }
-  delete chunk;
+  ::operator delete(block);
 }
 
 void Arena::grow() {

@@ -7,21 +7,24 @@
 #include <cstddef>
 #include <memory>
 #include <ranges>
+#include <safecu/detail/recycled.hpp>
 #include <utility>
 #include <vector>
 
 namespace safecu::detail {
 
+template <class T>
+using RecycledVector = std::vector<T, Recycled<T>>;
+
 struct alignas(std::max_align_t) Chunk {
-  /// Keeps up to 1 MiB of chunks for reuse, as the driver keeps the memory of its nodes.
   struct Recycle {
-    void operator()(Chunk* chunk) const noexcept;
+    void operator()(Chunk* chunk) const noexcept { return_block(chunk, size); }
   };
   using Pointer = std::unique_ptr<Chunk, Recycle>;
 
   static constexpr std::size_t size = 2048;
 
-  static Pointer take();
+  static Pointer take() { return Pointer(new (take_block(size)) Chunk); }
 
   std::array<std::byte, size> bytes;
 };
@@ -79,7 +82,7 @@ class ChunkList {
     end_ = next_ + per_chunk;
   }
 
-  std::vector<Chunk::Pointer> chunks_;
+  RecycledVector<Chunk::Pointer> chunks_;
   std::size_t size_ = 0;
   T* next_ = nullptr;
   T* end_ = nullptr;
@@ -103,7 +106,7 @@ class Arena {
  private:
   void grow();
 
-  std::vector<Chunk::Pointer> chunks_;
+  RecycledVector<Chunk::Pointer> chunks_;
   std::byte* next_ = nullptr;
   std::size_t left_ = 0;
 };

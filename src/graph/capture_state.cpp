@@ -135,7 +135,7 @@ Result<void> CaptureState::read_others_nodes() {
     SAFECU_TRY(graph->list(body));
   }
   std::vector<Ref<Resource>> named;
-  for (const NodeIndex index : std::vector(known.captured)) {
+  for (const NodeIndex index : RecycledVector<NodeIndex>(known.captured)) {
     if (known.nodes[index].generation == 0 ||
         graph->operations()[index].as<std::monostate>() == nullptr)
       continue;

@@ -12,6 +12,10 @@ class GraphState final : public Updatable {
  public:
   explicit GraphState(Ref<NativeGraph> graph) : Updatable(std::move(graph)) {}
 
+  // NOLINTNEXTLINE(misc-new-delete-overloads): the sized delete is its match.
+  static void* operator new(std::size_t size) { return take_block(size); }
+  static void operator delete(void* state, std::size_t size) noexcept { return_block(state, size); }
+
   [[nodiscard]] static Result<Ref<GraphState>> create(const Ref<Context>& context);
   /// It needs `read_all` first.
   [[nodiscard]] Result<Ref<GraphState>> clone();

@@ -139,7 +139,7 @@ class NativeGraph final : public Resource {
   bool exposed = false;
   ChunkList<Node> nodes;
   std::vector<Body> bodies;
-  std::vector<NodeIndex> captured;  ///< The nodes that have got an index during the last capture.
+  RecycledVector<NodeIndex> captured;  ///< The nodes that have got an index during the last capture.
   /// By allocation: the driver gives an address out again after its free node.
   std::unordered_map<const Resource*, Lifetime> memory;
   std::uint32_t last_generation = 0;  ///< That of the newest node.

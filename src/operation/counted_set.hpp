@@ -60,7 +60,7 @@ class CountedSet : public UseCounts {
  private:
   [[gnu::noinline]] void insert(T& object) {
     if (4 * size_ >= entries_.size()) {
-      std::vector<Entry> old(std::max<std::size_t>(8, (size_ < 64 ? 4 : 2) * entries_.size()));
+      decltype(entries_) old(std::max<std::size_t>(8, (size_ < 64 ? 4 : 2) * entries_.size()));
       old.swap(entries_);
       mask_ = entries_.size() - 1;
       for (const Entry& entry : old) {

@@ -1,5 +1,6 @@
 #include "support/allocations.hpp"
 
+#include <algorithm>
 #include <cstdlib>
 #include <new>
 
@@ -17,10 +18,13 @@ namespace {
 
 constinit thread_local int counters = 0;
 constinit thread_local std::uint64_t allocations = 0;
+constinit thread_local std::size_t largest_size = 0;
 constinit thread_local test_driver::Controls* controls = nullptr;
 
-void note_allocation() {
-  if (counters > 0 && (controls == nullptr || !controls->in_call())) ++allocations;
+void note_allocation(std::size_t size) {
+  if (counters == 0 || (controls != nullptr && controls->in_call())) return;
+  ++allocations;
+  largest_size = std::max(largest_size, size);
 }
 
 }  // namespace
@@ -33,7 +37,7 @@ extern "C" int __sanitizer_install_malloc_and_free_hooks(void (*)(const volatile
                                                          void (*)(const volatile void*));
 
 [[maybe_unused]] static const int hooked = __sanitizer_install_malloc_and_free_hooks(
-    [](const volatile void*, size_t) { note_allocation(); }, [](const volatile void*) {});
+    [](const volatile void*, size_t size) { note_allocation(size); }, [](const volatile void*) {});
 
 #else
 
@@ -41,7 +45,7 @@ extern "C" int __sanitizer_install_malloc_and_free_hooks(void (*)(const volatile
 void* operator new(std::size_t size) { return operator new(size, std::align_val_t{16}); }
 
 void* operator new(std::size_t size, std::align_val_t alignment) {
-  note_allocation();
+  note_allocation(size);
   void* memory = nullptr;
   const auto bytes = static_cast<std::size_t>(alignment);
   if (posix_memalign(&memory, bytes < 16 ? 16 : bytes, size) != 0) throw std::bad_alloc();
@@ -65,9 +69,12 @@ AllocationCounter::AllocationCounter() : start_(allocations) {
     controls = &driver();
   }
   ++counters;
+  largest_size = 0;
 }
 
 AllocationCounter::~AllocationCounter() { --counters; }
+
+std::size_t AllocationCounter::largest() { return largest_size; }
 
 std::uint64_t AllocationCounter::count() const { return allocations - start_; }
 

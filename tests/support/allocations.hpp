@@ -1,6 +1,7 @@
 // Counting heap allocations.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 namespace test {
@@ -15,6 +16,8 @@ class AllocationCounter {
   ~AllocationCounter();
 
   std::uint64_t count() const;
+  /// The size of the largest since the newest counter was made.
+  static std::size_t largest();
 
  private:
   std::uint64_t start_;

@@ -4,6 +4,7 @@
 
 #include <bit>
 #include <cstdint>
+#include <safecu/detail/recycled.hpp>
 #include <safecu/detail/ref.hpp>
 #include <utility>
 #include <vector>
@@ -53,7 +54,7 @@ class UseCounts {
     return const_cast<Entry&>(std::as_const(*this).entry_of(object));
   }
 
-  std::vector<Entry> entries_;  // A power of two, at most a quarter full.
+  std::vector<Entry, Recycled<Entry>> entries_;  // A power of two, at most a quarter full.
   std::size_t mask_ = 0;
 };
 
