@@ -39,6 +39,7 @@ std::uint64_t Allocation::identity() {
 }
 
 void Allocation::index() {
+  if (memory_.address >= first_opaque_address) return;
   if (memory_.size != 0 && process() != Process::forked) AddressIndex::get().add(*this);
 }
 
