@@ -1,7 +1,7 @@
 safecu_sources = []
 foreach layer : [
   'core', 'debug', 'symbol', 'image', 'driver', 'resource', 'device', 'memory', 'launch', 'operation',
-  'graph', 'executable', 'replay', 'library', 'view', 'compile',
+  'graph', 'executable', 'replay', 'library', 'view', 'texture', 'compile',
 ]
   subdir(layer)
 endforeach

@@ -46,6 +46,10 @@
 #include <safecu/replay/replay.hpp>
 #include <safecu/resource/drop.hpp>
 #include <safecu/resource/keep_alive.hpp>
+#include <safecu/texture/array.hpp>
+#include <safecu/texture/mipmapped_array.hpp>
+#include <safecu/texture/surface_object.hpp>
+#include <safecu/texture/texture_object.hpp>
 #include <safecu/version.hpp>
 #include <safecu/view/strided.hpp>
 #include <safecu/view/tensor_map.hpp>

@@ -43,3 +43,5 @@ SAFECU_ENTRY_POINT(IpcOpenMemHandle, 11000)
 SAFECU_ENTRY_POINT(IpcCloseMemHandle, 4010)
 SAFECU_ENTRY_POINT(IpcGetEventHandle, 4010)
 SAFECU_ENTRY_POINT(IpcOpenEventHandle, 4010)
+
+#include "driver/texture_entry_points.inc"

@@ -122,6 +122,12 @@ std::string size_hint(ArgType arg, ArgType param, std::size_t param_size) {
   return {};
 }
 
+const char* public_name(Reached::Kind kind) {
+  constexpr auto names = std::to_array<const char*>(
+      {"buffer", "OpaqueArray", "MipmappedArray", "TextureObject", "SurfaceObject", "storage"});
+  return names[static_cast<std::size_t>(kind)];
+}
+
 }  // namespace
 
 void describe_parameters(std::vector<ArgType> proven, bool strict, Layout& layout) {
@@ -146,18 +152,40 @@ std::string name_of(const Arg& arg) {
   return name.empty() ? name : name + ")";
 }
 
+Result<Resource*> opaque_state_of(const Reached& handle) {
+  return SAFECU_TRY(live(handle.bytes.allocation, public_name(handle.kind)));
+}
+
+Result<void> check_opaque_reach(const Reached& handle, const Context& context) {
+  const Resource& resource = *SAFECU_TRY(opaque_state_of(handle));
+  if (resource.reachable_from(context)) return {};
+  const int home = resource.context()->ordinal();
+  return fail(Errc::invalid_argument, "the ", public_name(handle.kind),
+              home == context.ordinal()
+                  ? text(" belongs to another context on device ", home)
+                  : text(" is on device ", home, ", and the work on device ", context.ordinal(),
+                         " (peer access does not cover it)"));
+}
+
 Result<void> check_reach(const Arg& arg, std::size_t index, const Context& context,
                          std::uint64_t graph) {
   if (arg.resource != nullptr) {
     SAFECU_TRY(during(check_reach(*resource_of(arg), context, graph), "argument ", index,
                       [&] { return name_of(arg); }));
   }
+  std::size_t count = 0;
   for (const Reached& reached : arg.reached) {
+    if (reached.kind == Reached::Kind::storage) continue;  // Its object has passed.
+    const std::size_t position = count++;
+    if (reached.kind != Reached::Kind::slice) {
+      SAFECU_TRY(during(check_opaque_reach(reached, context), "argument ", index));
+      continue;
+    }
     const Result<Allocation*> allocation = state_of(reached.bytes);
     SAFECU_TRY(
         during(allocation ? check_reach(**allocation, context, graph) : Failure(allocation.error()),
-               "resource ", &reached - arg.reached.data(), name_of(reached.bytes.allocation),
-               " that argument ", index, " uses"));
+               "resource ", position, name_of(reached.bytes.allocation), " that argument ", index,
+               " uses"));
   }
   return {};
 }

@@ -22,6 +22,11 @@ inline Resource* resource_of(const Arg& arg) { return static_cast<Resource*>(arg
 /// ` (buffer "weights")`, or nothing unless it is a buffer with a name.
 std::string name_of(const Arg& arg);
 
+/// The state of an array, a texture object or a surface object, or `expired`.
+[[nodiscard]] Result<Resource*> opaque_state_of(const Reached& handle);
+/// Fails unless work in `context` can use such a handle.
+[[nodiscard]] Result<void> check_opaque_reach(const Reached& handle, const Context& context);
+
 /// Fails unless a kernel in `context` and `graph` can reach what argument `index` points to, and
 /// what its `uses` names.
 [[nodiscard]] Result<void> check_reach(const Arg& arg, std::size_t index, const Context& context,

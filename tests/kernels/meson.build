@@ -12,6 +12,7 @@ kernel_files = {
   'graphs': ['fatbin'],
   'half': ['fatbin'],
   'structs': ['fatbin'],
+  'textures': ['fatbin'],
   'tma': ['fatbin90'],
   'names': ['fatbin', 'ptx'],
   'variables': ['fatbin', 'ptx'],

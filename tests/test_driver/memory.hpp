@@ -105,6 +105,9 @@ Allocation* operand_at(CUdeviceptr address, std::size_t bytes);
 bool may_touch(const std::string& who, const Context* context, CUdeviceptr address,
                std::size_t bytes);
 
+/// `cuMemcpy3DAsync` with an array on one side, all of which it must copy.
+CUresult copy_with_array(const CUDA_MEMCPY3D& copy, CUstream stream);
+
 /// Accounting alone. Taking fails when the device is full.
 void take_memory(CUdevice device, std::size_t bytes);
 void give_memory(CUdevice device, std::size_t bytes);

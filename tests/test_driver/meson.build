@@ -21,6 +21,7 @@ test_driver_sources = files(
   'schedule.cpp',
   'stream.cpp',
   'task.cpp',
+  'textures.cpp',
   'twins.cpp',
   'update.cpp',
   'views.cpp',

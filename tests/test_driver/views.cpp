@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "test_driver/memory.hpp"
 #include "test_driver/task.hpp"
 #include "test_driver/tensor_map.hpp"
 
@@ -10,6 +11,9 @@ namespace test_driver {
 CUresult api::Memcpy3DAsync(const CUDA_MEMCPY3D* given, CUstream handle) {
   const Ref<Stream> stream = usable_stream(handle);
   const CUDA_MEMCPY3D& copy = at(given);
+  if (copy.srcMemoryType == CU_MEMORYTYPE_ARRAY || copy.dstMemoryType == CU_MEMORYTYPE_ARRAY) {
+    return copy_with_array(copy, handle);
+  }
   if (stream->capture != nullptr) {
     refuse("a pitched copy was captured, and no executable could update it",
            CUDA_ERROR_NOT_SUPPORTED);

@@ -35,10 +35,14 @@ constexpr std::uint32_t type_bits(ArgType type) {
 /// Stands for the type of a moved-from buffer. Nothing accepts it.
 inline constexpr std::uint32_t moved_from_type = UINT32_MAX;
 
-/// A slice that `uses` names.
+/// A slice that `uses` names, or a part of a handle whose memory has no address.
 struct Reached {
+  /// What it came from. A texture or surface object is followed by its `storage`.
+  enum class Kind : std::uint8_t { slice, array, mipmap, texture, surface, storage };
+
   Bytes bytes;
   bool writes = false;
+  Kind kind = Kind::slice;
 };
 
 /// One argument on its way to the validator. It points into the caller's expression.
@@ -132,8 +136,8 @@ concept PlainValue =
 
 }  // namespace detail
 
-/// A buffer or slice, `nullptr`, an `unsafe::pointer`, a plain value, one of these in `uses`, or a
-/// `TensorMap`. A bare pointer is none.
+/// A buffer or slice, `nullptr`, an `unsafe::pointer`, a plain value, one of these in `uses`, a
+/// `TensorMap`, a `TextureObject` or a `SurfaceObject`. A bare pointer is none.
 template <class T>
 concept KernelArgument = detail::Address<T> || detail::PlainValue<T> || detail::is_uses<T>;
 

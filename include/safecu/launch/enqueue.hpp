@@ -12,10 +12,10 @@ SAFECU_API Result<void> queue_raw_work(const Stream& stream, std::span<const Arg
                                        const void* callable,
                                        Result<void> (*call)(const void* callable, CUstream));
 
-/// A range of slices as `uses` would name it, and anything else as it is.
+/// An array or a range of resources as `uses` would name it, and anything else as it is.
 template <class T>
 decltype(auto) declaring(const T& value) {
-  if constexpr (Slices<const T>) {
+  if constexpr (ResourceRange<const T> || (Opaque<T> && !is_uses<T>)) {
     return safecu::uses(nullptr, value);
   } else {
     return (value);
@@ -55,6 +55,8 @@ decltype(auto) raw_value(T&& value) {
     return detail::raw_value(detail::uses_in(value).argument);
   } else if constexpr (Slice<Bare>) {
     return value.data();
+  } else if constexpr (Opaque<Bare>) {
+    return value.native_handle();
   } else if constexpr (Address<Bare> && !std::is_null_pointer_v<Bare>) {
     return reinterpret_cast<decltype(detail::pointer_type(value))>(Access::state(value).address);
   } else {

@@ -21,15 +21,37 @@ const Bytes& bytes_of_slice(const BufferSlice<T>& slice) noexcept {
 template <class T>
 concept Slice = requires(const T& value) { detail::as_slice(value); };
 
+/// For an array, a texture object or a surface object: the length of its state's `reached`.
 template <class T>
-concept Slices = requires(T& range) {
+inline constexpr std::size_t opaque_parts = 0;
+
+template <class T>
+concept Opaque = opaque_parts<std::remove_cvref_t<T>> != 0;
+
+template <class T>
+concept SliceOrOpaque = Slice<T> || Opaque<T>;
+
+template <class T>
+concept ResourceRange = requires(T& range) {
   std::end(range);
-  detail::as_slice(*std::begin(range));
+  requires SliceOrOpaque<decltype(*std::begin(range))>;
 };
 
 template <class T>
 Reached reached_by(const BufferSlice<T>& slice) noexcept {
   return {Access::state(slice), !std::is_const_v<T>};
+}
+
+/// Calls `add(Reached)` for each part of a slice, of an opaque handle or of a range of them.
+template <class T, class Add>
+void for_each_reached(T& resource, const Add& add) {
+  if constexpr (Slice<T>) {
+    add(detail::reached_by(resource));
+  } else if constexpr (Opaque<T>) {
+    for (const Reached& part : Access::state(resource).reached) add(part);
+  } else {
+    for (const auto& each : resource) detail::for_each_reached(each, add);
+  }
 }
 
 /// A copy of an argument. That of a buffer is a slice.
@@ -44,31 +66,35 @@ auto own_copy(const T& argument) {
 
 }  // namespace detail
 
-/// A kernel argument that also reaches `resources`, as a table of pointers does. Each is a buffer
-/// or slice, or a range of them such as a vector. They are ordered, kept alive and replaced by an
-/// update just as buffer arguments are, and a const one is only read.
+/// A kernel argument that also reaches `resources`, as a table of pointers does. Each is a buffer,
+/// a slice, an array, a texture or surface object, or a range of them such as a vector. They are
+/// ordered, kept alive and replaced by an update just as buffer arguments are. A const slice and a
+/// texture object are only read.
 ///
 ///     gather.launch(stream, config, cu::uses(table, pages.as_const()), out);
 ///
 /// The result holds `resources`, so it can be kept for many launches. Only a range makes it
 /// allocate.
 template <KernelArgument T, class... Resources>
-  requires(!detail::is_uses<T>) && ((detail::Slice<Resources> || detail::Slices<Resources>) && ...)
+  requires(!detail::is_uses<T>) &&
+          ((detail::SliceOrOpaque<Resources> || detail::ResourceRange<Resources>) && ...)
 [[nodiscard]] auto uses(const T& argument, Resources&&... resources) {
   using Own = decltype(detail::own_copy(argument));
   if constexpr ((detail::Slice<Resources> && ...)) {
     using List = std::array<detail::Reached, sizeof...(Resources)>;
     return detail::Uses<Own, List>{detail::own_copy(argument), {detail::reached_by(resources)...}};
+  } else if constexpr ((detail::SliceOrOpaque<Resources> && ...)) {
+    constexpr std::size_t count =
+        ((detail::Slice<Resources> ? 1 : detail::opaque_parts<std::remove_cvref_t<Resources>>)+...);
+    detail::Uses<Own, std::array<detail::Reached, count>> made{detail::own_copy(argument), {}};
+    std::size_t next = 0;
+    const auto add = [&](detail::Reached part) { made.reached[next++] = std::move(part); };
+    (detail::for_each_reached(resources, add), ...);
+    return made;
   } else {
     std::vector<detail::Reached> list;
-    const auto add = [&]<class Resource>(Resource& resource) {
-      if constexpr (detail::Slice<Resource>) {
-        list.push_back(detail::reached_by(resource));
-      } else {
-        for (const auto& slice : resource) list.push_back(detail::reached_by(slice));
-      }
-    };
-    (add(resources), ...);
+    const auto add = [&](detail::Reached part) { list.push_back(std::move(part)); };
+    (detail::for_each_reached(resources, add), ...);
     return detail::Uses<Own, decltype(list)>{detail::own_copy(argument), std::move(list)};
   }
 }
