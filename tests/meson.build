@@ -66,7 +66,7 @@ can_load_in_python = (test_python.found() and get_option('b_sanitize') == 'none'
 test_depends = [test_driver, test_kernels]
 test_layers = [
   'core', 'debug', 'driver', 'resource', 'device', 'memory', 'launch', 'operation', 'graph', 'replay',
-  'library', 'view', 'compile',
+  'library', 'view', 'texture', 'compile',
 ]
 test_libraries = [test_support]
 foreach layer : test_layers

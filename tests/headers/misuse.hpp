@@ -25,6 +25,9 @@ struct Things {
   cu::Buffer<int> ints;
   cu::BufferSlice<const float> read_only;
   cu::PinnedBuffer<float> pinned;
+  cu::OpaqueArray array;
+  cu::TextureObject texture;
+  cu::Kernel<void(CUtexObject)> sample;
   cu::Graph graph;
   cu::GraphNode node;
   cu::ExecutableGraph executable;

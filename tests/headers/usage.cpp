@@ -88,6 +88,20 @@ cu::Result<void> graphs(const cu::Device& device, const cu::Stream& stream,
   return executable.keep_alive(kernel, values);
 }
 
+cu::Result<void> textures(const cu::Device& device, const cu::Stream& stream,
+                          const cu::Kernel<void(CUtexObject, Params)>& kernel,
+                          const cu::Buffer<float>& values) {
+  const auto array = SAFECU_TRY(cu::OpaqueArray::create(device, {.shape = {values.size(), 1}}));
+  std::vector<float> host(values.size());
+  SAFECU_TRY(array.copy_from(stream, values));
+  SAFECU_TRY(array.copy_to(stream, host));
+  const auto surface = SAFECU_TRY(cu::SurfaceObject::from_opaque_array(array));
+  const std::vector all{SAFECU_TRY(cu::TextureObject::from_linear(values, array.format(), 1))};
+  SAFECU_TRY(stream.enqueue([](CUstream, CUarray, CUsurfObject) {}, array, surface));
+  SAFECU_TRY(kernel.launch(stream, {}, all[0], cu::uses(Params{}, surface, values)));
+  return kernel.launch(stream, {}, all[0], cu::uses(Params{}, all, array));
+}
+
 #ifdef __cpp_exceptions
 cu::Device open() { return cu::unwrap(cu::Device::open(0)); }
 #endif

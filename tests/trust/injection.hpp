@@ -27,6 +27,7 @@ struct Scenario {
 std::span<const Scenario> stream_scenarios();
 std::span<const Scenario> graph_scenarios();
 std::span<const Scenario> replay_scenarios();
+std::span<const Scenario> texture_scenarios();
 /// These need an `Exporter`.
 std::span<const Scenario> memory_scenarios();
 

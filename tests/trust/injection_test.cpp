@@ -164,7 +164,7 @@ void fail_each_call(const Scenario& scenario, Tally& tally) {
     if (victim.empty()) return;
     // These have a second way to fail, on which safecu frees what it can and tries again.
     if (contains(victim, {"Alloc"}) || contains(victim, {"Instantiate"}) ||
-        victim == "cuMemCreate") {
+        contains(victim, {"Array", "Create"}) || victim == "cuMemCreate") {
       run(scenario, CUDA_ERROR_OUT_OF_MEMORY, nth, tally);
     }
   }
@@ -172,8 +172,8 @@ void fail_each_call(const Scenario& scenario, Tally& tally) {
 
 /// How often a scenario polls varies from run to run, so counting calls can step over a rare one.
 bool fail_by_name(std::string_view name, Tally& tally) {
-  for (const auto scenarios :
-       {stream_scenarios(), graph_scenarios(), replay_scenarios(), memory_scenarios()}) {
+  for (const auto scenarios : {stream_scenarios(), graph_scenarios(), replay_scenarios(),
+                               texture_scenarios(), memory_scenarios()}) {
     for (const Scenario& scenario : scenarios) {
       if (tally.failed.contains(name)) return true;
       run(scenario, CUDA_ERROR_UNKNOWN, 1, tally, name);
@@ -221,8 +221,8 @@ TEST_SUITE("injection") {
     const Exporter exporter;
     const Listening listening;
     Tally tally;
-    for (const auto scenarios :
-         {stream_scenarios(), graph_scenarios(), replay_scenarios(), memory_scenarios()}) {
+    for (const auto scenarios : {stream_scenarios(), graph_scenarios(), replay_scenarios(),
+                                 texture_scenarios(), memory_scenarios()}) {
       for (const Scenario& scenario : scenarios) fail_each_call(scenario, tally);
     }
     for (const std::string_view name : entry_points) {

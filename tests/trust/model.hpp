@@ -21,6 +21,13 @@ struct Cell {
   unsigned readers = 0;  ///< The streams that have read it since.
 };
 
+/// A texture or surface object.
+struct TexelObject {
+  std::shared_ptr<Cell> storage;
+  Token on_device;
+  bool is_linear = false;
+};
+
 /// A library, for as long as it has an owner.
 struct Code {
   int carveout = -1;  ///< Of its kernel.

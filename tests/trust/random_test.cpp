@@ -75,8 +75,8 @@ TEST_SUITE("random") {
     if (count < 100'000) return;
     // The mix of operations must not decay into one that only meets dead handles.
     CHECK(totals.refusals < totals.calls / 2);
-    for (const std::uint64_t each :
-         {totals.captures, totals.whole_updates, totals.patched_launches, totals.expiries}) {
+    for (const std::uint64_t each : {totals.captures, totals.whole_updates, totals.patched_launches,
+                                     totals.expiries, totals.texture_reads}) {
       CHECK(each >= 10);
     }
   }

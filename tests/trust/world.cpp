@@ -35,6 +35,7 @@ World::World(std::uint64_t seed)
       memory_before_(device_allocations()),
       device_(test::open_device()),
       folding_kernel_(load_kernel(device_)),
+      texture_library_(must(Library::load_file(device_, test::kernel_path("textures.fatbin")))),
       pinned_pool_(must(MemoryPool::create(device_, {.kind = MemoryKind::pinned}))) {
   while (lanes_.size() < 4) {
     lanes_.push_back({must(Stream::create(device_)), must(Event::create(device_))});
@@ -46,6 +47,8 @@ World::World(std::uint64_t seed)
   while (views_.size() < 2 * slots) take_kernel();
   while (graphs_.size() < slots) create_graph();
   while (runs_.size() < slots) instantiate();
+  while (arrays_.size() < slots) create_array();
+  while (textures_.empty() || surfaces_.empty()) create_object();
 }
 
 void World::operate() {
@@ -88,6 +91,12 @@ void World::operate() {
       OPERATION(20, fork_capture),
       OPERATION(20, end_capture),
       OPERATION(10, remap),
+      OPERATION(6, create_array),
+      OPERATION(12, create_object),
+      OPERATION(10, copy_array),
+      OPERATION(20, read_texture),
+      OPERATION(10, write_surface),
+      OPERATION(8, shuffle_textures),
   };
 #undef OPERATION
   constexpr std::size_t total = [] {

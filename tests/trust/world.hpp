@@ -56,6 +56,7 @@ struct Totals {
   std::uint64_t whole_updates = 0;
   std::uint64_t patched_launches = 0;
   std::uint64_t expiries = 0;
+  std::uint64_t texture_reads = 0;
 };
 
 /// Work is ordered only where two streams would race on a word, so reads on several streams, and
@@ -222,6 +223,16 @@ class World {
   void fork_capture();
   void end_capture();
 
+  // world_textures.cpp
+  std::shared_ptr<Cell> new_texel(const safecu::OpaqueArray& array);
+
+  void create_array();
+  void create_object();
+  void copy_array();
+  void read_texture();
+  void write_surface();
+  void shuffle_textures();
+
   static constexpr std::size_t memory_slots = 12;
   static constexpr std::size_t slots = 3;
 
@@ -236,6 +247,7 @@ class World {
 
   safecu::Device device_;
   safecu::Kernel<> folding_kernel_;  // Of a library that stays.
+  safecu::Library texture_library_;
   safecu::MemoryPool pinned_pool_;
   const std::shared_ptr<test::RawResource> resource_ = std::make_shared<test::RawResource>();
   std::vector<Lane> lanes_;
@@ -248,6 +260,10 @@ class World {
   std::vector<View> views_;
   std::vector<GraphEntry> graphs_;
   std::vector<RunEntry> runs_;
+  std::vector<Entry<safecu::MipmappedArray, Cell>> mipmaps_;
+  std::vector<Entry<safecu::OpaqueArray, Cell>> arrays_;
+  std::vector<Entry<safecu::TextureObject, TexelObject>> textures_;
+  std::vector<Entry<safecu::SurfaceObject, TexelObject>> surfaces_;
   Capture& open_capture() {
     if (!capture_) test::stop("no capture is open");
     return *capture_;
