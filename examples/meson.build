@@ -4,6 +4,7 @@
 #               The test driver needs a twin of each kernel: see tests/kernels/meson.build.
 #   'runtime'   The program is NAME.cu instead: nvcc compiles it, and it links the CUDA runtime,
 #               which cannot run on the test driver. So it is skipped without a GPU.
+#   'gpu'       Its kernels have no twins, so it is skipped without a GPU.
 #   'long'      It takes a number of steps. All of them run only on a GPU, outside compute-sanitizer.
 #   'libNAME'   It links that library of the toolkit, and is left out where that is missing. It
 #               is skipped without a GPU too.
@@ -29,6 +30,7 @@ examples = {
   'quick_start': ['kernels'],
   'replay': ['kernels'],
   'sharing': [],
+  'textures': ['kernels', 'gpu'],
   'views': [],
 }
 
@@ -48,7 +50,7 @@ foreach name, needs : examples
     elif need == 'runtime'
       sources = custom_target(input: name + '.cu', output: name + '.o', kwargs: nvcc_object)
       dependencies += cudart_dep
-    elif need != 'long'
+    elif need not in ['gpu', 'long']
       assert(need.startswith('lib'), 'the example @0@ needs "@1@"'.format(name, need))
       dependencies += cpp.find_library(need.substring(3), dirs: cuda_library_dirs,
                                        required: false, disabler: true)
@@ -64,7 +66,7 @@ foreach name, needs : examples
     test(name + ', whole', gpu_only, args: [program] + arguments, suite: 'long', timeout: 300)
     arguments += '16'
   endif
-  needs_gpu = 'runtime' in needs or 'libcublas' in needs
+  needs_gpu = 'gpu' in needs or 'runtime' in needs or 'libcublas' in needs
   test(name, needs_gpu ? gpu_only : with_driver,
        args: (needs_gpu ? [] : [test_driver_dir]) + [program] + arguments,
        depends: test_driver, suite: 'examples', timeout: 300)

@@ -1,0 +1,9 @@
+// What textures.cpp and its kernels share.
+#pragma once
+
+#include <cuda.h>
+
+struct Layer {
+  CUtexObject image;
+  float gain;
+};
