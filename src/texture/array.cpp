@@ -3,6 +3,7 @@
 #include <safecu/texture/mipmapped_array.hpp>
 
 #include "launch/arguments.hpp"
+#include "texture/element_format.hpp"
 #include "texture/limits.hpp"
 #include "texture/opaque_backing.hpp"
 

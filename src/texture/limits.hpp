@@ -1,23 +1,24 @@
-// What a device allows of arrays and of textures over ordinary memory. The driver says only
-// "invalid value" for each.
+// A device's limits on arrays and textures, beyond which the driver says only "invalid value".
 #pragma once
 
-#include <safecu/view/strided.hpp>
+#include <safecu/device/properties.hpp>
+#include <safecu/texture/array.hpp>
 
 #include "resource/context.hpp"
-#include "texture/element_format.hpp"
 
 namespace safecu::detail {
 
+/// The limits on the width, the height and the depth, as far as the rank goes.
+using ExtentLimits = std::array<DeviceAttribute, 3>;
+
+[[nodiscard]] Result<std::size_t> read_limit(const Ref<Context>& context, DeviceAttribute limit);
+
+/// These fail with `out_of_range`, the numbers and the limit's name.
+[[nodiscard]] Result<void> check_at_most(const Ref<Context>& context, const char* what,
+                                         std::size_t value, DeviceAttribute limit);
+[[nodiscard]] Result<void> check_extents(const Ref<Context>& context, const ArrayShape& shape,
+                                         const ExtentLimits& limits);
 [[nodiscard]] Result<void> check_array_shape(const Ref<Context>& context,
                                              const OpaqueArrayOptions& options, bool is_mipmap);
-
-/// A description that has only its type.
-CUDA_RESOURCE_DESC empty_resource(CUresourcetype type);
-/// These check live memory, and describe it to the driver.
-[[nodiscard]] Result<CUDA_RESOURCE_DESC> linear_resource(const Bytes& memory,
-                                                         const ElementFormat& element);
-[[nodiscard]] Result<CUDA_RESOURCE_DESC> pitched_resource(const Strided& view,
-                                                          const ElementFormat& element);
 
 }  // namespace safecu::detail

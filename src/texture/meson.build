@@ -5,4 +5,5 @@ safecu_sources += files(
   'limits.cpp',
   'objects.cpp',
   'sampling.cpp',
+  'storage.cpp',
 )

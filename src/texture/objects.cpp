@@ -1,10 +1,9 @@
 // Making texture and surface objects.
 #include <safecu/texture/surface_object.hpp>
 
-#include "launch/arguments.hpp"
-#include "texture/limits.hpp"
 #include "texture/opaque_backing.hpp"
 #include "texture/sampling.hpp"
+#include "texture/storage.hpp"
 #include "view/geometry.hpp"
 
 namespace safecu {
@@ -36,13 +35,6 @@ Result<TextureObject> create_texture(const Bytes& storage, const CUDA_RESOURCE_D
       SAFECU_TRY(create_object(Reached::Kind::texture, storage, create, api().TexObjectDestroy)));
 }
 
-Result<CUDA_RESOURCE_DESC> array_resource(const ArrayState& array) {
-  SAFECU_TRY(opaque_state_of(array.reached[0]));
-  CUDA_RESOURCE_DESC resource = empty_resource(CU_RESOURCE_TYPE_ARRAY);
-  resource.res.array.hArray = array.native;
-  return resource;
-}
-
 /// The elements that a texture sees in ordinary memory.
 Result<ElementFormat> elements_in(const Bytes& memory, StoredType type, ArrayFormatType format,
                                   int num_channels) {
@@ -72,11 +64,9 @@ Result<TextureObject> TextureObject::from_mipmapped_array(const MipmappedArray& 
                                                           const TextureObjectOptions& options) {
   const auto make = [&]() -> Result<TextureObject> {
     const MipmapState& state = Access::state(mipmap);
-    SAFECU_TRY(opaque_state_of(state.reached[0]));
-    CUDA_RESOURCE_DESC resource = empty_resource(CU_RESOURCE_TYPE_MIPMAPPED_ARRAY);
-    resource.res.mipmap.hMipmappedArray = state.native;
-    return create_texture(state.reached[0].bytes, resource, state.first_level.shape.rank(),
-                          ElementFormat::of(state.first_level), options);
+    return create_texture(state.reached[0].bytes, SAFECU_TRY(mipmap_resource(state)),
+                          state.first_level.shape.rank(), ElementFormat::of(state.first_level),
+                          options);
   };
   return during(make(), "a texture of a mipmap");
 }

@@ -40,7 +40,7 @@ Result<void> check_conversion(const TextureObjectOptions& options, const Element
     return fail(Errc::invalid_argument,
                 "read_mode normalized_float is for integers of 8 or 16 bits, not ", element.name);
   }
-  if (options.srgb && !(normalizes && element.native == CU_AD_FORMAT_UNSIGNED_INT8)) {
+  if (options.srgb && (!normalizes || element.native != CU_AD_FORMAT_UNSIGNED_INT8)) {
     return fail(Errc::invalid_argument, "srgb is for uint8 that is read as normalized_float, not ",
                 element.name, normalizes ? "" : " as element_type");
   }

@@ -205,13 +205,13 @@ TEST_SUITE("texture") {
       std::array<void*, 2> arguments{&to, &object};
       return raw().LaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, on, arguments.data(), nullptr);
     };
-    const auto raw_copy = [](CUstream on, CUarray from, unsigned* to) {
+    const auto raw_copy = [](CUstream on, CUarray from, void* to) {
       CUDA_MEMCPY3D copy{};
       copy.srcMemoryType = CU_MEMORYTYPE_ARRAY;
       copy.srcArray = from;
       copy.dstMemoryType = CU_MEMORYTYPE_DEVICE;
       copy.dstDevice = reinterpret_cast<CUdeviceptr>(to);
-      copy.WidthInBytes = copy.dstPitch = sizeof *to;
+      copy.WidthInBytes = copy.dstPitch = sizeof(unsigned);
       copy.Height = copy.dstHeight = copy.Depth = 1;
       return raw().Memcpy3DAsync(&copy, on);
     };
