@@ -30,6 +30,7 @@ examples = {
   'quick_start': ['kernels'],
   'replay': ['kernels'],
   'sharing': [],
+  'solver': ['kernels'],
   'textures': ['kernels', 'gpu'],
   'views': [],
 }

@@ -12,14 +12,17 @@
 #include <safecu/debug/nvtx.hpp>
 #include <safecu/device/device.hpp>
 #include <safecu/device/event.hpp>
+#include <safecu/device/green_context.hpp>
 #include <safecu/device/ipc_descriptor.hpp>
 #include <safecu/device/properties.hpp>
 #include <safecu/device/stream.hpp>
 #include <safecu/device/unsafe.hpp>
 #include <safecu/graph/capture.hpp>
+#include <safecu/graph/device_graph.hpp>
 #include <safecu/graph/executable.hpp>
 #include <safecu/graph/graph.hpp>
 #include <safecu/graph/node.hpp>
+#include <safecu/graph/node_info.hpp>
 #include <safecu/graph/race.hpp>
 #include <safecu/graph/unsafe.hpp>
 #include <safecu/graph/updatable.hpp>

@@ -117,6 +117,19 @@ Result<Device> Device::open(int ordinal) {
   return during(device_over(Context::primary(ordinal)), "opening device ", ordinal);
 }
 
+Result<Device> Device::current() {
+  SAFECU_TRY(open_driver());
+  return open(SAFECU_TRY(default_ordinal(0)));
+}
+
+Result<std::vector<Device>> Device::all() {
+  std::vector<Device> devices;
+  for (const int total = SAFECU_TRY(count()); std::ssize(devices) < total;) {
+    devices.push_back(SAFECU_TRY(open(static_cast<int>(devices.size()))));
+  }
+  return devices;
+}
+
 Result<int> Device::count() {
   SAFECU_TRY(open_driver());
   return api().device_count;

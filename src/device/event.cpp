@@ -34,7 +34,7 @@ Result<Event> wrap_event(const Device& device, CUevent event, bool owned, KeepAl
 
 Result<IpcDescriptor> export_event(const Event& event) {
   const Ref<EventState> state = SAFECU_TRY(held(Access::state(event), "Event"));
-  if (!state->ipc_enabled) {
+  if (!state->options || !state->options->ipc_enabled) {
     return fail(Errc::invalid_argument, "it must be created with ipc_enabled, in this process");
   }
   Scope scope;
@@ -97,8 +97,18 @@ Result<Event> Event::create(const Device& device, const EventOptions& options) {
   SAFECU_TRY(
       check(api().EventCreate(&event, flags), "creating an event on device ", device.ordinal()));
   auto state = make_ref<EventState>(context_of(device), event, true);
-  state->ipc_enabled = options.ipc_enabled;
+  state->options = options;
   return Event(std::move(state));
+}
+
+Result<Device> Event::device() const {
+  return Access::make<Device>(SAFECU_TRY(live(state_, "Event"))->context());
+}
+
+Result<EventOptions> Event::options() const {
+  const EventState& state = *SAFECU_TRY(live(state_, "Event"));
+  if (state.options) return *state.options;
+  return fail(Errc::not_supported, "reading an event's options: other code created it");
 }
 
 Result<IpcDescriptor> Event::ipc_descriptor() const {

@@ -23,8 +23,8 @@ class EventState final : public Resource {
   std::atomic<std::uint64_t> capture{0};
   /// Other code has the handle, and may record it in a capture.
   std::atomic<bool> open_to_others{false};
-  bool ipc_enabled = false;
-  OwnedFile lease;  ///< Open if it is another process's event.
+  std::optional<EventOptions> options;  ///< Set if safecu created it, in this process.
+  OwnedFile lease;                      ///< Open if it is another process's event.
 
  private:
   CUresult release() noexcept override {
@@ -43,6 +43,9 @@ inline const Ref<Context>& context_of(const Device& device) { return Access::sta
   return live(Access::state(stream), "Stream");
 }
 
+/// A new stream of the same context, green context and priority.
+[[nodiscard]] Result<Ref<StreamState>> create_stream_like(const StreamState& stream);
+
 /// The piece of a message that says which stream, if that has a name.
 inline auto on_named(const Stream& stream) { return name_of(Access::state(stream), " on stream "); }
 
@@ -60,6 +63,10 @@ inline void serve_drops_before(const Stream& stream) {
     SAFECU_TRY(require_exporter(state->lease.fd()));
   return state;
 }
+
+/// Fails unless `first` and `second`, which are named for the message, run in the same part.
+[[nodiscard]] Result<void> check_same_part(const char* first, const GreenState* firsts,
+                                           const char* second, const GreenState* seconds);
 
 /// Waits for all work in the context. Refused while one of its streams is capturing.
 [[nodiscard]] Result<void> synchronize(const Context& context);

@@ -52,6 +52,8 @@ Result<Stream> wrap_stream(const Device& device, CUstream stream, bool owned, Ke
   SAFECU_TRY(scope.enter_relaxed(device.native_handle()));
   CUcontext context = device.native_handle();
   if (!is_default(stream)) SAFECU_TRY(check(api().StreamGetCtx(stream, &context)));
+  Ref<GreenState> green = GreenState::find(context);
+  if (green) context = green->context()->native();
   if (context != device.native_handle()) {
     return fail(Errc::invalid_argument, "the stream is not of the context of this Device (device ",
                 device.ordinal(), ")");
@@ -60,45 +62,91 @@ Result<Stream> wrap_stream(const Device& device, CUstream stream, bool owned, Ke
   unsigned flags = CU_STREAM_DEFAULT;
   if (debug_modes().races && !is_default(stream))
     SAFECU_TRY(check(api().StreamGetFlags(stream, &flags)));
-  auto state = make_ref<StreamState>(context_of(device), stream, owned, std::move(keep));
+  auto state =
+      make_ref<StreamState>(context_of(device), stream, owned, std::move(keep), std::move(green));
   tell_race_check(*state, flags);
   state->open_to_others();
   return Access::make<Stream>(std::move(state));
 }
 
-}  // namespace
-
-Result<Stream> Stream::create(const Device& device, const StreamOptions& options) {
-  const auto create = [&]() -> Result<Stream> {
-    SAFECU_TRY(check_priority(*context_of(device), options.priority));
+// Making room can run a user's destructor, so it takes copies.
+// NOLINTNEXTLINE(performance-unnecessary-value-param)
+Result<Ref<StreamState>> create_stream(Ref<Context> context, Ref<GreenState> green,
+                                       const StreamOptions& options) {
+  const auto create = [&]() -> Result<Ref<StreamState>> {
+    SAFECU_TRY(check_priority(*context, options.priority));
+    if (green && !options.nonblocking) {
+      return fail(Errc::not_supported, "a green context's streams must be nonblocking");
+    }
     serve_drops();
     Scope scope;
-    SAFECU_TRY(scope.enter_relaxed(device.native_handle()));
-    SAFECU_TRY(context_of(device)->prepare_pools());
+    SAFECU_TRY(scope.enter_relaxed(context->native()));
+    SAFECU_TRY(context->prepare_pools());
     CUstream stream = nullptr;
     const unsigned flags = options.nonblocking ? CU_STREAM_NON_BLOCKING : CU_STREAM_DEFAULT;
-    SAFECU_TRY(check(api().StreamCreateWithPriority(&stream, flags, options.priority)));
-    auto state = make_ref<StreamState>(context_of(device), stream, true, KeepAlive());
+    SAFECU_TRY(
+        check(green ? api().GreenCtxStreamCreate(&stream, green->native, flags, options.priority)
+                    : api().StreamCreateWithPriority(&stream, flags, options.priority)));
+    auto state = make_ref<StreamState>(context, stream, true, KeepAlive(), green);
     tell_race_check(*state, flags);
-    return Stream(std::move(state));
+    return state;
   };
-  return during(with_room(*context_of(device), create), "creating a stream on device ",
-                device.ordinal());
+  return during(with_room(*context, create), "creating a stream on device ", context->ordinal());
+}
+
+Result<int> priority_of(const StreamState& stream) {
+  Scope scope;
+  SAFECU_TRY(scope.enter_relaxed(stream.context()->native()));
+  int priority = 0;
+  SAFECU_TRY(
+      check(api().StreamGetPriority(stream.native(), &priority), "reading a stream's priority"));
+  return priority;
+}
+
+}  // namespace
+
+Result<Ref<StreamState>> detail::create_stream_like(const StreamState& stream) {
+  const int priority = SAFECU_TRY(priority_of(stream));
+  return create_stream(stream.context(), stream.green(), {.priority = priority});
+}
+
+Result<Stream> Stream::create(const Device& device, const StreamOptions& options) {
+  return Stream(SAFECU_TRY(create_stream(context_of(device), {}, options)));
+}
+
+Result<Stream> Stream::create(const GreenContext& part, const StreamOptions& options) {
+  const Ref<GreenState>& green = Access::state(part);
+  return Stream(SAFECU_TRY(create_stream(green->context(), green, options)));
+}
+
+Result<Stream> Stream::legacy_default(const Device& device) {
+  return unsafe::borrow_stream(device, CU_STREAM_LEGACY);
+}
+
+Result<Stream> Stream::per_thread_default(const Device& device) {
+  return unsafe::borrow_stream(device, CU_STREAM_PER_THREAD);
 }
 
 Result<Device> Stream::device() const {
   return Access::make<Device>(SAFECU_TRY(state_of(*this))->context());
 }
 
-Result<int> Stream::priority() const {
-  const StreamState* stream = SAFECU_TRY(state_of(*this));
-  Scope scope;
-  SAFECU_TRY(scope.enter_relaxed(stream->context()->native()));
-  int priority = 0;
-  SAFECU_TRY(
-      check(api().StreamGetPriority(stream->native(), &priority), "reading a stream's priority"));
-  return priority;
+Result<std::optional<GreenContext>> Stream::green_context() const {
+  const Ref<GreenState>& green = SAFECU_TRY(state_of(*this))->green();
+  if (!green) return std::nullopt;
+  return Access::make<GreenContext>(green);
 }
+
+Result<bool> Stream::is_nonblocking() const {
+  const StreamState& stream = *SAFECU_TRY(state_of(*this));
+  Scope scope;
+  SAFECU_TRY(scope.enter_relaxed(stream.context()->native()));
+  unsigned flags = 0;
+  SAFECU_TRY(check(api().StreamGetFlags(stream.native(), &flags), "reading a stream's flags"));
+  return (flags & CU_STREAM_NON_BLOCKING) != 0;
+}
+
+Result<int> Stream::priority() const { return priority_of(*SAFECU_TRY(state_of(*this))); }
 
 Result<void> Stream::sync() const {
   return during(synchronize(*this), "sync of a stream", name_of(state_));

@@ -7,6 +7,10 @@
 
 #include <cstddef>
 
+#if CUDA_VERSION < 12050
+using PFN_cuGreenCtxStreamCreate_v12050 = CUresult (*)(CUstream*, CUgreenCtx, unsigned, int);
+#endif
+
 #if CUDA_VERSION < 12080
 enum CUmemcpySrcAccessOrder : unsigned { CU_MEMCPY_SRC_ACCESS_ORDER_STREAM = 1 };
 inline constexpr unsigned CU_MEMCPY_FLAG_PREFER_OVERLAP_WITH_COMPUTE = 1;

@@ -7,10 +7,6 @@ using namespace detail;
 
 namespace {
 
-Result<ExecutableState*> executable_of(const ExecutableGraph& handle) {
-  return static_cast<ExecutableState*>(SAFECU_TRY(live(Access::state(handle), "ExecutableGraph")));
-}
-
 Result<Ref<ExecutableState>> held_executable(const ExecutableGraph& handle) {
   return Ref<ExecutableState>::share(SAFECU_TRY(executable_of(handle)));
 }
@@ -65,6 +61,12 @@ Result<void> ExecutableGraph::launch(const Stream& stream) {
 Result<void> ExecutableGraph::upload(const Stream& stream) {
   return during(submit(*this, stream, false), "upload of a graph", name_of(*this),
                 on_named(stream));
+}
+
+Result<Bytes> ExecutableGraph::lend_bytes(const Stream& stream, const Bytes& memory) {
+  ExecutableState& self = *SAFECU_TRY(executable_of(*this));
+  return during(self.lend(*SAFECU_TRY(state_of(stream)), memory), "memory_after_launch",
+                name_of(*this, " of graph "));
 }
 
 Result<void> ExecutableGraph::set_enabled(GraphNode node, bool enabled) {

@@ -2,6 +2,7 @@
 
 #include "executable/instantiate.hpp"
 #include "graph/memory.hpp"
+#include "graph/running_capture.hpp"
 
 namespace safecu::detail {
 namespace {
@@ -26,14 +27,18 @@ ExecutableState::ExecutableState(GraphState& source, Checked& checked, Ref<Nativ
       kept_(&order_),
       sender_(*native_, table_, order_, checked.survey),
       rules_(graph(), checked.survey.fixed, std::move(checked.memory_order)),
-      footprint_(checked.footprint) {}
+      footprint_(checked.footprint) {
+  static_cast<void>(definition_.took(graph(), true));
+}
 
 ExecutableState::~ExecutableState() {
   graph().detach(*this);
   if (!native_->has_other_refs()) return;
   std::vector<Ref<Resource>> still_needed;
   const auto add = [&](const Holdings& holdings) {
-    holdings.for_each_resource([&](Resource& each) { still_needed.push_back(hold(each)); });
+    holdings.for_each_resource([&](Resource& each) {
+      if (!lent_.contains(each)) still_needed.push_back(hold(each));
+    });
   };
   table_.for_each_holdings(add);
   add(kept_);
@@ -55,6 +60,8 @@ Result<Ref<ExecutableState>> ExecutableState::instantiate(GraphState& source,
                                                           const InstantiateOptions& options) {
   Checked checked = SAFECU_TRY(read_and_check(source));
   auto native = make_ref<NativeExecutable>(Ref<NativeGraph>::share(&source.graph()));
+  native->device_launch = options.device_launch;
+  checked.survey.fixed.has_priorities |= options.use_node_priority;
   std::unique_ptr<Debugger> debugger;
   Debugger::Source debugged;
   if (debug_modes().watches_streams()) [[unlikely]] {
@@ -95,6 +102,8 @@ Result<void> ExecutableState::check_whole_update(const NativeGraph& other) const
     reason = "the driver cannot update with device-updatable nodes on either side";
   } else if (other.context().get() != graph().context().get()) {
     reason = "the graph is of another context";
+  } else if (other.green() != graph().green()) {
+    reason = "the graph runs on another part of the device";
   } else if (!native_->left_allocated.empty() || !left_allocated(other).empty()) {
     reason = "one of the graphs allocates memory that it does not free";
   } else if (has_stuck_fill) {
@@ -129,6 +138,7 @@ Result<void> ExecutableState::update(GraphState& other) {
   const bool paired = rules_.pairs_with(other.graph());
   if (debugger_) debugger_->took(debugged, paired);
   sender_.plain().all_updated();
+  const Ref<NativeGraph> last = definition_.took(other.graph(), paired);
   table_.take_all(other, paired);
   if (rules_.took_graph(std::move(checked.survey.fixed), paired)) table_.assume_own_clusters();
   footprint_ = checked.footprint;
@@ -146,6 +156,7 @@ Result<void> ExecutableState::submit(StreamState& stream, bool launch) {
                 stream.context()->ordinal(), ") than the graph (device ",
                 graph().context()->ordinal(), ")");
   }
+  SAFECU_TRY(check_same_part("the graph", graph().green(), "the stream", stream.green().get()));
   repeatable_ = false;
   if (sender_.has_lost_change()) [[unlikely]] {
     return fail(Errc::invalid_state,
@@ -155,12 +166,38 @@ Result<void> ExecutableState::submit(StreamState& stream, bool launch) {
   std::array<Ref<Shared>, 2> in_use;  // Making room can run a user's destructor.
   if (!footprint_.empty()) {
     in_use = {Ref<Shared>::share(this), Ref<Shared>::share(&stream)};
+    if (!lent_.empty()) SAFECU_TRY(lent_.take_back(table_, order_));
     SAFECU_TRY(footprint_.make_room(stream, *native_));
   }
-  Work work(stream);
-  SAFECU_TRY(work.begin_launch("the launch or upload of an executable"));
-  SAFECU_TRY(work.refuse_capture("an executable cannot be a node (use add_child_graph)"));
+  {
+    Work work(stream);
+    SAFECU_TRY(work.begin_launch("the launch or upload of an executable"));
+    if (!launch) SAFECU_TRY(work.refuse_capture("an upload cannot be a node"));
+    if (!work.capturing()) [[likely]]
+      return submit_now(work, launch);
+  }
+  return during(add_to_capture(stream), "copying it into the stream's capture");
+}
 
+Result<void> ExecutableState::add_to_capture(StreamState& stream) {
+  Scope scope;
+  SAFECU_TRY(scope.enter_relaxed(graph().context()->native()));
+  const Graph copy = graph_handle(*SAFECU_TRY(definition_.to_graph(table_, kept_)));
+  NodeSpec spec = SAFECU_TRY(child_spec(0, stream.green().get(), copy));
+  RunningCapture capture(stream);
+  SAFECU_TRY(capture.begin());
+  return capture.add(spec);
+}
+
+Result<void> ExecutableState::upload_for_device() {
+  if (!options_.device_launch) {
+    return fail(Errc::invalid_argument, "the executable was made without device_launch");
+  }
+  SAFECU_TRY(sender_.settle());
+  return on_private_stream([&](CUstream on) { return api().GraphUpload(native_->handle, on); });
+}
+
+Result<void> ExecutableState::submit_now(Work& work, bool launch) {
   // The driver would add the stream to that capture, and run nothing.
   bool awaits = false;
   Result<bool> in_capture = false;
@@ -204,6 +241,7 @@ void ExecutableState::settle_if_exposed() noexcept {
 void ExecutableState::expose() noexcept {
   if (exposed_ || !may_call_driver()) return;
   exposed_ = true;
+  definition_.executable_exposed();
   allow_updates(false);
   sender_.stop_patching("native_handle() was called");
   settle_if_exposed();
@@ -270,6 +308,7 @@ Result<void> ExecutableState::replace_launch(NodeIndex index, Operation& next) {
   SAFECU_TRY(scope.enter_relaxed(launch.context->native()));
   SAFECU_TRY(sender_.send_launch(index, launch));
   rules_.took_launch(old, launch);
+  definition_.node_was_set(index, CU_GRAPH_NODE_TYPE_KERNEL);
   const Holdings::Removed removed = table_.set(index, next);
   return {};
 }
@@ -280,6 +319,7 @@ Result<void> ExecutableState::replace_node(NodeIndex index, NodeSpec& spec) {
   Scope scope;
   SAFECU_TRY(scope.enter_relaxed(graph().context()->native()));
   SAFECU_TRY(sender_.send_node(index, spec.params));
+  definition_.node_was_set(index, spec.params.type);
   if (child != nullptr) rules_.took_child(table_[index].nested(), *child);
   const Holdings::Removed removed = table_.set(index, spec.operation);
   repeatable_ = false;

@@ -2,7 +2,9 @@
 #pragma once
 
 #include "executable/debugger.hpp"
+#include "executable/definition.hpp"
 #include "executable/footprint.hpp"
+#include "executable/lent_memory.hpp"
 #include "executable/sender.hpp"
 #include "executable/update_rules.hpp"
 
@@ -35,6 +37,13 @@ class ExecutableState final : public GraphFollower {
     last->after_work();
     return {};
   }
+
+  [[nodiscard]] Result<Bytes> lend(StreamState& stream, const Bytes& memory) {
+    return lent_.lend(stream, memory, *native_, order_);
+  }
+  /// Sends all changes, and uploads it for kernels to launch. It needs a relaxed scope.
+  [[nodiscard]] Result<void> upload_for_device();
+  const NodeTable& table() const { return table_; }
 
   /// Raw calls may launch or change it from now on.
   void expose() noexcept;
@@ -78,6 +87,8 @@ class ExecutableState final : public GraphFollower {
   void allow_updates(bool allowed) override;
 
   static Result<Checked> read_and_check(GraphState& graph);
+  Result<void> submit_now(Work& work, bool launch);
+  Result<void> add_to_capture(StreamState& stream);
   Result<void> check_whole_update(const NativeGraph& other) const;
   Result<NodeIndex> index_for_enabling(const NodeId& node) const;
   void settle_if_exposed() noexcept;
@@ -92,7 +103,13 @@ class ExecutableState final : public GraphFollower {
   Sender sender_;
   UpdateRules rules_;
   GraphFootprint footprint_;
+  Definition definition_;
+  LentMemory lent_;
   std::unique_ptr<Debugger> debugger_;
 };
+
+[[nodiscard]] inline Result<ExecutableState*> executable_of(const ExecutableGraph& handle) {
+  return static_cast<ExecutableState*>(SAFECU_TRY(live(Access::state(handle), "ExecutableGraph")));
+}
 
 }  // namespace safecu::detail

@@ -59,6 +59,7 @@ Result<void> Instance::send_enabled(NodeIndex index, bool enabled) {
   const Operation& operation = parts_.table[index];
   if (operation.as<Memset>() != nullptr) {
     CUgraphNodeParams params = node_params(operation, *parts_.native.context());
+    run_in(parts_.table.green(index), params);
     if (!enabled) {
       params.memset.dst = parts_.native.scratch;
       params.memset.width = 1;
@@ -101,7 +102,7 @@ Result<void> Instance::send_enabled_state(NodeIndex index) {
 
 Result<void> Instance::send_launch(NodeIndex index, const KernelLaunch& launch) {
   CUDA_KERNEL_NODE_PARAMS params{};
-  const CUresult result = with_kernel_params(launch, params, [&] {
+  const CUresult result = with_kernel_params(launch, parts_.table.green(index), params, [&] {
     return api().GraphExecKernelNodeSetParams(handle_, nodes_[index], &params);
   });
   if (result != CUDA_SUCCESS) return refused_update(launch, result);

@@ -13,6 +13,7 @@ Result<CUgraphExec> create_instance(CUgraph from, GraphState& source, const Surv
   NativeGraph& graph = source.graph();
   CUDA_GRAPH_INSTANTIATE_PARAMS params{};
   if (survey.fixed.has_priorities) params.flags |= CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY;
+  if (native.device_launch) params.flags |= CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH;
   if (!native.left_allocated.empty()) {
     params.flags |= CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH;
   }
@@ -48,7 +49,27 @@ Result<CUgraphExec> create_instance(CUgraph from, GraphState& source, const Surv
                           {"a conditional node was removed, and left its condition behind"});
   }
   const bool located = params.hErrNode_out != nullptr && from == graph.handle();
+  if (located && native.device_launch) {
+    return driver_failure(result,
+                          {"device_launch rules out ", describe_node(source, params.hErrNode_out)});
+  }
   return driver_failure(result, {located ? describe_node(source, params.hErrNode_out) : ""});
+}
+
+Result<void> check_device_launch(const NativeGraph& graph, const Survey& survey) {
+  bool has_work = false;
+  for (const NativeGraph::Node& node : graph.nodes.all()) {
+    if (node.generation == 0) continue;
+    has_work = true;
+    if (node.kind == NodeKind::kernel || node.kind == NodeKind::copy ||
+        node.kind == NodeKind::fill || node.kind == NodeKind::child_graph)
+      continue;
+    return fail(Errc::not_supported, "device_launch rules out a node of kind ",
+                to_string(node.kind));
+  }
+  if (has_work && !survey.has_launch_completion) return {};
+  return fail(Errc::not_supported, "device_launch rules out ",
+              has_work ? "a launch_completion edge" : "an empty graph");
 }
 
 }  // namespace
@@ -67,9 +88,10 @@ Result<void> instantiate_plain(GraphState& source, const Survey& survey, NativeE
                 "device-updatable nodes need an upload, in which the driver can crash over the "
                 "graph's launch_completion edge (use a programmatic or full edge)");
   }
+  if (native.device_launch) SAFECU_TRY(check_device_launch(graph, survey));
   native.left_allocated = left_allocated(graph);
   native.handle = SAFECU_TRY(create_instance(graph.handle(), source, survey, native));
-  native.heavy = !check_clonable(graph);
+  native.heavy = native.device_launch || !check_clonable(graph);
   source.operations().holdings().for_each_code(
       [&](Resource& code) { native.code.push_back(hold(code)); });
   return {};

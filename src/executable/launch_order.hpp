@@ -25,6 +25,9 @@ class LaunchOrder final : public Holdings::Watcher {
   bool is_prepared(const Timeline& timeline) const {
     return stream_.get() == &timeline && waits_.empty();
   }
+  /// The stream of the last launch, or null.
+  Timeline* last_launch() const { return last_launch_.get(); }
+  void wait_before_launch(const Fence& fence);
   /// Makes the stream wait for what the next launch must follow.
   [[nodiscard]] Result<void> prepare(Timeline& timeline);
 
@@ -46,7 +49,6 @@ class LaunchOrder final : public Holdings::Watcher {
  private:
   void switch_to(Timeline& timeline);
   void note_declared_streams(Resource& resource);
-  void wait_before_launch(const Fence& fence);
 
   NativeExecutable& native_;
   Ref<Timeline> stream_;

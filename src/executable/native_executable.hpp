@@ -29,6 +29,7 @@ class NativeExecutable final : public Resource {
   /// What its disabled fills write to, once there is one.
   CUdeviceptr scratch = 0;
   bool launched = false;
+  bool device_launch = false;
   /// Whether it has been given to a `keep_alive`.
   std::atomic<bool> has_been_kept{false};
   /// Whether it has nodes for which the driver frees device memory, and so waits for all kernels.

@@ -70,6 +70,7 @@ NodeTable::NodeTable(const GraphState& source, Holdings::Watcher& watcher)
     slots_[index].generation = nodes[index].generation;
     slots_[index].device_node = nodes[index].device_node;
     slots_[index].users_patch = nodes[index].device_node != nullptr;
+    if (!source.graph().greens.empty()) greens_.push_back(nodes[index].green);
   }
   for (const Ref<Resource>& kept : source.kept()) of_first_graph_.add(*kept);
   take_all(source, true);
@@ -101,6 +102,7 @@ void NodeTable::refresh(NodeIndex index) {
   slot.in_graphs_context = values.context == context_;
   pointers_.resize(std::max(pointers_.size(), specs.size()));
   prepared_[index].func = values.function();
+  run_in(green(index), values.kernel->native(), prepared_[index]);
   write_shape(values.config(), values.binding->grid_unit, prepared_[index]);
   refresh_accesses(index);
 }

@@ -18,6 +18,11 @@ class NodeTable final : public Stage {
 
   std::size_t size() const { return slot_count_; }
   const Operation& operator[](NodeIndex index) const { return operations_[index]; }
+  const OperationTable& operations() const { return operations_; }
+  /// Where a node runs.
+  const GreenState* green(NodeIndex index) const {
+    return greens_.empty() ? nullptr : greens_[index];
+  }
   /// Only for a kernel node.
   const KernelLaunch& launch(NodeIndex index) const {
     return std::get<KernelLaunch>(operations_[index].action);
@@ -33,6 +38,11 @@ class NodeTable final : public Stage {
   template <class Visit>
   void for_each_holdings(Visit visit) const {
     visit(operations_.holdings());
+    for_each_kept(visit);
+  }
+  /// The same for what no known operation names.
+  template <class Visit>
+  void for_each_kept(Visit visit) const {
     visit(of_no_node_);
     visit(of_first_graph_);
   }
@@ -91,6 +101,7 @@ class NodeTable final : public Stage {
   Finder finder_;
   std::vector<CUDA_KERNEL_NODE_PARAMS> prepared_;
   std::vector<void*> pointers_;
+  std::vector<const GreenState*> greens_;  // Empty if all are null.
   std::size_t host_changes_ = 0;
   std::uint8_t host_bits_ = host_only;
   bool has_known_values_ = true;

@@ -21,6 +21,8 @@ Sender::Sender(NativeExecutable& native, NodeTable& table, LaunchOrder& order, c
       allocates_(native.source().has(NodeKind::allocate)) {}
 
 Result<void> Sender::start_batching(GraphState& source, const Survey& survey) {
+  if (parts_.native.device_launch)
+    return fail(Errc::not_supported, "it was made with device_launch");
   PatchableClone clone = SAFECU_TRY(PatchableClone::of(source, survey));
   auto patcher = SAFECU_TRY(Patcher::create(parts_.native.context(), clone.patchable));
   SAFECU_TRY(clone.instantiate(source, survey, parts_.native));

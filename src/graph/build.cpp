@@ -1,7 +1,7 @@
 // Making graphs and adding nodes.
 #include <safecu/graph/unsafe.hpp>
 
-#include "graph/graph_state.hpp"
+#include "graph/conditional.hpp"
 #include "graph/memory.hpp"
 
 namespace safecu {
@@ -10,52 +10,22 @@ using namespace detail;
 
 namespace {
 
-// The CUDA 12.4 headers do not name it.
-constexpr int switch_type = 2;
-constexpr int first_with_switch = 12080;
-
 template <class MakeSpec>
 Result<GraphNode> add_from(Graph& handle, Dependencies dependencies, const char* action,
                            MakeSpec make_spec) {
   return on_graph(handle, action, [&](OpenGraph open) -> Result<GraphNode> {
     NodeSpec spec = SAFECU_TRY(make_spec(open.graph()));
-    return open.graph().handle_of(SAFECU_TRY(open.state->add(open.body, dependencies, spec)));
+    return open.graph().handle_of(SAFECU_TRY(open.state->add(open.place(), dependencies, spec)));
   });
 }
 
-Result<ConditionalNode> add_conditional(Graph& handle, Dependencies dependencies,
-                                        GraphCondition condition, int type, std::size_t bodies) {
-  return on_graph(
-      handle, "adding a conditional node", [&](OpenGraph open) -> Result<ConditionalNode> {
-        if (type == switch_type || bodies > 1) {
-          SAFECU_TRY(require_driver(first_with_switch, "an if-else or switch node"));
-        }
-        constexpr std::size_t max_cases = 1 << 16;
-        if (bodies == 0 || bodies > max_cases) {
-          return fail(Errc::out_of_range, "a switch has 1 to ", max_cases, " cases, not ", bodies);
-        }
-        auto& unused = open.state->unused_conditions;
-        const auto found = std::ranges::find(unused, condition.handle);
-        if (found == unused.end()) {
-          return fail(Errc::invalid_argument,
-                      "the condition is of another graph, or steers another node already");
-        }
-        NodeSpec spec(CU_GRAPH_NODE_TYPE_CONDITIONAL);
-        auto& params = spec.params.conditional;
-        params.handle = condition.handle;
-        std::memcpy(&params.type, &type, sizeof type);
-        params.size = static_cast<unsigned>(bodies);
-        params.ctx = open.graph().context()->native();
-        const NodeIndex index = SAFECU_TRY(open.state->add(open.body, dependencies, spec));
-        unused.erase(found);
-
-        ConditionalNode added{open.graph().handle_of(index), {}};
-        for (std::size_t i = 0; i < bodies; ++i) {
-          const BodyIndex body = open.graph().add_body(params.phGraph_out[i], index);
-          added.bodies.push_back(graph_handle(*open.state, body));
-        }
-        return added;
-      });
+Result<ConditionalNode> add_bodies(Graph& handle, Dependencies dependencies,
+                                   GraphCondition condition, ConditionalKind kind,
+                                   std::size_t bodies) {
+  return on_graph(handle, "adding a conditional node", [&](OpenGraph open) {
+    return add_conditional(open.place(), dependencies, condition, kind, bodies)
+        .map([&](NodeIndex node) { return conditional_handles(*open.state, node); });
+  });
 }
 
 Result<Graph> wrap(const Device& device, CUgraph graph, bool owned, KeepAlive keep) {
@@ -71,7 +41,12 @@ Result<Graph> wrap(const Device& device, CUgraph graph, bool owned, KeepAlive ke
 }  // namespace
 
 Result<Graph> Graph::create(const Device& device) {
-  return graph_handle(*SAFECU_TRY(GraphState::create(context_of(device))));
+  return graph_handle(*SAFECU_TRY(GraphState::create(context_of(device), {})));
+}
+
+Result<Graph> Graph::create(const GreenContext& part) {
+  const Ref<GreenState> green = Access::state(part);
+  return graph_handle(*SAFECU_TRY(GraphState::create(green->context(), green)));
 }
 
 Result<GraphNode> Graph::add_empty(Dependencies dependencies) {
@@ -95,7 +70,7 @@ Result<GraphNode> Graph::add_value(Dependencies dependencies, const ValueRequest
 Result<GraphNode> Graph::add_fill_bytes(Dependencies dependencies, const Bytes& target,
                                         const void* value, std::size_t element) {
   return add_from(*this, dependencies, "adding a fill node", [&](const NativeGraph& graph) {
-    return fill_spec(graph, target, value, element, nullptr);
+    return fill_spec(graph, target, value, element, graph.bodies[body_].green, nullptr);
   });
 }
 
@@ -106,8 +81,9 @@ Result<GraphNode> Graph::add_callback(Dependencies dependencies, Callback callba
 }
 
 Result<GraphNode> Graph::add_child_graph(Dependencies dependencies, const Graph& child) {
-  return add_from(*this, dependencies, "adding a child graph node",
-                  [&](const NativeGraph& graph) { return child_spec(graph, child); });
+  return add_from(*this, dependencies, "adding a child graph node", [&](const NativeGraph& graph) {
+    return child_spec(graph.id, graph.bodies[body_].green, child);
+  });
 }
 
 Result<GraphNode> Graph::add_event_record(Dependencies dependencies, const Event& event) {
@@ -133,7 +109,7 @@ Result<GraphAllocation<std::byte>> Graph::add_allocate_bytes(Dependencies depend
     params.poolProps.location.id = open.graph().context()->ordinal();
     params.bytesize = size;
     const NodeIndex index =
-        SAFECU_TRY(during(open.state->add(open.body, dependencies, spec), size, " bytes"));
+        SAFECU_TRY(during(open.state->add(open.place(), dependencies, spec), size, " bytes"));
     return Added{open.graph().handle_of(index),
                  Access::make<BufferSlice<std::byte>>(
                      add_graph_memory(open.graph(), index, params.dptr, size))};
@@ -147,37 +123,32 @@ Result<GraphNode> Graph::add_free_bytes(Dependencies dependencies, const Bytes& 
     spec.params.free.dptr = memory.allocation->memory().address;
     // So that its order is checked too.
     spec.operation.accesses.push_back(whole_access(*memory.allocation));
-    lifetime.free = SAFECU_TRY(open.state->add(open.body, dependencies, spec));
+    lifetime.free = SAFECU_TRY(open.state->add(open.place(), dependencies, spec));
     return open.graph().handle_of(lifetime.free);
   });
 }
 
 Result<GraphCondition> Graph::create_condition(std::optional<unsigned> default_value) {
-  return on_graph(*this, "creating a condition", [&](OpenGraph open) -> Result<GraphCondition> {
-    GraphCondition condition;
-    SAFECU_TRY(check(api().GraphConditionalHandleCreate(
-        &condition.handle, open.native(), open.graph().context()->native(),
-        default_value.value_or(0), default_value ? CU_GRAPH_COND_ASSIGN_DEFAULT : 0)));
-    open.state->unused_conditions.push_back(condition.handle);
-    return condition;
+  return on_graph(*this, "creating a condition", [&](OpenGraph open) {
+    return detail::create_condition(open.place(), default_value);
   });
 }
 
 Result<ConditionalNode> Graph::add_if(Dependencies dependencies, GraphCondition condition) {
-  return add_conditional(*this, dependencies, condition, CU_GRAPH_COND_TYPE_IF, 1);
+  return add_bodies(*this, dependencies, condition, ConditionalKind::if_else, 1);
 }
 
 Result<ConditionalNode> Graph::add_if_else(Dependencies dependencies, GraphCondition condition) {
-  return add_conditional(*this, dependencies, condition, CU_GRAPH_COND_TYPE_IF, 2);
+  return add_bodies(*this, dependencies, condition, ConditionalKind::if_else, 2);
 }
 
 Result<ConditionalNode> Graph::add_while(Dependencies dependencies, GraphCondition condition) {
-  return add_conditional(*this, dependencies, condition, CU_GRAPH_COND_TYPE_WHILE, 1);
+  return add_bodies(*this, dependencies, condition, ConditionalKind::while_loop, 1);
 }
 
 Result<ConditionalNode> Graph::add_switch(Dependencies dependencies, GraphCondition condition,
                                           std::size_t cases) {
-  return add_conditional(*this, dependencies, condition, switch_type, cases);
+  return add_bodies(*this, dependencies, condition, ConditionalKind::switch_case, cases);
 }
 
 Result<Graph> unsafe::borrow_graph(const Device& device, CUgraph graph, KeepAlive keep) {

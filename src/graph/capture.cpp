@@ -20,7 +20,7 @@ Result<GraphCapture> begin_capture(const Stream& stream, Graph* existing, Depend
     graph = Ref<GraphState>::share(target.state);
     body = target.body;
   } else {
-    graph = SAFECU_TRY(GraphState::create(origin->context()));
+    graph = SAFECU_TRY(GraphState::create(origin->context(), origin->green()));
   }
   auto capture = make_ref<CaptureState>(std::move(origin), std::move(graph), body, options,
                                         existing != nullptr);

@@ -5,8 +5,15 @@
 #include "graph/edges.hpp"
 
 namespace safecu::detail {
+namespace {
 
-Result<void> CaptureState::begin(Dependencies dependencies) {
+Failure not_in_capture() {
+  return fail(Errc::invalid_argument, "the stream is not part of this capture");
+}
+
+}  // namespace
+
+Result<void> CaptureState::check_beginning() const {
   if (mode_ != CaptureMode::global && mode_ != CaptureMode::this_thread &&
       mode_ != CaptureMode::relaxed) {
     return fail(Errc::invalid_argument, static_cast<int>(mode_), " is not a CaptureMode");
@@ -19,6 +26,11 @@ Result<void> CaptureState::begin(Dependencies dependencies) {
                 context()->ordinal(), ") than the graph (device ",
                 graph->graph().context()->ordinal(), ")");
   }
+  return {};
+}
+
+Result<void> CaptureState::begin(Dependencies dependencies) {
+  SAFECU_TRY(check_beginning());
   Scope scope;
   SAFECU_TRY(scope.enter(context()->native()));
   Split split;
@@ -26,31 +38,39 @@ Result<void> CaptureState::begin(Dependencies dependencies) {
   if (SAFECU_TRY(is_capturing(stream->native()))) {
     return fail(Errc::invalid_state, "the stream is capturing already");
   }
-  if (existing_) {
-    SAFECU_TRY(graph->list_all());  // So that the new nodes can be told from the old.
-    SAFECU_TRY(graph->graph().warn_followers());
-  }
-  SAFECU_TRY(graph->resolve(body, dependencies));
-  const std::vector<CUgraphNode>& after = graph->resolved();
   SAFECU_TRY(check(api().StreamGetPriority(stream->native(), &priority_), "reading a priority"));
   // What is dropped during the capture can then still be released after the work before it.
   SAFECU_TRY(stream->timeline().ensure_event());
+  auto lock = outer_ ? outer_->lock() : std::unique_lock<std::mutex>();
+  NativeGraph& known = graph->graph();
+  if (known.state() == NativeGraph::State::destroyed) SAFECU_TRY(known.check_usable());
+  SAFECU_TRY(
+      check_same_part("the graph", known.bodies[body].green, "the stream", stream->green().get()));
+  if (existing_ && !is_nested_) {
+    SAFECU_TRY(graph->list_all());  // So that the new nodes can be told from the old.
+    SAFECU_TRY(known.warn_followers());
+  }
+  SAFECU_TRY(graph->resolve(body, dependencies));
+  const std::vector<CUgraphNode>& after = graph->resolved();
   stream->timeline().set_in_our_capture(true);
   const CUresult result =
       api().StreamBeginCaptureToGraph(stream->native(), native(), after.data(), nullptr,
                                       after.size(), static_cast<CUstreamCaptureMode>(mode_));
   if (result != CUDA_SUCCESS) stream->timeline().set_in_our_capture(false);
   SAFECU_TRY(check(result));
-  graph->graph().set_state(NativeGraph::State::capturing);
+  captured().clear();
+  known.set_state(NativeGraph::State::capturing);
   watch_.emplace(stream->timeline());
-  if (!graph->graph().owned()) watch_->widen();
-  if (graph->graph().owned()) {
+  if (!known.owned() && known.exposed) {
+    watch_->widen();
+  } else {
+    const auto origin = Ref<Timeline>::share(&stream->timeline());
     recorder_ =
-        make_ref<GraphRecorder>(Recorder::Target{native(), graph->graph().id, body != 0,
-                                                 Ref<Timeline>::share(&stream->timeline()),
-                                                 priority_, &graph->operations().holdings()},
+        make_ref<GraphRecorder>(Recorder::Target{native(), known.id, body != 0, origin, priority_,
+                                                 outer_ ? outer_->target.outermost : origin,
+                                                 &graph->operations().holdings()},
                                 *graph, body, *watch_, reuses_);
-    const auto lock = lock_recorder();
+    if (!lock) lock = lock_recorder();
     recorder_->open();
   }
   running_ = true;
@@ -61,38 +81,44 @@ Result<CaptureInfo> CaptureState::info(StreamState& on, Scope& scope) const {
   SAFECU_TRY(scope.enter(on.context()->native()));
   const CaptureInfo found = SAFECU_TRY(capture_info(on.native()));
   if (found.graph == native()) return found;
-  return fail(Errc::invalid_argument, "the stream is not part of this capture");
+  return not_in_capture();
 }
 
 std::unique_lock<std::mutex> CaptureState::lock_recorder() const {
   return recorder_ ? recorder_->lock() : std::unique_lock<std::mutex>();
 }
 
-Result<std::vector<NodeIndex>> CaptureState::indices_of(std::span<const CUgraphNode> nodes) {
+Result<std::vector<NodeIndex>> CaptureState::indices_of(std::span<const CUgraphNode> nodes,
+                                                        BodyIndex in) {
   NativeGraph& known = graph->graph();
   std::vector<NodeIndex> indices;
   for (const CUgraphNode node : nodes) {
-    const bool is_last =
-        !known.captured.empty() && known.nodes[known.captured.back()].native == node;
-    indices.push_back(is_last ? known.captured.back() : SAFECU_TRY(known.find_or_add(node, body)));
+    const bool is_last = !captured().empty() && known.nodes[captured().back()].native == node;
+    indices.push_back(is_last ? captured().back() : SAFECU_TRY(known.find_or_add(node, in)));
   }
   return indices;
 }
 
 Result<std::vector<NodeIndex>> CaptureState::last_nodes(StreamState& on) {
   Scope scope;
+  SAFECU_TRY(scope.enter(on.context()->native()));
   const auto lock = lock_recorder();
-  return indices_of(SAFECU_TRY(info(on, scope)).last_nodes);
+  const CaptureInfo found = SAFECU_TRY(capture_info(on.native()));
+  const auto& bodies = graph->graph().bodies;
+  for (auto in = static_cast<BodyIndex>(bodies.size()); found.active && in-- > body;) {
+    if (bodies[in].native == found.graph) return indices_of(found.last_nodes, in);
+  }
+  return not_in_capture();
 }
 
 Result<std::vector<NodeIndex>> CaptureState::last_nodes_during(const Work& work) {
-  return indices_of(SAFECU_TRY(capture_info(work.native())).last_nodes);
+  return indices_of(SAFECU_TRY(capture_info(work.native())).last_nodes, body);
 }
 
 /// Whether each captured node is one of `ends`, or comes before one.
 Result<bool> CaptureState::all_lead_to(std::span<const NodeIndex> ends) {
   NativeGraph& known = graph->graph();
-  std::unordered_set<NodeIndex> missing(known.captured.begin(), known.captured.end());
+  std::unordered_set<NodeIndex> missing(captured().begin(), captured().end());
   std::erase_if(missing, [&](NodeIndex node) { return known.nodes[node].generation == 0; });
   std::vector<NodeIndex> open(ends.begin(), ends.end());
   while (!open.empty()) {
@@ -113,15 +139,15 @@ Result<bool> CaptureState::join_everything(bool check_joined) {
   if (recorder_ && recorder_->has_seen_a_whole_line()) return true;
   const auto now = capture_info(stream->native());
   if (!now && now.error().code() == Errc::capture_invalidated) return true;  // Too late.
-  const std::vector<NodeIndex> ends = SAFECU_TRY(indices_of(SAFECU_TRY(now).last_nodes));
+  const std::vector<NodeIndex> ends = SAFECU_TRY(indices_of(SAFECU_TRY(now).last_nodes, body));
   NativeGraph& known = graph->graph();
   if (known.exposed || SAFECU_TRY(native_node_count(native())) != known.bodies[body].node_count) {
     SAFECU_TRY(graph->list(body));
   }
-  if (known.captured.empty() || (check_joined && SAFECU_TRY(all_lead_to(ends)))) return true;
+  if (captured().empty() || (check_joined && SAFECU_TRY(all_lead_to(ends)))) return true;
   std::vector<CUgraphNode> added;
-  added.reserve(known.captured.size());
-  for (const NodeIndex index : known.captured) added.push_back(known.nodes[index].native);
+  added.reserve(captured().size());
+  for (const NodeIndex index : captured()) added.push_back(known.nodes[index].native);
   keep_distinct(added, std::identity());
   std::erase(added, nullptr);
   SAFECU_TRY(check(api().StreamUpdateCaptureDependencies(
@@ -135,12 +161,12 @@ Result<void> CaptureState::read_others_nodes() {
     SAFECU_TRY(graph->list(body));
   }
   std::vector<Ref<Resource>> named;
-  for (const NodeIndex index : RecycledVector<NodeIndex>(known.captured)) {
+  for (const NodeIndex index : RecycledVector<NodeIndex>(captured())) {
     if (known.nodes[index].generation == 0 ||
         graph->operations()[index].as<std::monostate>() == nullptr)
       continue;
     const Operation& operation = *SAFECU_TRY(graph->read(index));
-    if (!known.owned()) std::ranges::move(resources_of(operation), std::back_inserter(named));
+    if (!recorder_) std::ranges::move(resources_of(operation), std::back_inserter(named));
   }
   // Only a user object makes a borrowed graph's own executables keep them.
   if (!named.empty()) SAFECU_TRY(give_to_graph(native(), std::move(named)));
@@ -167,12 +193,12 @@ void CaptureState::keep_nodes() {
   if (recorder_) {
     for (const Ref<Resource>& each : recorder_->kept) graph->add_kept(each);
   }
-  graph->lend_new_resources();
+  if (!is_nested_) graph->lend_new_resources();
 }
 
 void CaptureState::discard_nodes() {
   NativeGraph& known = graph->graph();
-  for (const NodeIndex index : std::exchange(known.captured, {})) {
+  for (const NodeIndex index : std::exchange(captured(), {})) {
     const CUgraphNode node = known.nodes[index].native;
     if (node == nullptr) continue;
     if (existing_ && known.state() == NativeGraph::State::usable &&
@@ -183,8 +209,25 @@ void CaptureState::discard_nodes() {
   }
 }
 
+void CaptureState::settle_graph(bool survives, bool keep) {
+  NativeGraph& known = graph->graph();
+  if (keep) {
+    graph->reader.note_captured_priority(priority_);
+    if (is_shared()) hold_what_others_name();
+  }
+  if (!survives || !is_nested_) {
+    known.set_state(survives ? NativeGraph::State::usable : NativeGraph::State::destroyed);
+  }
+  keep ? keep_nodes() : discard_nodes();
+}
+
 Result<void> CaptureState::finish(bool keep) {
   auto lock = lock_recorder();
+  if (recorder_ && recorder_->open_conditionals != 0) {
+    return Failure(Status(Errc::invalid_state, "a conditional body in it is still being captured",
+                          CUDA_ERROR_NOT_READY));
+  }
+  const std::optional<Status> spoiled_by = recorder_ ? recorder_->spoiled_by : std::nullopt;
   const bool joined = !existing_ || SAFECU_TRY(join_everything(keep));
   CUgraph ended = nullptr;
   const CUresult result = api().StreamEndCapture(stream->native(), &ended);
@@ -194,28 +237,23 @@ Result<void> CaptureState::finish(bool keep) {
   running_ = false;
   stream->timeline().set_in_our_capture(false);
   if (recorder_) recorder_->close();
-  lock = {};
+  if (!is_nested_) lock = {};  // Other threads may go on adding to an outer capture.
 
-  const bool survives = result == CUDA_SUCCESS;
-  if (survives && keep && joined) {
-    graph->reader.note_captured_priority(priority_);
-    if (is_shared()) hold_what_others_name();
-  }
-  graph->graph().set_state(survives ? NativeGraph::State::usable : NativeGraph::State::destroyed);
-  if (survives && keep && joined) {
-    keep_nodes();
-  } else {
-    discard_nodes();
-  }
+  const bool survives =
+      result == CUDA_SUCCESS && graph->graph().state() != NativeGraph::State::destroyed;
+  settle_graph(survives, survives && (is_nested_ || (keep && joined && !spoiled_by)));
+  lock = {};
   recorder_ = {};
   watch_.reset();
-  if (!survives && body != 0) {
+  if (result != CUDA_SUCCESS && body != 0) {
     report_drop_error(Status(Errc::capture_invalidated,
                              "leaking a graph: the driver has destroyed one of its conditional "
                              "bodies, and would crash destroying the rest"));
   }
   if (!keep) return {};
-  return check(survives && !joined ? CUDA_ERROR_STREAM_CAPTURE_UNJOINED : result);
+  SAFECU_TRY(check(survives && !joined ? CUDA_ERROR_STREAM_CAPTURE_UNJOINED : result));
+  if (!spoiled_by) return {};
+  return fail(Errc::capture_invalidated, "a node in it is half made: ", spoiled_by->message());
 }
 
 Result<void> CaptureState::end() {

@@ -21,6 +21,14 @@ class CaptureState final : public Resource {
         mode_(options.mode),
         reuses_(options.reuse_temporaries),
         existing_(existing) {}
+  /// For a body of a conditional node in a running capture, which `outer` records unless it is
+  /// other code's. The driver removes no node during that, so this discards none.
+  CaptureState(Ref<StreamState> origin, Ref<GraphState> target, BodyIndex target_body,
+               Ref<GraphRecorder> outer)
+      : CaptureState(std::move(origin), std::move(target), target_body, {}, true) {
+    is_nested_ = true;
+    outer_ = std::move(outer);
+  }
 
   Result<void> begin(Dependencies dependencies);
   Result<void> end();
@@ -41,9 +49,13 @@ class CaptureState final : public Resource {
   ~CaptureState() override;
   CUgraph native() const { return graph->graph().bodies[body].native; }
   CUresult release() noexcept override;
+  /// The nodes that have got an index since it began.
+  RecycledVector<NodeIndex>& captured() const { return graph->graph().bodies[body].captured; }
+  Result<void> check_beginning() const;
   Result<void> finish(bool keep);
+  void settle_graph(bool survives, bool keep);
   std::unique_lock<std::mutex> lock_recorder() const;
-  Result<std::vector<NodeIndex>> indices_of(std::span<const CUgraphNode> nodes);
+  Result<std::vector<NodeIndex>> indices_of(std::span<const CUgraphNode> nodes, BodyIndex in);
   Result<bool> all_lead_to(std::span<const NodeIndex> ends);
   Result<bool> join_everything(bool check_joined);
   Result<void> read_others_nodes();
@@ -58,6 +70,8 @@ class CaptureState final : public Resource {
   const bool existing_;
   const std::thread::id thread_ = std::this_thread::get_id();
   bool running_ = false;
+  bool is_nested_ = false;
+  Ref<GraphRecorder> outer_;
   int priority_ = 0;  // The first stream's.
   std::optional<DropWatch> watch_;
   // Null for a borrowed graph, which holds resources like any foreign one.

@@ -1,4 +1,5 @@
 // Inspecting and editing a Graph.
+#include "graph/clone.hpp"
 #include "graph/dot.hpp"
 #include "graph/edges.hpp"
 #include "graph/survey.hpp"
@@ -62,24 +63,16 @@ Result<Graph> clone_of(const Graph& handle) {
   GraphState& source = *SAFECU_TRY(open_outermost(handle, scope));
   SAFECU_TRY(source.read_all());
   SAFECU_TRY(check_clonable(source.graph()));
-  return graph_handle(*SAFECU_TRY(source.clone()));
+  const Loans::Pause pause = source.pause_loans();
+  const NativeGraph& graph = source.graph();
+  const Ref<GraphState> copy = SAFECU_TRY(clone_with(graph, source.operations()));
+  for (const Ref<Resource>& each : source.kept()) copy->add_kept(each);
+  copy->has_added_edges = source.has_added_edges || graph.exposed;
+  copy->cloned_from = {.graph = graph.id, .generation = graph.last_generation};
+  return graph_handle(*copy);
 }
 
 }  // namespace
-
-Result<void> detail::read_argument(const std::vector<std::vector<std::byte>>& arguments,
-                                   std::size_t index, std::span<std::byte> value) {
-  if (index >= arguments.size()) {
-    return fail(Errc::out_of_range, "reading argument ", index, ": the node has ",
-                arguments.size());
-  }
-  if (arguments[index].size() != value.size()) {
-    return fail(Errc::argument_mismatch, "reading argument ", index, " as ", value.size(),
-                " bytes: it has ", arguments[index].size());
-  }
-  std::ranges::copy(arguments[index], value.begin());
-  return {};
-}
 
 Result<std::vector<GraphNode>> Graph::nodes() const {
   return on_graph(*this, "listing nodes", [](OpenGraph open) -> Result<std::vector<GraphNode>> {
@@ -107,25 +100,6 @@ Result<std::vector<GraphEdge>> Graph::edges() const {
 Result<NodeKind> Graph::kind(GraphNode node) const {
   return on_graph(*this, "reading a node's kind", [&](OpenGraph open) -> Result<NodeKind> {
     return SAFECU_TRY(node_of(open, node))->kind;
-  });
-}
-
-Result<KernelNodeInfo> Graph::kernel_node(GraphNode node) const {
-  return on_graph(*this, "reading a kernel node", [&](OpenGraph open) -> Result<KernelNodeInfo> {
-    const NodeIndex index =
-        SAFECU_TRY(open.state->index_of_kind(Access::state(node), NodeKind::kernel));
-    const Operation& operation = *SAFECU_TRY(open.state->read(index));
-    for (const ResourceAccess& access : operation.accesses) {  // Their addresses are handed out.
-      if (auto* allocation = dynamic_cast<Allocation*>(&resource_of(access)))
-        allocation->add_to_index();
-    }
-    const auto& call = std::get<KernelLaunch>(operation.action);
-    KernelNodeInfo info{call.kernel->symbol(), call.config(), {}};
-    for (const ParamSpec& param : call.layout().specs) {
-      const std::byte* first = call.bytes.data() + param.offset;
-      info.arguments.emplace_back(first, first + param.size);
-    }
-    return info;
   });
 }
 

@@ -5,7 +5,7 @@
 
 namespace safecu::detail {
 
-void GraphRecorder::record(CUgraphNode node, Operation&& operation) {
+void GraphRecorder::record(CUgraphNode node, Operation&& operation, GreenState* green) {
   CUgraphNodeType type = CU_GRAPH_NODE_TYPE_KERNEL;
   if (node == nullptr || operation.known_launch() == nullptr) {
     only_kernels_ = false;
@@ -17,7 +17,7 @@ void GraphRecorder::record(CUgraphNode node, Operation&& operation) {
         (type == CU_GRAPH_NODE_TYPE_MEMSET) == (operation.as<Memset>() != nullptr);
     if (!as_expected || type == CU_GRAPH_NODE_TYPE_KERNEL) operation.action = std::monostate();
   }
-  graph_.add_captured(node, type, body_, std::move(operation));
+  graph_.add_captured(node, type, {&graph_, body_, green}, std::move(operation));
 }
 
 void GraphRecorder::record_launch(CUgraphNode node, const PlainCall& call) {
@@ -27,7 +27,7 @@ void GraphRecorder::record_launch(CUgraphNode node, const PlainCall& call) {
   assign_launch(operation, call.general(), *call.owner);
   Finder finder(call.graph);
   finder.search_launch(operation);
-  record(nullptr, std::move(operation));
+  record(nullptr, std::move(operation), nullptr);
 }
 
 std::optional<Bytes> GraphRecorder::reuse(std::size_t size) {

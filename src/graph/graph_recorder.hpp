@@ -13,7 +13,7 @@ class GraphRecorder final : public Recorder {
   GraphRecorder(Target capture, GraphState& graph, BodyIndex body, DropWatch& watch, bool reuses)
       : Recorder(std::move(capture)), graph_(graph), body_(body), watch_(watch), reuses_(reuses) {}
 
-  void record(CUgraphNode node, Operation&& operation) override;
+  void record(CUgraphNode node, Operation&& operation, GreenState* green) override;
   void record_launch(CUgraphNode node, const PlainCall& call) override;
   RawStart before_raw(std::span<const CUgraphNode> last_nodes) override;
   Result<void> record_raw(CUstream stream, const RawStart& start, const Operation& work) override;
@@ -29,7 +29,15 @@ class GraphRecorder final : public Recorder {
   /// fail to know.
   bool has_seen_a_whole_line() const { return only_kernels_ && !watch_.is_shared(); }
 
+  /// For a node that a stream in `green` is about to be given by hand.
+  NodePlace place_for(GreenState* green) {
+    only_kernels_ = false;
+    return {&graph_, body_, green};
+  }
+
   std::vector<Ref<Resource>> kept;  ///< For the whole graph.
+  int open_conditionals = 0;  ///< Those whose bodies are being captured, so that this cannot end.
+  std::optional<Status> spoiled_by;  ///< See `spoil_capture`.
 
  private:
   Result<std::vector<NodeIndex>> raw_nodes_since(CUstream stream, const RawStart& start);

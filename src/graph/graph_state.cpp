@@ -45,33 +45,14 @@ Result<GraphState*> open_outermost(const Graph& graph, Scope& scope) {
   return fail(Errc::invalid_argument, "it is the body of a conditional node, not a whole graph");
 }
 
-Result<Ref<GraphState>> GraphState::create(const Ref<Context>& context) {
+Result<Ref<GraphState>> GraphState::create(const Ref<Context>& context,
+                                           const Ref<GreenState>& green) {
   serve_drops();
   Scope scope;
   SAFECU_TRY(scope.enter_relaxed(context->native()));
   CUgraph graph = nullptr;
   SAFECU_TRY(check(api().GraphCreate(&graph, 0), "creating a graph"));
-  return make_ref<GraphState>(make_ref<NativeGraph>(context, graph, true));
-}
-
-Result<Ref<GraphState>> GraphState::clone() {
-  CUgraph native = nullptr;
-  const Loans::Pause pause = pause_loans();
-  SAFECU_TRY(check(api().GraphClone(&native, graph().handle())));
-  auto copy = make_ref<GraphState>(make_ref<NativeGraph>(graph().context(), native, true));
-  copy->graph().bodies.front().node_count = graph().bodies.front().node_count;
-  for (const NativeGraph::Node& original : graph().nodes.all()) {
-    NativeGraph::Node& node = copy->graph().nodes.emplace_back(original);
-    if (node.generation == 0) continue;
-    SAFECU_TRY(check(api().GraphNodeFindInClone(&node.native, node.native, native)));
-    if (graph().exposed) node.knows_edges = false;
-  }
-  copy->operations_.copy_from(operations_, operations_.size());
-  for (const Ref<Resource>& each : kept_) copy->add_kept(each);
-  copy->has_added_edges = has_added_edges || graph().exposed;
-  copy->graph().last_generation = graph().last_generation;
-  copy->cloned_from = {.graph = graph().id, .generation = graph().last_generation};
-  return copy;
+  return make_ref<GraphState>(make_ref<NativeGraph>(context, graph, true, KeepAlive(), green));
 }
 
 GraphState::~GraphState() {
@@ -139,7 +120,10 @@ Result<void> GraphState::resolve(BodyIndex body, Dependencies dependencies) {
   return {};
 }
 
-Result<NodeIndex> GraphState::add(BodyIndex body, Dependencies dependencies, NodeSpec& spec) {
+Result<NodeIndex> GraphState::add(const NodePlace& place, Dependencies dependencies,
+                                  NodeSpec& spec) {
+  const BodyIndex body = place.body;
+  run_in(place.green, spec.params);
   SAFECU_TRY(check_depth(graph().bodies[body], spec));
   if (body != 0 && !fits_in_body(spec.kind)) {
     return fail(Errc::not_supported, "a conditional body cannot hold a node of kind ",
@@ -174,6 +158,7 @@ Result<NodeIndex> GraphState::add(BodyIndex body, Dependencies dependencies, Nod
     }
     return graph().add(node, spec.kind, spec.params.type, body);
   }));
+  graph().set_green(index, place.green);
   graph().nodes[index].edges = std::move(edges);
   graph().nodes[index].knows_edges = true;
   spec.accepted();
@@ -192,6 +177,8 @@ Result<GraphNode> GraphState::add_any_launch(BodyIndex body, Dependencies depend
   SAFECU_TRY(kernel.load(context));
   SAFECU_TRY(graph().check_usable());
   const Call call = SAFECU_TRY(check_call(kernel, context, graph().id, config, args));
+  const NodePlace place = place_in(body);
+  SAFECU_TRY(check_fits(kernel, *call.binding, context, config, place.green));
   NodeSpec spec(CU_GRAPH_NODE_TYPE_KERNEL);
   const KernelLaunch& launch = assign_launch(spec.operation, call, *owner);
   Finder finder(graph().id);
@@ -199,7 +186,7 @@ Result<GraphNode> GraphState::add_any_launch(BodyIndex body, Dependencies depend
   RaisedLimit limit;
   SAFECU_TRY(limit.raise(kernel, context, config.shared_bytes));
   const NodeIndex index = SAFECU_TRY(with_kernel_params(
-      launch, spec.params.kernel, [&] { return add(body, dependencies, spec); }));
+      launch, place.green, spec.params.kernel, [&] { return add(place, dependencies, spec); }));
   limit.keep();
   return graph().handle_of(index);
 }
@@ -214,7 +201,8 @@ Result<GraphNode> GraphState::add_any_launch(BodyIndex body, Dependencies depend
   const std::span<const GraphNode> after = Access::state(dependencies);
   CodeOwner* const owner = kernel.owner();
   const Binding* const binding = plain_binding(kernel, *known.context(), config, args);
-  if (binding == nullptr || loans_ || !operations_.holdings().holds(owner)) [[unlikely]]
+  if (binding == nullptr || loans_ || !known.greens.empty() || !operations_.holdings().holds(owner))
+      [[unlikely]]
     return add_any_launch(body, dependencies, kernel, config, args);
 
   const NativeGraph::Node* only =
@@ -246,9 +234,11 @@ Result<GraphNode> GraphState::add_any_launch(BodyIndex body, Dependencies depend
   return Access::make<GraphNode>(NodeId{known.id, index, added.generation});
 }
 
-void GraphState::add_captured(CUgraphNode node, CUgraphNodeType type, BodyIndex body,
+void GraphState::add_captured(CUgraphNode node, CUgraphNodeType type, const NodePlace& place,
                               Operation&& operation) {
-  operations_.add(graph().add(node, kind_of(type), type, body), std::move(operation));
+  const NodeIndex index = graph().add(node, kind_of(type), type, place.body);
+  graph().set_green(index, place.green);
+  operations_.add(index, std::move(operation));
 }
 
 void GraphState::add_accesses(NodeIndex index, std::span<const ResourceAccess> accesses) {
@@ -355,6 +345,7 @@ Result<void> GraphState::replace_launch(NodeIndex index, Operation& next) {
     }));
     return index;
   }));
+  graph().settings += same ? 0 : 1;
   leave_raw_call(graph().nodes[index], next);
   const Holdings::Removed removed = operations_.set(index, next);
   return {};
@@ -368,6 +359,7 @@ Result<void> GraphState::replace_node(NodeIndex index, NodeSpec& spec) {
     SAFECU_TRY(check(api().GraphNodeSetParams(graph().nodes[index].native, &spec.params)));
     return index;
   }));
+  ++graph().settings;
   leave_raw_call(graph().nodes[index], spec.operation);
   const Holdings::Removed removed = operations_.set(index, spec.operation);
   return {};

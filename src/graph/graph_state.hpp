@@ -7,30 +7,46 @@
 
 namespace safecu::detail {
 
+class GraphState;
+
+/// Where a new node goes.
+struct NodePlace {
+  GraphState* state;
+  BodyIndex body;
+  GreenState* green;
+};
+
 /// What calls the driver here needs a relaxed scope, which `open` gives.
 class GraphState final : public Updatable {
  public:
   explicit GraphState(Ref<NativeGraph> graph) : Updatable(std::move(graph)) {}
+  /// For a graph whose nodes do that.
+  GraphState(Ref<NativeGraph> graph, const OperationTable& operations)
+      : GraphState(std::move(graph)) {
+    operations_.copy_from(operations, operations.size());
+  }
 
   // NOLINTNEXTLINE(misc-new-delete-overloads): the sized delete is its match.
   static void* operator new(std::size_t size) { return take_block(size); }
   static void operator delete(void* state, std::size_t size) noexcept { return_block(state, size); }
 
-  [[nodiscard]] static Result<Ref<GraphState>> create(const Ref<Context>& context);
-  /// It needs `read_all` first.
-  [[nodiscard]] Result<Ref<GraphState>> clone();
+  [[nodiscard]] static Result<Ref<GraphState>> create(const Ref<Context>& context,
+                                                      const Ref<GreenState>& green);
 
   /// For each node, by index.
   const OperationTable& operations() const { return operations_; }
 
+  NodePlace place_in(BodyIndex body) { return {this, body, graph().bodies[body].green}; }
   /// Adds a node of any kind, and takes its operation. The driver's outputs are left in `params`.
-  [[nodiscard]] Result<NodeIndex> add(BodyIndex body, Dependencies dependencies, NodeSpec& spec);
+  [[nodiscard]] Result<NodeIndex> add(const NodePlace& place, Dependencies dependencies,
+                                      NodeSpec& spec);
   /// Adds a kernel node. The scope need not be relaxed.
   [[nodiscard]] Result<GraphNode> add_launch(BodyIndex body, Dependencies dependencies,
                                              KernelState& kernel, const LaunchConfig& config,
                                              const std::span<const Arg>& args);
   // These two take note of a node that a capture has made.
-  void add_captured(CUgraphNode node, CUgraphNodeType type, BodyIndex body, Operation&& operation);
+  void add_captured(CUgraphNode node, CUgraphNodeType type, const NodePlace& place,
+                    Operation&& operation);
   void add_captured(CUgraphNode node, BodyIndex body, const PlainCall& call) {
     operations_.add_launch(graph().add(node, NodeKind::kernel, CU_GRAPH_NODE_TYPE_KERNEL, body),
                            call);
@@ -111,6 +127,7 @@ struct OpenGraph {
 
   NativeGraph& graph() const { return state->graph(); }
   CUgraph native() const { return graph().bodies[body].native; }
+  NodePlace place() const { return state->place_in(body); }
 };
 
 /// Checks `graph` and enters its context.

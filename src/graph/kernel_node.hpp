@@ -6,6 +6,9 @@
 
 namespace safecu::detail {
 
+/// Sets all of a launch but its attributes.
+[[nodiscard]] CUresult set_kernel_params(const NativeGraph::Node& node, const KernelLaunch& launch);
+
 /// Sets the launch attributes of a node that has just been added.
 [[nodiscard]] CUresult set_node_attributes(CUgraphNode node, const KernelLaunch& launch);
 

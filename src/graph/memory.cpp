@@ -47,7 +47,8 @@ Result<void> check_memory_order(const NativeGraph& graph, const NodeOrder& order
   while (graph.nodes[user].body != 0) user = graph.bodies[graph.nodes[user].body].parent;
   const auto found = graph.memory.find(&memory);
   if (found == graph.memory.end()) {
-    return fail(Errc::not_found, "a node uses graph memory whose allocation was discarded");
+    return fail(Errc::invalid_argument,
+                "a node uses the graph memory of another graph, whose child this must become");
   }
   const NativeGraph::Lifetime& lifetime = found->second;
   const char* fault = nullptr;

@@ -70,12 +70,23 @@ Result<std::vector<CUgraphNode>> native_nodes(CUgraph graph) {
   return nodes;
 }
 
-NativeGraph::NativeGraph(Ref<Context> context, CUgraph graph, bool owned, KeepAlive keep)
+NativeGraph::NativeGraph(Ref<Context> context, CUgraph graph, bool owned, KeepAlive keep,
+                         const Ref<GreenState>& green)
     : Resource(std::move(context)),
       id(++last_graph_id),
       bodies{{graph}},
       owned_(owned),
-      keep_(std::move(keep)) {}
+      keep_(std::move(keep)) {
+  bodies.front().green = green.get();
+  if (green) greens.push_back(green);
+}
+
+void NativeGraph::set_green(NodeIndex index, GreenState* green) {
+  nodes[index].green = green;
+  if (green != nullptr && std::ranges::count(greens, green, &Ref<GreenState>::get) == 0) {
+    greens.push_back(Ref<GreenState>::share(green));
+  }
+}
 
 CUresult NativeGraph::release() noexcept {
   return owned_ && state_ != State::destroyed ? api().GraphDestroy(handle()) : CUDA_SUCCESS;
@@ -87,7 +98,6 @@ void NativeGraph::set_state(State state) {
     if (state != State::destroyed) continue;
     for (NodeIndex index = 0; index < nodes.size(); ++index) follower->node_removed(index);
   }
-  if (state == State::capturing) captured.clear();
   state_ = state;
 }
 
@@ -121,11 +131,19 @@ void NativeGraph::add_to_indices(NodeIndex index) {
   if (nodes[index].body != 0) bodies[nodes[index].body].inner.insert(index);
 }
 
-BodyIndex NativeGraph::add_body(CUgraph native, NodeIndex parent) {
-  const auto body = static_cast<BodyIndex>(bodies.size());
-  bodies.push_back({native, parent, bodies[nodes[parent].body].depth + 1});
-  bodies_by_parent_.emplace(parent, body);
-  return body;
+void NativeGraph::add_body(CUgraph native, NodeIndex parent, GraphCondition condition,
+                           ConditionalKind kind) {
+  bodies_by_parent_.emplace(parent, static_cast<BodyIndex>(bodies.size()));
+  const Node& node = nodes[parent];
+  bodies.push_back({native, parent, bodies[node.body].depth + 1, node.green, condition, kind});
+}
+
+std::vector<BodyIndex> NativeGraph::bodies_of(NodeIndex node) const {
+  std::vector<BodyIndex> found;
+  const auto [first, last] = bodies_by_parent_.equal_range(node);
+  for (const auto& [parent, body] : std::ranges::subrange(first, last)) found.push_back(body);
+  std::ranges::sort(found);
+  return found;
 }
 
 NodeIndex NativeGraph::find(CUgraphNode native) {

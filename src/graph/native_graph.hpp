@@ -1,13 +1,12 @@
 // A CUgraph with its nodes and edges, shared by a Graph and its executables.
 #pragma once
 
-#include <safecu/graph/node.hpp>
+#include <safecu/graph/node_info.hpp>
 #include <unordered_map>
 #include <unordered_set>
 
 #include "core/inline_vector.hpp"
-#include "resource/context.hpp"
-#include "resource/registry.hpp"
+#include "resource/green_state.hpp"
 
 namespace safecu::detail {
 
@@ -37,16 +36,18 @@ class NativeGraph final : public Resource {
 
   struct Node {
     Node() = default;
-    Node(CUgraphNode handle, std::uint32_t number, BodyIndex in, NodeKind what, CUgraphNodeType as)
-        : native(handle), generation(number), body(in), kind(what), type(as) {}
+    Node(CUgraphNode handle, std::uint32_t number, BodyIndex in, NodeKind what, CUgraphNodeType as,
+         GreenState* part)
+        : native(handle), generation(number), body(in), kind(what), type(as), green(part) {}
 
     CUgraphNode native = nullptr;
     std::uint32_t generation = 0;  ///< 0 while the index is free.
     BodyIndex body = 0;
     NodeKind kind = NodeKind::other;
     CUgraphNodeType type = CU_GRAPH_NODE_TYPE_EMPTY;  ///< A fill can be a child graph.
-    CUgraphDeviceNode device_node = nullptr;          ///< Set if the user made it device-updatable.
-    InlineVector<Edge, 1> edges;                      ///< Those that lead here. See `edges_into`.
+    GreenState* green = nullptr;              ///< Where it runs, which no update can change.
+    CUgraphDeviceNode device_node = nullptr;  ///< Set if the user made it device-updatable.
+    InlineVector<Edge, 1> edges;              ///< Those that lead here. See `edges_into`.
     std::uint32_t raw_call = 0;  ///< The same for the nodes of one `enqueue`, and otherwise 0.
     bool knows_edges = false;    ///< Otherwise the driver has yet to be asked.
   };
@@ -56,6 +57,10 @@ class NativeGraph final : public Resource {
     CUgraph native = nullptr;  ///< Null once its node has been removed.
     NodeIndex parent = no_node;
     int depth = 0;
+    GreenState* green = nullptr;  ///< That of its nodes, unless a capture has forked into another.
+    GraphCondition condition{};
+    ConditionalKind kind = ConditionalKind::if_else;
+    RecycledVector<NodeIndex> captured{};   ///< Those that have got an index in its last capture.
     std::size_t node_count = 0;             ///< Those that have an index.
     std::unordered_set<NodeIndex> inner{};  ///< Which those are, except in body 0.
   };
@@ -74,10 +79,17 @@ class NativeGraph final : public Resource {
     destroyed,  ///< The driver destroyed it, or one of its bodies, with a failed capture.
   };
 
-  NativeGraph(Ref<Context> context, CUgraph graph, bool owned, KeepAlive keep = {});
+  NativeGraph(Ref<Context> context, CUgraph graph, bool owned, KeepAlive keep = {},
+              const Ref<GreenState>& green = {});
 
   CUgraph handle() const { return bodies.front().native; }
   bool owned() const { return owned_; }
+  /// That of the streams that may launch it.
+  GreenState* green() const { return bodies.front().green; }
+  /// Takes note that a node runs there.
+  void set_green(NodeIndex index, GreenState* green);
+  /// It changes with each edit that safecu makes.
+  std::uint64_t version() const { return structure + settings; }
 
   State state() const { return state_; }
   void set_state(State state);
@@ -106,19 +118,22 @@ class NativeGraph final : public Resource {
                                        BodyIndex body) {
     if (++last_generation == 0) ++last_generation;
     auto index = static_cast<NodeIndex>(nodes.size());
+    Body& in = bodies[body];
     if (free_indices_.empty()) [[likely]] {
-      nodes.emplace_back(native, last_generation, body, kind, type);
+      nodes.emplace_back(native, last_generation, body, kind, type, in.green);
     } else {
-      index = reuse_index({native, last_generation, body, kind, type});
+      index = reuse_index({native, last_generation, body, kind, type, in.green});
     }
-    ++bodies[body].node_count;
-    if (state() == State::capturing) captured.push_back(index);
+    ++in.node_count;
+    if (state() == State::capturing) in.captured.push_back(index);
     if (indexed_ || body != 0) [[unlikely]]
       add_to_indices(index);
     ++structure;
     return index;
   }
-  BodyIndex add_body(CUgraph native, NodeIndex parent);
+  void add_body(CUgraph native, NodeIndex parent, GraphCondition condition, ConditionalKind kind);
+  /// In their order. There are none if other code made the node.
+  std::vector<BodyIndex> bodies_of(NodeIndex node) const;
   /// The index of a node that may have been added by others. It needs a scope.
   [[nodiscard]] Result<NodeIndex> find_or_add(CUgraphNode native, BodyIndex body);
   /// `no_node` if there is none.
@@ -139,11 +154,12 @@ class NativeGraph final : public Resource {
   bool exposed = false;
   ChunkList<Node> nodes;
   std::vector<Body> bodies;
-  RecycledVector<NodeIndex> captured;  ///< The nodes that have got an index during the last capture.
+  std::vector<Ref<GreenState>> greens;  ///< All that it and its nodes run in.
   /// By allocation: the driver gives an address out again after its free node.
   std::unordered_map<const Resource*, Lifetime> memory;
   std::uint32_t last_generation = 0;  ///< That of the newest node.
   std::uint64_t structure = 0;        ///< Counts changes to the nodes and edges.
+  std::uint64_t settings = 0;         ///< Counts changes to the values of nodes.
   /// The code of the nodes once their `Graph` is gone: the driver may still look at it.
   std::vector<Ref<Resource>> code;
   /// The driver's graphs are not thread-safe, and two executables may send their changes at once.

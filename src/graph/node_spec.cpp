@@ -14,7 +14,7 @@ Failure no_bytes() {
 }
 
 Result<NodeSpec> wide_fill_spec(const Ref<Context>& context, const Bytes& target, const void* value,
-                                std::size_t element) {
+                                std::size_t element, const GreenState* green) {
   Scope scope;
   SAFECU_TRY(scope.enter_relaxed(context->native()));
   FillPlan plan = SAFECU_TRY(with_room(*context, [&] {
@@ -22,6 +22,10 @@ Result<NodeSpec> wide_fill_spec(const Ref<Context>& context, const Bytes& target
   }));
   NodeSpec spec(CU_GRAPH_NODE_TYPE_GRAPH);
   spec.kind = NodeKind::fill;
+  const auto* first = static_cast<const std::byte*>(value);
+  spec.operation.action =
+      WideFill{target.address, target.size / element,
+               std::make_shared<std::vector<std::byte>>(first, first + element)};
   spec.operation.accesses = plan.steps.front().accesses;
   spec.made = std::move(plan.helpers);
   CUgraph& child = spec.params.graph.graph;
@@ -30,6 +34,7 @@ Result<NodeSpec> wide_fill_spec(const Ref<Context>& context, const Bytes& target
   CUgraphNode last = nullptr;
   for (const Operation& step : plan.steps) {
     CUgraphNodeParams params = node_params(step, *context);
+    run_in(green, params);
     const CUgraphNode before = last;
     SAFECU_TRY(check(
         api().GraphAddNode(&last, child, &before, nullptr, before != nullptr ? 1 : 0, &params)));
@@ -58,7 +63,13 @@ void add_to_nested(const Operation& operation, Nested& nested) {
 Result<void> assign_child(Operation& operation, GraphState& child) {
   auto nested = std::make_shared<Nested>(Nested{SAFECU_TRY(survey_graph(child))});
   nested->inside = std::make_shared<AccessGraph>(SAFECU_TRY(AccessGraph::of(child)));
-  for (const Ref<Resource>& kept : child.kept()) operation.accesses.push_back(whole_access(*kept));
+  for (const Ref<Resource>& kept : child.kept()) {
+    // To keep graph memory is not to use it.
+    if (kept->graph() == 0) operation.accesses.push_back(whole_access(*kept));
+  }
+  for (const Ref<GreenState>& green : child.graph().greens) {
+    operation.accesses.push_back(whole_access(*green));
+  }
   for (NodeIndex index = 0; index < child.operations().size(); ++index) {
     for (ResourceAccess access : child.operations()[index].accesses) {
       access.offset = ResourceAccess::no_offset;
@@ -84,12 +95,13 @@ Result<NodeSpec> copy_spec(const NativeGraph& graph, const Bytes& target, const 
 }
 
 Result<NodeSpec> fill_spec(const NativeGraph& graph, const Bytes& target, const void* value,
-                           std::size_t element, const NativeGraph::Node* replaces) {
+                           std::size_t element, const GreenState* green,
+                           const NativeGraph::Node* replaces) {
   SAFECU_TRY(check_reach(*SAFECU_TRY(state_of(target)), *graph.context(), graph.id));
   if (target.size == 0) return no_bytes();
   const std::optional<Memset> set = single_memset(target, value, element);
   if (replaces != nullptr ? replaces->type == CU_GRAPH_NODE_TYPE_GRAPH : !set) {
-    return wide_fill_spec(graph.context(), target, value, element);
+    return wide_fill_spec(graph.context(), target, value, element, green);
   }
   if (set) return NodeSpec(fill_operation(target, *set), graph);
   return fail(Errc::not_supported, "this node repeats 1, 2 or 4 bytes, and the value has ", element,
@@ -120,17 +132,19 @@ Result<NodeSpec> event_spec(const NativeGraph& graph, const Event& event, bool r
   return NodeSpec(std::move(operation), graph);
 }
 
-Result<NodeSpec> child_spec(const NativeGraph& graph, const Graph& child) {
+Result<NodeSpec> child_spec(std::uint64_t parent, const GreenState* green, const Graph& child) {
   Scope scope;
   GraphState& inner = *SAFECU_TRY(during(open_outermost(child, scope), "the child"));
-  if (inner.graph().id == graph.id) {
+  if (inner.graph().id == parent) {
     return fail(Errc::invalid_argument, "a graph cannot be its own child (nest a clone)");
   }
+  SAFECU_TRY(check_same_part("the child", inner.graph().green(), "its node", green));
   SAFECU_TRY(inner.read_all());
   SAFECU_TRY(during(check_clonable(inner.graph()), "the child"));
   NodeSpec spec(CU_GRAPH_NODE_TYPE_GRAPH);
   SAFECU_TRY(assign_child(spec.operation, inner));
   spec.params.graph.graph = inner.graph().handle();
+  spec.made.push_back(hold(inner.graph()));
   spec.childs_loans = inner.pause_loans();
   return spec;
 }

@@ -40,11 +40,14 @@ struct NodeSpec {
 /// any, whose form cannot change.
 [[nodiscard]] Result<NodeSpec> fill_spec(const NativeGraph& graph, const Bytes& target,
                                          const void* value, std::size_t element,
+                                         const GreenState* green,
                                          const NativeGraph::Node* replaces);
 [[nodiscard]] Result<NodeSpec> value_spec(const NativeGraph& graph, const ValueRequest& request);
 [[nodiscard]] Result<NodeSpec> callback_spec(const NativeGraph& graph, Callback callback);
 [[nodiscard]] Result<NodeSpec> event_spec(const NativeGraph& graph, const Event& event,
                                           bool record);
-[[nodiscard]] Result<NodeSpec> child_spec(const NativeGraph& graph, const Graph& child);
+/// For a node in `green` of the graph with the id `parent`.
+[[nodiscard]] Result<NodeSpec> child_spec(std::uint64_t parent, const GreenState* green,
+                                          const Graph& child);
 
 }  // namespace safecu::detail

@@ -17,6 +17,7 @@ Result<void> ProgressMarks::add(NativeGraph& graph, CUdeviceptr word) {
     const CUgraphNode before = std::exchange(last_in_body[node.body], node.native);
     CUgraphNodeParams params =
         node_params({Memset{word, 1, sizeof(unsigned), index + 1}, {}}, *graph.context());
+    run_in(graph.bodies[node.body].green, params);
     CUgraphNode mark = nullptr;
     SAFECU_TRY(
         check(api().GraphAddNode(&mark, body, &before, nullptr, before != nullptr ? 1 : 0, &params),

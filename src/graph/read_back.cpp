@@ -75,16 +75,21 @@ Result<void> read_copy(CUgraphNode node, Operation& operation, Finder& finder) {
   // A copy that the driver cannot describe this way can still run.
   if (result == CUDA_ERROR_INVALID_VALUE || result == CUDA_ERROR_NOT_SUPPORTED) return {};
   SAFECU_TRY(check(result, "reading a copy node"));
-  const CopySide target{copy.dstMemoryType, copy.dstHost, copy.dstDevice, copy.dstXInBytes,
-                        copy.dstY,          copy.dstZ,    copy.dstPitch,  copy.dstHeight};
-  const CopySide source{copy.srcMemoryType, copy.srcHost, copy.srcDevice, copy.srcXInBytes,
-                        copy.srcY,          copy.srcZ,    copy.srcPitch,  copy.srcHeight};
-  finder.search_range(operation, target.range(copy), true);
-  finder.search_range(operation, source.range(copy), false);
+  const auto [target, source] = ranges_of(copy);
+  finder.search_range(operation, target, true);
+  finder.search_range(operation, source, false);
   return {};
 }
 
 }  // namespace
+
+std::pair<AddressRange, AddressRange> ranges_of(const CUDA_MEMCPY3D& copy) {
+  const CopySide target{copy.dstMemoryType, copy.dstHost, copy.dstDevice, copy.dstXInBytes,
+                        copy.dstY,          copy.dstZ,    copy.dstPitch,  copy.dstHeight};
+  const CopySide source{copy.srcMemoryType, copy.srcHost, copy.srcDevice, copy.srcXInBytes,
+                        copy.srcY,          copy.srcZ,    copy.srcPitch,  copy.srcHeight};
+  return {target.range(copy), source.range(copy)};
+}
 
 Result<ReadAttributes> read_attributes(CUgraphNode node, const Context& context) {
   const auto get = [&](CUlaunchAttributeID id) -> Result<CUlaunchAttributeValue> {
@@ -144,7 +149,7 @@ Result<CodeOwner*> NodeReader::foreign_kernel(const NativeGraph& graph,
   if (params.ctx != nullptr && params.ctx != home->native()) {
     home = SAFECU_TRY(Context::wrap(params.ctx, {}, false));
   }
-  owner = SAFECU_TRY(CodeOwner::borrow(std::move(home), nullptr, params.func, {}));
+  owner = SAFECU_TRY(CodeOwner::borrow(std::move(home), nullptr, params.func, code_.get()));
   return owner.get();
 }
 
@@ -153,6 +158,9 @@ Result<void> NodeReader::read_launch(NativeGraph& graph, NodeIndex index, Operat
   CUDA_KERNEL_NODE_PARAMS params{};
   SAFECU_TRY(check(api().GraphKernelNodeGetParams(node.native, &params)));
   if (params.func == nullptr) SAFECU_TRY(check(api().KernelGetFunction(&params.func, params.kern)));
+  const Ref<GreenState> green = GreenState::find(params.ctx);
+  graph.set_green(index, green.get());
+  if (green) params.ctx = green->context()->native();
   const ReadAttributes attributes = SAFECU_TRY(read_attributes(node.native, *graph.context()));
   if (node.device_node == nullptr) node.device_node = SAFECU_TRY(read_device_node(node.native));
   if (operation.known_launch() == nullptr) {

@@ -19,8 +19,13 @@ struct ReadAttributes {
 /// Writes a kernel node's argument block.
 void read_arguments(const CUDA_KERNEL_NODE_PARAMS& params, const Layout& layout, std::byte* block);
 
+/// The bytes that a copy writes and reads, with the gaps between rows. An array's are empty.
+std::pair<AddressRange, AddressRange> ranges_of(const CUDA_MEMCPY3D& copy);
+
 class NodeReader {
  public:
+  /// Has each kernel that it finds keep `code` alive.
+  void keep_with_kernels(KeepAlive code) { code_ = std::move(code); }
   /// A captured kernel node gets its stream's priority, which is then no part of its config.
   void note_captured_priority(int priority);
 
@@ -34,6 +39,7 @@ class NodeReader {
   Result<CodeOwner*> foreign_kernel(const NativeGraph& graph,
                                     const CUDA_KERNEL_NODE_PARAMS& params);
 
+  UserObject code_;
   std::vector<int> captured_priorities_;
   std::unordered_map<CUfunction, Ref<CodeOwner>> foreign_kernels_;
 };

@@ -96,7 +96,10 @@ Result<Survey> survey_graph(GraphState& state) {
 
 Result<std::optional<NodeOrder>> check_graph_memory_uses(GraphState& state) {
   NativeGraph& graph = state.graph();
-  if (graph.memory.empty()) return std::nullopt;
+  bool names_some = false;
+  state.operations().holdings().for_each_resource(
+      [&](const Resource& each) { names_some |= each.graph() != 0; });
+  if (graph.memory.empty() && !names_some) return std::nullopt;
   NodeOrder order = SAFECU_TRY(NodeOrder::of(graph));
   for (NodeIndex index = 0; index < state.operations().size(); ++index) {
     for (const ResourceAccess& access : state.operations()[index].accesses) {

@@ -97,10 +97,25 @@ Result<void> Updatable::set_grid(const NodeId& node, const Dim3& grid) {
     LaunchConfig config = launch.config();
     if (std::exchange(config.grid, grid) != grid) {
       SAFECU_TRY(check_grid(*launch.kernel, *launch.binding, *launch.context, config));
+      SAFECU_TRY(launch.check_fits(config, graph().nodes[node.index].green));
     }
     return write_grid(node.index, old, grid);
   };
   return during(set(), "set_grid on a node of ", launch.kernel->label(),
+                name_of(graph_, ", in graph "));
+}
+
+Result<void> Updatable::set_config(const NodeId& node, const LaunchConfig& config) {
+  const Operation& old = *SAFECU_TRY(during(read_known_launch(node), "set_config"));
+  const auto& launch = std::get<KernelLaunch>(old.action);
+  const auto set = [&]() -> Result<void> {
+    SAFECU_TRY(check_config(*launch.kernel, *launch.binding, *launch.context, config));
+    SAFECU_TRY(launch.check_fits(config, graph().nodes[node.index].green));
+    next_ = old;
+    std::get<KernelLaunch>(next_.action).packed_config = config;
+    return replace_launch(node.index, next_);
+  };
+  return during(set(), "set_config on a node of ", launch.kernel->label(),
                 name_of(graph_, ", in graph "));
 }
 
@@ -115,6 +130,7 @@ Result<void> Updatable::set_kernel(const NodeId& node, KernelState& kernel,
     SAFECU_TRY(kernel.load(*before.context));
   }
   const Call call = SAFECU_TRY(check_call(kernel, *before.context, graph().id, config, args));
+  SAFECU_TRY(check_fits(kernel, *call.binding, *call.context, config, graph().nodes[index].green));
   assign_launch(next_, call, other ? *other : *before.owner).inherited_priority =
       before.inherited_priority;
   SAFECU_TRY(check_graph_memory_of(index, next_));
@@ -131,6 +147,7 @@ Result<void> Updatable::set_node(const NodeId& node, NodeSpec& spec) {
   editor_.reset();
   editor_.note_fields(SAFECU_TRY(read(index))->accesses);
   editor_.pass_on(spec.operation);
+  run_in(graph().nodes[index].green, spec.params);
   SAFECU_TRY(replace_node(index, spec));
   spec.accepted();
   return {};
@@ -191,6 +208,10 @@ Result<void> UpdatableGraph::set_grid(GraphNode node, const Dim3& grid) {
   return SAFECU_TRY(state_of(*this))->set_grid(Access::state(node), grid);
 }
 
+Result<void> UpdatableGraph::set_config(GraphNode node, const LaunchConfig& config) {
+  return SAFECU_TRY(held(*this))->set_config(Access::state(node), config);
+}
+
 Result<void> UpdatableGraph::set_copy_bytes(GraphNode node, const Bytes& target,
                                             const Bytes& source, std::size_t element) {
   return set_from(*this, node, "set_copy", [&](const NativeGraph& graph, const Node& /*old*/) {
@@ -201,7 +222,8 @@ Result<void> UpdatableGraph::set_copy_bytes(GraphNode node, const Bytes& target,
 Result<void> UpdatableGraph::set_fill_bytes(GraphNode node, const Bytes& target, const void* value,
                                             std::size_t element) {
   return set_from(*this, node, "set_fill", [&](const NativeGraph& graph, const Node& old) {
-    return fill_spec(graph, target, value, element, old.kind == NodeKind::fill ? &old : nullptr);
+    return fill_spec(graph, target, value, element, old.green,
+                     old.kind == NodeKind::fill ? &old : nullptr);
   });
 }
 
@@ -219,9 +241,9 @@ Result<void> UpdatableGraph::set_callback(GraphNode node, Callback callback) {
 }
 
 Result<void> UpdatableGraph::set_child_graph(GraphNode node, const Graph& child) {
-  return set_from(
-      *this, node, "set_child_graph",
-      [&](const NativeGraph& graph, const Node& /*old*/) { return child_spec(graph, child); });
+  return set_from(*this, node, "set_child_graph", [&](const NativeGraph& graph, const Node& old) {
+    return child_spec(graph.id, old.green, child);
+  });
 }
 
 Result<void> UpdatableGraph::set_event(GraphNode node, const Event& event) {

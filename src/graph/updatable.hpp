@@ -14,6 +14,7 @@ class Updatable : public Shared {
   [[nodiscard]] Result<void> set_arg(const NodeId& node, std::size_t index,
                                      const std::optional<ArgField>& field, const Arg& arg);
   [[nodiscard]] Result<void> set_grid(const NodeId& node, const Dim3& grid);
+  [[nodiscard]] Result<void> set_config(const NodeId& node, const LaunchConfig& config);
   [[nodiscard]] Result<void> set_kernel(const NodeId& node, KernelState& kernel,
                                         const LaunchConfig& config, std::span<const Arg> args);
   [[nodiscard]] Result<void> set_node(const NodeId& node, NodeSpec& spec);

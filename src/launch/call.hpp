@@ -6,6 +6,7 @@
 #include <span>
 
 #include "launch/arguments.hpp"
+#include "resource/green_state.hpp"
 
 namespace safecu::detail {
 
@@ -32,9 +33,15 @@ struct Call {
 [[nodiscard]] Result<void> check_grid(KernelState& kernel, const Binding& binding,
                                       const Context& context, const LaunchConfig& config);
 
+/// The part that depends on the green context, which may be null, that a checked launch runs in.
+[[nodiscard]] Result<void> check_fits(KernelState& kernel, const Binding& binding,
+                                      const Context& context, const LaunchConfig& config,
+                                      const GreenState* green);
+
 inline bool has_attributes(const LaunchConfig& config) {
   return config.cluster != no_cluster || config.cooperative || config.priority ||
-         config.programmatic_stream_serialization;
+         config.programmatic_stream_serialization ||
+         config.cluster_scheduling_policy_preference != ClusterSchedulingPolicy::of_kernel;
 }
 
 /// Whether each extent is at least 1 and at most its limit.
@@ -137,7 +144,7 @@ class LaunchAttributes {
   CUlaunchConfig native(const LaunchConfig& config, const Binding& binding, CUstream stream);
 
  private:
-  std::array<CUlaunchAttribute, 4> attributes_{};
+  std::array<CUlaunchAttribute, 5> attributes_{};
   unsigned count_ = 0;
 };
 

@@ -25,12 +25,15 @@ Result<void> check_extents(const char* what, const Dim3& dim, const std::array<i
   return bad_extents(what, dim, most);
 }
 
+Result<void> require_clusters(const Context& context) {
+  if (context.limits().clusters != 0) return {};
+  return fail(Errc::not_supported, "clusters need compute capability 9.0, and device ",
+              context.ordinal(), " has ", context.limits().major, ".", context.limits().minor);
+}
+
 Result<void> check_cluster(KernelState& kernel, const Context& context, const Dim3& cluster) {
   const int ordinal = context.ordinal();
-  if (context.limits().clusters == 0) {
-    return fail(Errc::not_supported, "clusters need compute capability 9.0, and device ", ordinal,
-                " has ", context.limits().major, ".", context.limits().minor);
-  }
+  SAFECU_TRY(require_clusters(context));
   SAFECU_TRY(check_extents("cluster", cluster, {1024, 1024, 1024}));
   const Dim3 required = SAFECU_TRY(kernel.required_cluster(context));
   if (required != no_cluster && cluster != required) {
@@ -69,7 +72,7 @@ Result<void> check_grid_extents(KernelState& kernel, const Context& context,
 }
 
 Result<void> check_cooperative(KernelState& kernel, const Binding& binding, const Context& context,
-                               const LaunchConfig& config) {
+                               const LaunchConfig& config, const GreenState* green = nullptr) {
   if (context.limits().cooperative == 0) {
     return fail(Errc::not_supported, "device ", context.ordinal(), " has no cooperative launch");
   }
@@ -83,13 +86,29 @@ Result<void> check_cooperative(KernelState& kernel, const Binding& binding, cons
       &resident, binding.function, static_cast<int>(volume(block)), config.shared_bytes)));
   const auto grid = grid_in_blocks(config);
   const std::int64_t blocks = volume({grid[0], grid[1], grid[2]});
-  const std::int64_t most = std::int64_t{resident} * context.limits().multiprocessors;
+  const std::int64_t most =
+      std::int64_t{resident} *
+      (green != nullptr ? green->multiprocessors : context.limits().multiprocessors);
   if (blocks <= most) return {};
-  return fail(Errc::out_of_range, "the cooperative grid has ", blocks, " blocks, and device ",
-              context.ordinal(), " can hold ", most, " of this size at once");
+  return fail(Errc::out_of_range, "the cooperative grid has ", blocks, " blocks, and ",
+              green != nullptr ? "its green context on " : "", "device ", context.ordinal(),
+              " can hold ", most, " of this size at once");
+}
+
+Result<void> check_scheduling_policy(const Context& context, ClusterSchedulingPolicy policy) {
+  if (policy == ClusterSchedulingPolicy::of_kernel) return {};
+  if (policy <= ClusterSchedulingPolicy::load_balancing) return require_clusters(context);
+  return fail(Errc::invalid_argument, static_cast<int>(policy),
+              " is not a ClusterSchedulingPolicy");
 }
 
 }  // namespace
+
+Result<void> check_fits(KernelState& kernel, const Binding& binding, const Context& context,
+                        const LaunchConfig& config, const GreenState* green) {
+  if (green == nullptr || !config.cooperative) return {};
+  return check_cooperative(kernel, binding, context, config, green);
+}
 
 std::string to_text(const Dim3& dim) { return text("(", dim.x, ", ", dim.y, ", ", dim.z, ")"); }
 
@@ -117,6 +136,7 @@ Result<void> check_config(KernelState& kernel, const Binding& binding, const Con
   }
   if (config.cluster != no_cluster) SAFECU_TRY(check_cluster(kernel, context, config.cluster));
   SAFECU_TRY(check_grid_extents(kernel, context, config));
+  SAFECU_TRY(check_scheduling_policy(context, config.cluster_scheduling_policy_preference));
   if (config.priority) SAFECU_TRY(check_priority(context, *config.priority));
   if (config.shared_bytes != 0) SAFECU_TRY(kernel.check_shared(config.shared_bytes, context));
   if (config.cooperative) SAFECU_TRY(check_cooperative(kernel, binding, context, config));
@@ -135,6 +155,11 @@ LaunchAttributes::LaunchAttributes(const LaunchConfig& config) {
   }
   if (config.cooperative) add(CU_LAUNCH_ATTRIBUTE_COOPERATIVE).cooperative = 1;
   if (config.priority) add(CU_LAUNCH_ATTRIBUTE_PRIORITY).priority = *config.priority;
+  if (config.cluster_scheduling_policy_preference != ClusterSchedulingPolicy::of_kernel) {
+    add(CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE)
+        .clusterSchedulingPolicyPreference =
+        static_cast<CUclusterSchedulingPolicy>(config.cluster_scheduling_policy_preference);
+  }
   if (config.programmatic_stream_serialization) {
     add(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
         .programmaticStreamSerializationAllowed = 1;

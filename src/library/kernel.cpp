@@ -194,6 +194,15 @@ Result<GraphNode> KernelBase::add_args(Graph& graph, Dependencies dependencies,
   return added;
 }
 
+Result<LibraryKernel> Graph::kernel(GraphNode node) const {
+  return on_graph(*this, "reading a node", [&](OpenGraph open) -> Result<LibraryKernel> {
+    const NodeIndex index =
+        SAFECU_TRY(open.state->index_of_kind(Access::state(node), NodeKind::kernel));
+    KernelState* kernel = SAFECU_TRY(open.state->read(index))->known_launch()->kernel;
+    return Access::make<LibraryKernel>(Ref<KernelState>::share(kernel));
+  });
+}
+
 Result<void> KernelBase::set_args(UpdatableGraph& graph, GraphNode node, const LaunchConfig& config,
                                   Args args) const {
   const auto set = [&]() -> Result<void> {

@@ -48,8 +48,8 @@ Result<T> ask(KernelState& kernel, DeviceChoice device, Query query) {
 }
 
 template <class Query>
-Result<int> ask_about_clusters(KernelState& kernel, DeviceChoice device, LaunchConfig config,
-                               Query query) {
+Result<int> ask_about_clusters(KernelState& kernel, DeviceChoice device, CUstream stream,
+                               LaunchConfig config, Query query) {
   config.cooperative = false;
   config.priority.reset();
   config.programmatic_stream_serialization = false;
@@ -61,12 +61,32 @@ Result<int> ask_about_clusters(KernelState& kernel, DeviceChoice device, LaunchC
     RaisedLimit limit;
     SAFECU_TRY(limit.raise(kernel, subject.context, config.shared_bytes));
     LaunchAttributes attributes(config);
-    const CUlaunchConfig native = attributes.native(config, subject.binding, nullptr);
+    const CUlaunchConfig native = attributes.native(config, subject.binding, stream);
     int answer = 0;
     SAFECU_TRY(check(query(&answer, subject.binding.function, &native), "grid ",
                      to_text(config.grid), ", cluster ", to_text(config.cluster)));
     return answer;
   });
+}
+
+Result<int> largest_cluster(KernelState& kernel, DeviceChoice device, CUstream stream,
+                            LaunchConfig config) {
+  config.cluster = no_cluster;
+  return ask_about_clusters(kernel, device, stream, config, api().OccupancyMaxPotentialClusterSize);
+}
+
+Result<int> active_clusters(KernelState& kernel, DeviceChoice device, CUstream stream,
+                            const LaunchConfig& config) {
+  // The driver would answer even so.
+  if (config.cluster == no_cluster) {
+    const int ordinal = SAFECU_TRY(kernel.ordinal_for(device));
+    const auto width = kernel.attribute(FunctionAttribute::required_cluster_width, ordinal);
+    if (SAFECU_TRY(during(Result<int>(width), "occupancy of ", kernel.label())) == 0) {
+      return fail(Errc::invalid_argument, "occupancy of ", kernel.label(),
+                  ": neither the config nor the kernel has a cluster size");
+    }
+  }
+  return ask_about_clusters(kernel, device, stream, config, api().OccupancyMaxActiveClusters);
 }
 
 struct Candidate {
@@ -172,23 +192,24 @@ Result<std::size_t> KernelOccupancy::available_dynamic_shared_memory_per_block(
 
 Result<int> KernelOccupancy::max_potential_cluster_size(const LaunchConfig& config,
                                                         DeviceChoice device) const {
-  LaunchConfig unclustered = config;
-  unclustered.cluster = no_cluster;
-  return ask_about_clusters(*state_, device, unclustered, api().OccupancyMaxPotentialClusterSize);
+  return largest_cluster(*state_, device, nullptr, config);
+}
+
+Result<int> KernelOccupancy::max_potential_cluster_size(const Stream& stream,
+                                                        const LaunchConfig& config) const {
+  const Ref<StreamState> on = SAFECU_TRY(held(Access::state(stream), "Stream"));
+  return largest_cluster(*state_, Access::make<Device>(on->context()), on->native(), config);
 }
 
 Result<int> KernelOccupancy::max_active_clusters(const LaunchConfig& config,
                                                  DeviceChoice device) const {
-  // The driver would answer even so.
-  if (config.cluster == no_cluster) {
-    const int ordinal = SAFECU_TRY(state_->ordinal_for(device));
-    const auto width = state_->attribute(FunctionAttribute::required_cluster_width, ordinal);
-    if (SAFECU_TRY(during(Result<int>(width), "occupancy of ", state_->label())) == 0) {
-      return fail(Errc::invalid_argument, "occupancy of ", state_->label(),
-                  ": neither the config nor the kernel has a cluster size");
-    }
-  }
-  return ask_about_clusters(*state_, device, config, api().OccupancyMaxActiveClusters);
+  return active_clusters(*state_, device, nullptr, config);
+}
+
+Result<int> KernelOccupancy::max_active_clusters(const Stream& stream,
+                                                 const LaunchConfig& config) const {
+  const Ref<StreamState> on = SAFECU_TRY(held(Access::state(stream), "Stream"));
+  return active_clusters(*state_, Access::make<Device>(on->context()), on->native(), config);
 }
 
 }  // namespace safecu

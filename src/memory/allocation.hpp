@@ -35,6 +35,10 @@ class Allocation : public Resource {
   /// Memory that exists while a graph runs.
   static Ref<Allocation> in_graph(Ref<Context> context, const Memory& memory, std::uint64_t graph);
 
+  /// The same memory, left allocated by a launch that `timeline` follows. `executable` frees it.
+  static Ref<Allocation> after_graph(Timeline& timeline, const Memory& memory,
+                                     Ref<Resource> executable);
+
   const Memory& memory() const { return memory_; }
   AddressRange addresses() const final { return {memory_.address, memory_.size}; }
   /// Whether it holds another resource until it is freed.

@@ -22,4 +22,9 @@ Ref<Allocation> Allocation::in_graph(Ref<Context> context, const Memory& memory,
   return allocation;
 }
 
+Ref<Allocation> Allocation::after_graph(Timeline& timeline, const Memory& memory,
+                                        Ref<Resource> executable) {
+  return make_allocation(GraphBacking(), timeline, memory, std::move(executable));
+}
+
 }  // namespace safecu::detail

@@ -175,6 +175,34 @@ std::string_view to_string(MemoryKind kind) noexcept {
   return index < names.size() ? names[index] : "unknown";
 }
 
+Result<MemoryPoolStatistics> graph_memory_statistics(const Device& device) {
+  MemoryPoolStatistics statistics;
+  if (context_of(device)->limits().memory_pools == 0) return statistics;
+  Scope scope;
+  SAFECU_TRY(scope.enter_relaxed(device.native_handle()));
+  for (const auto& [bytes, attribute] :
+       {std::pair(&statistics.used_bytes, CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT),
+        {&statistics.reserved_bytes, CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT},
+        {&statistics.peak_used_bytes, CU_GRAPH_MEM_ATTR_USED_MEM_HIGH},
+        {&statistics.peak_reserved_bytes, CU_GRAPH_MEM_ATTR_RESERVED_MEM_HIGH}}) {
+    SAFECU_TRY(check(api().DeviceGetGraphMemAttribute(device.ordinal(), attribute, bytes),
+                     "reading the graph memory of device ", device.ordinal()));
+  }
+  return statistics;
+}
+
+Result<void> reset_graph_memory_peaks(const Device& device) {
+  if (context_of(device)->limits().memory_pools == 0) return {};
+  Scope scope;
+  SAFECU_TRY(scope.enter_relaxed(device.native_handle()));
+  for (const auto peak : {CU_GRAPH_MEM_ATTR_USED_MEM_HIGH, CU_GRAPH_MEM_ATTR_RESERVED_MEM_HIGH}) {
+    cuuint64_t zero = 0;
+    SAFECU_TRY(check(api().DeviceSetGraphMemAttribute(device.ordinal(), peak, &zero),
+                     "resetting the peaks of graph memory on device ", device.ordinal()));
+  }
+  return {};
+}
+
 Result<void> trim_graph_memory(const Device& device) {
   if (context_of(device)->limits().memory_pools == 0) return {};
   Scope scope;

@@ -37,6 +37,10 @@ Result<void> FixedAttributes::check_update(const KernelLaunch& old,
                                            const KernelLaunch& next) const {
   const LaunchConfig before = old.config();
   const LaunchConfig config = next.config();
+  if (config.cluster_scheduling_policy_preference != before.cluster_scheduling_policy_preference) {
+    return fail(Errc::update_refused,
+                "an executable cannot change a node's cluster_scheduling_policy_preference");
+  }
   const Dim3 cluster = before.cluster != no_cluster ? before.cluster : old.required_cluster.get();
   const bool loses_own = old.has_own_cluster() && next.required_cluster == no_cluster;
   const bool same_cluster = (config.cluster == before.cluster && !loses_own) ||

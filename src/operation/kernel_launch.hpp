@@ -33,7 +33,8 @@ class PackedConfig {
         cluster_(config.cluster),
         has_priority_(config.priority.has_value()),
         cooperative_(config.cooperative),
-        programmatic_(config.programmatic_stream_serialization) {}
+        programmatic_(config.programmatic_stream_serialization),
+        scheduling_(config.cluster_scheduling_policy_preference) {}
 
   /// The same for a config that is known to have no attributes.
   struct Plain {};
@@ -43,7 +44,7 @@ class PackedConfig {
   LaunchConfig get() const {
     return {grid_.get(),    block_.get(), shared_bytes_,
             cluster_.get(), cooperative_, has_priority_ ? std::optional(priority_) : std::nullopt,
-            programmatic_};
+            programmatic_,  scheduling_};
   }
   bool has_priority() const { return has_priority_; }
   bool has_cluster() const { return cluster_ != no_cluster; }
@@ -59,6 +60,7 @@ class PackedConfig {
   bool has_priority_;
   bool cooperative_;
   bool programmatic_;
+  ClusterSchedulingPolicy scheduling_;
 };
 
 /// A call that `plain_binding` has passed, for a graph that holds the kernel's code already.
@@ -130,6 +132,11 @@ struct KernelLaunch {
     return config().cooperative || config().cluster != no_cluster || required_cluster != no_cluster;
   }
 
+  /// Fails unless it can run with `next` in `green`. Its config has passed all other checks.
+  [[nodiscard]] Result<void> check_fits(const LaunchConfig& next, const GreenState* green) const {
+    return detail::check_fits(*kernel, *binding, *context, next, green);
+  }
+
   /// Whether the driver would run the same thing.
   friend bool operator==(const KernelLaunch& left, const KernelLaunch& right) {
     return left.function() == right.function() && left.packed_config == right.packed_config &&
@@ -137,10 +144,13 @@ struct KernelLaunch {
   }
 };
 
-/// Runs `use()` while `native`, either kind of kernel node parameters, holds `launch`'s values.
+/// Runs `use()` while `native`, either kind of kernel node parameters, holds `launch`'s values
+/// for a node in `green`.
 template <class Native, class Use>
-auto with_kernel_params(const KernelLaunch& launch, Native& native, Use use) {
+auto with_kernel_params(const KernelLaunch& launch, const GreenState* green, Native& native,
+                        Use use) {
   native.func = launch.function();
+  run_in(green, launch.kernel->native(), native);
   write_shape(launch.config(), launch.binding->grid_unit, native);
   const std::vector<ParamSpec>& specs = launch.layout().specs;
   return with_pointers(

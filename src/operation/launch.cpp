@@ -60,6 +60,7 @@ Result<void> record_launch(KernelState& kernel, CodeOwner& owner, Work& work,
                            const LaunchConfig& config, std::span<const Arg> args,
                            std::optional<Finder>& finder) {
   const Call call = SAFECU_TRY(check_call(kernel, work.context(), work.graph_id(), config, args));
+  SAFECU_TRY(check_fits(kernel, *call.binding, work.context(), config, work.green()));
   Operation operation;
   KernelLaunch& launch = assign_launch(operation, call, owner);
   finder.emplace(work.graph_id()).search_launch(operation);
@@ -73,6 +74,7 @@ Result<void> record_launch(KernelState& kernel, CodeOwner& owner, Work& work,
 Result<void> queue_launch(KernelState& kernel, Resource& code, Work& work,
                           const LaunchConfig& config, std::span<const Arg> args, Finder& finder) {
   const Call call = SAFECU_TRY(check_call(kernel, work.context(), 0, config, args));
+  SAFECU_TRY(check_fits(kernel, *call.binding, work.context(), config, work.green()));
   SAFECU_TRY(work.retain(code));
   for (std::size_t i = 0; i < args.size(); ++i) {
     SAFECU_TRY(work.retain(args[i], call.binding->layout.specs[i].offset, finder));

@@ -30,6 +30,13 @@ struct Memset {
   std::size_t pitch = 0;
 };
 
+/// A fill that is a child graph to the driver.
+struct WideFill {
+  CUdeviceptr target = 0;
+  std::size_t count = 0;
+  std::shared_ptr<const std::vector<std::byte>> value;
+};
+
 struct HostCall {
   HostCallback* callback;
 };
@@ -54,8 +61,8 @@ struct ChildGraph {
 /// stream, and `Holdings` in a graph or an executable.
 struct Operation {
   /// It is `std::monostate` where only the accesses matter, or are all that is known.
-  std::variant<std::monostate, KernelLaunch, Memcpy, Memset, HostCall, EventRecord, EventWait,
-               ValueOperation, ChildGraph>
+  std::variant<std::monostate, KernelLaunch, Memcpy, Memset, WideFill, HostCall, EventRecord,
+               EventWait, ValueOperation, ChildGraph>
       action;
   InlineVector<ResourceAccess, 2> accesses{};  ///< By ascending `offset`.
 

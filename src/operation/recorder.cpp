@@ -12,12 +12,15 @@ Ref<Recorder> Recorder::of(CUgraph graph) {
 }
 
 void Recorder::open() {
-  target.origin->recorder_slot().recorder = this;
+  is_open_ = true;
+  if (target.origin.get() == target.outermost.get()) target.origin->recorder_slot().recorder = this;
   registry<Recorder>().add(*this);
 }
 
 void Recorder::close() {
-  if (is_open()) target.origin->recorder_slot().recorder = nullptr;
+  RecorderSlot& slot = target.outermost->recorder_slot();
+  if (slot.recorder == this) slot.recorder = nullptr;
+  is_open_ = false;
   registry<Recorder>().remove(*this);
 }
 

@@ -18,6 +18,7 @@ class Recorder : public Shared {
     bool is_body;          ///< Of a conditional node.
     Ref<Timeline> origin;  ///< The stream that it began on.
     int origin_priority;
+    Ref<Timeline> outermost;   ///< That of the capture that it lies in, or `origin`.
     const Holdings* holdings;  ///< What the graph's nodes keep alive.
   };
 
@@ -27,14 +28,14 @@ class Recorder : public Shared {
   const Target target;
 
   /// Held from before the driver's call until its operation is recorded, so that each gets its own
-  /// node. All that follows needs it.
+  /// node. All that follows needs it. Captures within one another share a graph, and so this.
   [[nodiscard]] std::unique_lock<std::mutex> lock() const {
-    return std::unique_lock(target.origin->recorder_slot().mutex);
+    return std::unique_lock(target.outermost->recorder_slot().mutex);
   }
 
   /// `node` is null if it is not known, and then the whole graph keeps what it names.
-  virtual void record(CUgraphNode node, Operation&& operation) = 0;
-  /// The same for the fast path.
+  virtual void record(CUgraphNode node, Operation&& operation, GreenState* green) = 0;
+  /// The same for the fast path of its first stream.
   virtual void record_launch(CUgraphNode node, const PlainCall& call) = 0;
   /// Where a stream stood before some raw work.
   struct RawStart {
@@ -56,12 +57,15 @@ class Recorder : public Shared {
   /// Tells it of a new buffer on its first stream.
   virtual void allocated(Allocation& buffer) = 0;
 
-  bool is_open() const { return target.origin->recorder_slot().recorder == this; }
+  bool is_open() const { return is_open_; }
   void open();
   void close();
 
  protected:
   explicit Recorder(Target capture) : target(std::move(capture)) {}
+
+ private:
+  bool is_open_ = false;
 };
 
 }  // namespace safecu::detail

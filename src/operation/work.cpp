@@ -58,7 +58,9 @@ Result<void> Work::keep_for_graph(Resource& resource) {
   }
   Scope scope;
   SAFECU_TRY(scope.enter_relaxed(context().native()));
-  SAFECU_TRY(give_to_graph(capture_.graph, {hold(resource)}));
+  std::vector<Ref<Resource>> kept{hold(resource)};
+  if (green() != nullptr) kept.push_back(hold(*green()));
+  SAFECU_TRY(give_to_graph(capture_.graph, std::move(kept)));
   return {};
 }
 
@@ -99,7 +101,7 @@ Result<void> Work::queue(Operation&& operation) {
 
 void Work::queued(Operation&& operation) {
   if (recorder_ == nullptr) return queued();
-  recorder_->record(last_captured_node(native()), std::move(operation));
+  recorder_->record(last_captured_node(native()), std::move(operation), green());
 }
 
 }  // namespace safecu::detail

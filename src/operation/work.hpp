@@ -113,6 +113,7 @@ class Work {
   Scope& scope() { return scope_; }
   CUstream native() const { return stream_.native(); }
   Context& context() const { return *stream_.context(); }
+  GreenState* green() const { return stream_.green().get(); }
   Timeline& timeline() const { return *timeline_; }
   bool capturing() const { return capture_.active; }
   const CaptureInfo& capture() const { return capture_; }

@@ -25,6 +25,7 @@ Result<bool> BodyRecorder::begin(StreamState& stream) {
   SAFECU_TRY(check(api().StreamGetFlags(stream.native(), &flags), "reading a stream's flags"));
   SAFECU_TRY(
       check(api().StreamGetPriority(stream.native(), &step_.priority), "reading a priority"));
+  step_.green = stream.green().get();
   stream_ = &stream;
   timeline_ = &stream.timeline();
   if (!timeline_->deferral().begin(*this, *stream.context(), (flags & CU_STREAM_NON_BLOCKING) == 0))

@@ -61,7 +61,8 @@ const char* StepCache::admit(const Step& step, const std::vector<Arc>* edges) {
     return "its operations would exceed the limits of the cache";
   }
   const std::uint64_t hash = digest({hash_of(step.items), edges != nullptr ? hash_of(*edges) : 0,
-                                     static_cast<std::uint64_t>(step.priority)});
+                                     static_cast<std::uint64_t>(step.priority),
+                                     reinterpret_cast<std::uintptr_t>(step.green)});
   auto* seen = std::ranges::find(seen_, hash, &Seen::hash);
   if (seen == seen_.end()) {
     // If the oldest made room, a long cycle would be forgotten just before it came round.

@@ -7,8 +7,11 @@ namespace safecu::detail {
 namespace {
 
 CUgraphNodeParams params_of(const Step& step, const StepItem& item, const Context& context) {
-  if (item.kind == StepItem::Kind::other_raw) return step.read<OtherRawValues>(item).params;
-  return node_params(step.operation(item), context);
+  CUgraphNodeParams params = item.kind == StepItem::Kind::other_raw
+                                 ? step.read<OtherRawValues>(item).params
+                                 : node_params(step.operation(item), context);
+  run_in(step.green, params);
+  return params;
 }
 
 Result<void> set_attributes(CUgraphNode node, const Step& step, std::size_t index) {
@@ -66,6 +69,7 @@ Result<CUgraphNode> add_step_node(const StepGraph& graph, const Step& step, std:
   params.type = CU_GRAPH_NODE_TYPE_KERNEL;
   SAFECU_TRY(with_launch(step, item, context, params.kernel, [&](CUfunction function, void** args) {
     params.kernel.func = function;
+    run_in(step.green, item.kernel->native(), params.kernel);
     params.kernel.kernelParams = args;
     return add(params, is_early ? &early : nullptr);
   }));
@@ -82,6 +86,7 @@ CUresult set_step_node(const StepGraph& graph, CUgraphNode node, const Step& ste
   CUDA_KERNEL_NODE_PARAMS params{};
   return with_launch(step, item, *graph.context(), params, [&](CUfunction function, void** args) {
     params.func = function;
+    run_in(step.green, item.kernel->native(), params);
     params.kernelParams = args;
     return api().GraphExecKernelNodeSetParams(graph.executable, node, &params);
   });

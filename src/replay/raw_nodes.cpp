@@ -78,7 +78,7 @@ Result<KernelState*> RawReader::kernel_for(CUfunction function, const Ref<Contex
 Result<void> RawReader::read_launch(CUgraphNode node, const Ref<Context>& context, Step& step) {
   CUDA_KERNEL_NODE_PARAMS params{};
   SAFECU_TRY(check(api().GraphKernelNodeGetParams(node, &params), "reading a kernel node"));
-  if (params.ctx != nullptr && params.ctx != context->native()) {
+  if (params.ctx != nullptr && params.ctx != context_for_node(*context, step.green)) {
     return incomparable("a kernel in another context");
   }
   if (SAFECU_TRY(read_device_node(node)) != nullptr) return incomparable("a device-updatable node");
@@ -93,7 +93,7 @@ Result<void> RawReader::read_launch(CUgraphNode node, const Ref<Context>& contex
   LaunchConfig config{.cluster = read.cluster, .cooperative = read.cooperative};
   if (read.priority != step.priority) config.priority = read.priority;
   LaunchTraits traits = LaunchTraits::of(config, SAFECU_TRY(kernel.required_cluster(*context)));
-  traits.sync_domain = domain.memSyncDomain & 0x7f;
+  traits.sync_domain = domain.memSyncDomain & 0x1f;
 
   const Layout& layout = kernel.known_binding(*context)->layout;
   const auto shape = LaunchValues::of({params.gridDimX, params.gridDimY, params.gridDimZ},

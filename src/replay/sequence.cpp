@@ -7,6 +7,7 @@ namespace safecu::detail {
 Sequence::Sequence(const Step& step, const std::vector<Arc>* edges)
     : items_(step.items),
       priority_(step.priority),
+      green_(Ref<GreenState>::share(step.green)),
       edges_(edges != nullptr ? std::optional(*edges) : std::nullopt),
       accesses_(step.accesses),
       bytes_(bytes_for(step)) {

@@ -18,7 +18,8 @@ class Sequence {
   static std::size_t bytes_for(const Step& step);
 
   bool has_items_of(const Step& step) const {
-    return priority_ == step.priority && have_same_bytes(items_, step.items);
+    return priority_ == step.priority && green_.get() == step.green &&
+           have_same_bytes(items_, step.items);
   }
   /// Whether its edges are known to order the step's accesses.
   bool has_accesses_of(const Step& step) const { return have_same_bytes(accesses_, step.accesses); }
@@ -42,6 +43,7 @@ class Sequence {
 
   const std::vector<StepItem> items_;
   const int priority_;
+  const Ref<GreenState> green_;
   const std::optional<std::vector<Arc>> edges_;
   std::vector<StepAccess> accesses_;
   std::vector<Ref<KernelState>> kernels_;  // So that no other kernel gets their addresses.

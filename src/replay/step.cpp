@@ -33,6 +33,8 @@ LaunchTraits LaunchTraits::of(const LaunchConfig& config, const Dim3& required_c
           .has_priority = config.priority.has_value(),
           .cooperative = config.cooperative,
           .programmatic = config.programmatic_stream_serialization,
+          .scheduling = static_cast<std::uint8_t>(
+              static_cast<unsigned>(config.cluster_scheduling_policy_preference) & 3),
           .names_cluster = names_cluster};
 }
 
@@ -40,7 +42,8 @@ LaunchConfig LaunchTraits::config() const {
   return {.cluster = names_cluster != 0 ? Dim3(cluster[0], cluster[1], cluster[2]) : no_cluster,
           .cooperative = cooperative,
           .priority = has_priority ? std::optional<int>(priority) : std::nullopt,
-          .programmatic_stream_serialization = programmatic};
+          .programmatic_stream_serialization = programmatic,
+          .cluster_scheduling_policy_preference = static_cast<ClusterSchedulingPolicy>(scheduling)};
 }
 
 void Step::grow(std::size_t words) {

@@ -20,7 +20,8 @@ struct LaunchTraits {
   bool has_priority = false;  ///< Otherwise it has the stream's.
   bool cooperative = false;
   bool programmatic = false;
-  std::uint8_t sync_domain : 7 = 0;
+  std::uint8_t sync_domain : 5 = 0;
+  std::uint8_t scheduling : 2 = 0;  ///< A `ClusterSchedulingPolicy`.
   std::uint8_t names_cluster : 1 = 0;
 };
 
@@ -170,7 +171,8 @@ class Step {
   std::vector<CUgraphNode> captured;
   /// What the body has uploaded. It goes to staging memory first, from where the items copy it.
   std::vector<std::byte> uploads;
-  int priority = 0;  ///< The stream's.
+  int priority = 0;             ///< The stream's.
+  GreenState* green = nullptr;  ///< The stream's.
 
  private:
   [[gnu::noinline]] void grow(std::size_t words);

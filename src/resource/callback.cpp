@@ -39,8 +39,7 @@ Result<Ref<HostCallback>> HostCallback::make(Ref<Context> context, Callback call
 void HostCallback::run(void* self) noexcept {
   const OnDriverThread guard;
   const auto& host = *static_cast<HostCallback*>(self);
-  const auto result =
-      guarded([&] { return host.call_(const_cast<void*>(host.callable_.get().get())); });
+  const auto result = guarded([&] { return host.call(); });
   if (result) return;
   host.context()->post_failure(Status(Errc::callback_failed,
                                       text("a host callback failed: ", result.error().message()),

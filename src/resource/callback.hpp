@@ -10,6 +10,7 @@ class HostCallback final : public Resource {
  public:
   [[nodiscard]] static Result<Ref<HostCallback>> make(Ref<Context> context, Callback callback);
 
+  Result<void> call() const { return call_(const_cast<void*>(callable_.get().get())); }
   /// The `CUhostFn`; its argument is the `HostCallback`.
   static void run(void* self) noexcept;
 

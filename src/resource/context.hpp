@@ -60,6 +60,7 @@ class Context final : public Resource {
   /// Unlike the handle, this is never given to another context.
   std::uint64_t id() const { return id_; }
   int ordinal() const { return ordinal_; }
+  bool is_primary() const { return ownership_ == Ownership::primary; }
   const DeviceLimits& limits() const { return limits_; }
 
   /// Sets up what pool memory needs, if that is still to do. Creating a stream can wait for running

@@ -79,7 +79,7 @@ class Resource : public Shared {
   /// The stream of that allocation, even once it has passed, or null if there was none.
   Timeline* allocation_timeline() const;
 
-  /// The graph that allocates this, which alone may use it, or 0.
+  /// The graph that allocates this, which alone may use it, with its children, or 0.
   std::uint64_t graph() const { return graph_; }
 
   /// Whether the host can touch it, so that `wait_idle` must know of every use at once.
@@ -203,9 +203,12 @@ inline Ref<Resource> hold(Resource& resource) { return Ref<Resource>::share(&res
 [[nodiscard]] Result<void> check_kept(std::initializer_list<Ref<Resource>> resources);
 
 /// Fails unless `resource` may be used by work in `graph`, which is 0 for work on a stream.
+/// A graph may yet become a child of the one that allocates some graph memory.
 [[nodiscard]] inline Result<void> check_graph(const Resource& resource, std::uint64_t graph) {
-  if (resource.graph() != 0 && resource.graph() != graph) [[unlikely]]
-    return fail(Errc::invalid_argument, "graph memory can only be used by nodes of its own graph");
+  if (resource.graph() != 0 && graph == 0) [[unlikely]]
+    return fail(Errc::invalid_argument,
+                "graph memory can only be used by nodes of its own graph and its children (or see "
+                "ExecutableGraph::memory_after_launch)");
   return {};
 }
 

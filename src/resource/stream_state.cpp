@@ -4,8 +4,13 @@
 
 namespace safecu::detail {
 
-StreamState::StreamState(Ref<Context> context, CUstream stream, bool owned, KeepAlive keep)
-    : Resource(std::move(context)), native_(stream), owned_(owned), keep_(std::move(keep)) {
+StreamState::StreamState(Ref<Context> context, CUstream stream, bool owned, KeepAlive keep,
+                         Ref<GreenState> green)
+    : Resource(std::move(context)),
+      native_(stream),
+      owned_(owned),
+      keep_(std::move(keep)),
+      green_(std::move(green)) {
   if (stream == CU_STREAM_PER_THREAD) return;
   timeline_ = make_ref<Timeline>(this->context(), stream);
   note_use(*timeline_);

@@ -1,6 +1,7 @@
 // A native stream and its timelines.
 #pragma once
 
+#include "resource/green_state.hpp"
 #include "resource/timeline.hpp"
 
 namespace safecu::detail {
@@ -8,9 +9,12 @@ namespace safecu::detail {
 class StreamState final : public Resource {
  public:
   /// `stream` is never null: the legacy stream is `CU_STREAM_LEGACY`.
-  StreamState(Ref<Context> context, CUstream stream, bool owned, KeepAlive keep);
+  StreamState(Ref<Context> context, CUstream stream, bool owned, KeepAlive keep,
+              Ref<GreenState> green);
 
   CUstream native() const { return native_; }
+  /// Null if its work runs on the whole device.
+  const Ref<GreenState>& green() const { return green_; }
 
   /// Notes that other code has the handle, and may queue work on the stream or capture it.
   void open_to_others() noexcept;
@@ -27,6 +31,18 @@ class StreamState final : public Resource {
     if (!own_code_) own_code_ = owner;
   }
 
+  /// A stream like this one, on which the bodies of its conditional nodes are captured. It is kept,
+  /// as creating a stream can wait for running kernels. Null if there is none, or it has been
+  /// taken.
+  Ref<StreamState> take_side_stream() {
+    const std::lock_guard lock(mutex_);
+    return std::move(side_stream_);
+  }
+  void return_side_stream(Ref<StreamState> side) {
+    const std::lock_guard lock(mutex_);
+    std::swap(side_stream_, side);
+  }
+
   /// The timeline of the work that the calling thread queues.
   Timeline& timeline() { return timeline_ ? *timeline_ : thread_timeline(); }
 
@@ -39,11 +55,13 @@ class StreamState final : public Resource {
   const CUstream native_;
   const bool owned_;
   const UserObject keep_;
+  const Ref<GreenState> green_;
   Ref<Timeline> timeline_;  // Null for the per-thread stream.
 
   std::mutex mutex_;
   std::vector<Ref<Timeline>> thread_timelines_;
   Ref<Shared> own_code_;
+  Ref<StreamState> side_stream_;
 };
 
 }  // namespace safecu::detail

@@ -345,6 +345,39 @@ TEST_SUITE("device") {
     CHECK(first(state) == 6);
   }
 
+  TEST_CASE_FIXTURE(Rig,
+                    "the default streams need no unsafe, and streams tell whether they block") {
+    const auto state = zeros();
+    const auto legacy = must(Stream::legacy_default(device));
+    const auto per_thread = must(Stream::per_thread_default(device));
+    CHECK(legacy.native_handle() == CU_STREAM_LEGACY);
+    CHECK(per_thread.native_handle() == CU_STREAM_PER_THREAD);
+    must(kernel("step_scalar").launch(legacy, one_thread, state, 1U));
+    must(kernel("step_scalar").launch(per_thread, one_thread, state, 2U));
+    CHECK(must(state.to_vector(legacy)).at(0) == kernels::step(1, 2));
+    CHECK_FALSE(must(legacy.is_nonblocking()));
+    CHECK_FALSE(must(per_thread.is_nonblocking()));
+    CHECK_FALSE(must(must(Stream::create(device, {.nonblocking = false})).is_nonblocking()));
+    CHECK(must(stream.is_nonblocking()));
+  }
+
+  TEST_CASE_FIXTURE(Rig, "an event tells its device and options") {
+    const auto event = must(stream.record({.blocking_sync = true}));
+    CHECK(must(event.device()) == device);
+    CHECK(must(event.options()).blocking_sync);
+    CHECK_FALSE(must(event.options()).enable_timing);
+    const auto borrowed = must(unsafe::borrow_event(device, event.native_handle()));
+    CHECK(fails_with(borrowed.options(), Errc::not_supported, "other code"));
+  }
+
+  TEST_CASE("the current device is that of the thread's context, or the first") {
+    const std::vector<Device> all = must(Device::all());
+    REQUIRE(std::ssize(all) == device_count());
+    CHECK(must(Device::current()) == all.front());
+    const RawContext context(all.back().ordinal());
+    CHECK(must(Device::current()) == all.back());
+  }
+
   TEST_CASE_FIXTURE(Rig, "threads may queue callbacks and events on one stream") {
     std::atomic<int> calls{0};
     const auto other = new_stream();

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "graph/rig.hpp"
+#include "support/allocations.hpp"
 #include "support/child.hpp"
 
 namespace graph_test {
@@ -107,6 +108,25 @@ void first_calls_in_a_capture() {
 }  // namespace
 
 TEST_SUITE_BEGIN("graph");
+
+TEST_CASE_FIXTURE(Rig, "capturing a step again and updating asks the heap for no large block") {
+  SIMULATED_ONLY();
+  std::vector<Buffer<unsigned>> inputs;
+  while (inputs.size() < 100) inputs.push_back(word(1));
+  const auto capture_step = [&] {
+    auto capture = must(GraphCapture::begin(stream));
+    for (std::size_t i = 0; i < 1000; ++i) {
+      must(step_buffer.launch(stream, one, state, inputs[i % inputs.size()]));
+    }
+    return must(capture.end());
+  };
+  auto executable = must(capture_step().instantiate());
+  for (int warm = 0; warm < 3; ++warm) must(executable.update(capture_step()));
+  const test::AllocationCounter counter;
+  must(executable.update(capture_step()));
+  const std::size_t largest = test::AllocationCounter::largest();
+  CHECK(largest < 1000);
+}
 
 TEST_CASE_FIXTURE(Rig, "captured work runs only at a launch, and its nodes take updates") {
   const auto pinned = must(PinnedBuffer<unsigned>::allocate(device, 1));

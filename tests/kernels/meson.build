@@ -11,6 +11,7 @@ kernel_files = {
   'frames': ['fatbin'],
   'graphs': ['fatbin'],
   'half': ['fatbin'],
+  'parts': ['fatbin'],
   'structs': ['fatbin'],
   'textures': ['fatbin'],
   'tma': ['fatbin90'],

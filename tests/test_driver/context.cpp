@@ -59,6 +59,7 @@ void Context::reserve_stack(std::size_t bytes) {
 }
 
 Ref<Context> live_context(CUcontext handle) {
+  if (const Ref<Green> green = green_of(handle)) return green->primary;
   Ref<Context> context = get<Context>(handle);
   if (context->destroyed) refuse("a context that is destroyed", CUDA_ERROR_CONTEXT_IS_DESTROYED);
   return context;

@@ -22,6 +22,10 @@ void append(const Node& node, Plan& plan, std::vector<std::size_t> dependencies)
   step.device_node = node.device_node;
   std::vector<std::size_t> jumps;
   for (CUgraph body : node.bodies) {
+    for (const auto& [handle, inner] : get<Graph>(body)->nodes) {
+      require(!node.task.condition || inner->task.type > CU_GRAPH_NODE_TYPE_MEMSET ||
+              inner->task.green == node.task.green);
+    }
     plan.steps[index].bodies.push_back(plan.steps.size());
     append(*get<Graph>(body), plan);
     jumps.push_back(plan.steps.size());

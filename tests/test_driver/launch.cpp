@@ -97,6 +97,8 @@ void reserve_local_memory(const KernelCall& call) {
 void set_launch_attribute(KernelCall& call, CUlaunchAttributeID id,
                           const CUlaunchAttributeValue& value) {
   if (id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE) call.shape.cooperative = value.cooperative != 0;
+  if (id == CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE)
+    call.scheduling = value.clusterSchedulingPolicyPreference;
   if (id == CU_LAUNCH_ATTRIBUTE_PRIORITY) call.priority = value.priority;
   if (id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) {
     call.shape.cluster = {value.clusterDim.x, value.clusterDim.y, value.clusterDim.z};

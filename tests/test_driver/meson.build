@@ -9,6 +9,7 @@ test_driver_sources = files(
   'executable.cpp',
   'function.cpp',
   'graph.cpp',
+  'green.cpp',
   'image.cpp',
   'ipc.cpp',
   'launch.cpp',

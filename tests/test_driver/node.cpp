@@ -10,20 +10,28 @@ namespace test_driver {
 namespace {
 
 Task kernel_task(const CUDA_KERNEL_NODE_PARAMS_v3& given, const Task* old) {
-  const Ref<Function> function =
-      given.func != nullptr ? function_or_kernel(given.func, current_context())
-                            : function_in(context_or_current(given.ctx), get<Kernel>(given.kern));
+  const Ref<Function> function = given.func != nullptr
+                                     ? function_or_kernel(given.func, current_context())
+                                     : function_or_kernel(reinterpret_cast<CUfunction>(given.kern),
+                                                          context_or_current(given.ctx));
   Task task(CU_GRAPH_NODE_TYPE_KERNEL, function->context);
+  if (given.func == nullptr) task.green = green_of(given.ctx);
   KernelCall& call = task.kernel;
   call = make_call(function, given.kernelParams, given.extra);
   if (old != nullptr) {
     call.shape = old->kernel.shape;
     call.priority = old->kernel.priority;
+    call.scheduling = old->kernel.scheduling;
   }
   call.shape.grid = {given.gridDimX, given.gridDimY, given.gridDimZ};
   call.shape.block = {given.blockDimX, given.blockDimY, given.blockDimZ};
   call.shape.shared_bytes = given.sharedMemBytes;
   check_shape(call, false);
+  return task;
+}
+
+Task in_green_of(CUcontext context, Task task) {
+  task.green = green_of(context);
   return task;
 }
 
@@ -87,7 +95,7 @@ Task new_node_task(const Graph& graph, const CUgraphNodeParams& given) {
     case CU_GRAPH_NODE_TYPE_MEM_FREE:
       return free_task(current_context(), given.free.dptr);
     case CU_GRAPH_NODE_TYPE_CONDITIONAL:
-      return conditional_task(graph, given.conditional);
+      return in_green_of(given.conditional.ctx, conditional_task(graph, given.conditional));
     default:
       return task_from(given, nullptr);
   }
@@ -127,10 +135,11 @@ Task task_from(const CUgraphNodeParams& parameters, const Task* old) {
     case CU_GRAPH_NODE_TYPE_KERNEL:
       return kernel_task(parameters.kernel, old);
     case CU_GRAPH_NODE_TYPE_MEMCPY:
-      return copy_node_task(parameters.memcpy);
+      return in_green_of(parameters.memcpy.copyCtx, copy_node_task(parameters.memcpy));
     case CU_GRAPH_NODE_TYPE_MEMSET:
-      return fill_task(live_context(fill.ctx), {fill.dst, fill.pitch, fill.value, fill.elementSize,
-                                                fill.width, fill.height});
+      return in_green_of(
+          fill.ctx, fill_task(live_context(fill.ctx), {fill.dst, fill.pitch, fill.value,
+                                                       fill.elementSize, fill.width, fill.height}));
     case CU_GRAPH_NODE_TYPE_BATCH_MEM_OP:
       return value_task(live_context(parameters.memOp.ctx),
                         {parameters.memOp.paramArray, parameters.memOp.count});
@@ -265,6 +274,17 @@ CUresult api::GraphMemAllocNodeGetParams(CUgraphNode handle, CUDA_MEM_ALLOC_NODE
   return CUDA_SUCCESS;
 }
 
+CUresult api::GraphMemFreeNodeGetParams(CUgraphNode handle, CUdeviceptr* out) {
+  at(out) = task_of(handle, CU_GRAPH_NODE_TYPE_MEM_FREE).memory->address();
+  return CUDA_SUCCESS;
+}
+
+CUresult api::GraphChildGraphNodeGetGraph(CUgraphNode handle, CUgraph* out) {
+  task_of(handle, CU_GRAPH_NODE_TYPE_GRAPH);
+  at(out) = get<Node>(handle)->bodies.front();
+  return CUDA_SUCCESS;
+}
+
 CUresult api::GraphNodeGetDependencies(CUgraphNode handle, CUgraphNode* from, CUgraphEdgeData* data,
                                        std::size_t* count) {
   const std::vector<Edge>& edges = get<Node>(handle)->dependencies;
@@ -304,7 +324,7 @@ CUresult api::GraphKernelNodeGetParams(CUgraphNode handle, CUDA_KERNEL_NODE_PARA
              call.given_as_extra ? nullptr : list.data(),
              call.given_as_extra ? list.data() : nullptr,
              function.kernel->handle,
-             function.context->handle};
+             node->task.green ? node->task.green->as_context : function.context->handle};
   return CUDA_SUCCESS;
 }
 
@@ -315,6 +335,8 @@ CUresult api::GraphKernelNodeGetAttribute(CUgraphNode handle, CUkernelNodeAttrID
   check_node_attribute(id);
   at(value) = {};
   if (id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE) value->cooperative = call.shape.cooperative;
+  if (id == CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE)
+    value->clusterSchedulingPolicyPreference = call.scheduling;
   if (id == CU_LAUNCH_ATTRIBUTE_PRIORITY) value->priority = call.priority;
   if (id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) {
     value->clusterDim = {call.shape.cluster[0], call.shape.cluster[1], call.shape.cluster[2]};
@@ -341,6 +363,7 @@ CUresult api::GraphKernelNodeSetAttribute(CUgraphNode handle, CUkernelNodeAttrID
   check_shape(call, false);
   node->task.kernel.shape = call.shape;
   node->task.kernel.priority = call.priority;
+  node->task.kernel.scheduling = call.scheduling;
   return CUDA_SUCCESS;
 }
 

@@ -143,6 +143,13 @@ CUresult api::DeviceGetGraphMemAttribute(CUdevice device, CUgraphMem_attribute w
   return CUDA_SUCCESS;
 }
 
+CUresult api::DeviceSetGraphMemAttribute(CUdevice device, CUgraphMem_attribute which, void* value) {
+  require(which == CU_GRAPH_MEM_ATTR_USED_MEM_HIGH || which == CU_GRAPH_MEM_ATTR_RESERVED_MEM_HIGH);
+  require(at(static_cast<cuuint64_t*>(value)) == 0);
+  graph_memory(device).peak = graph_memory(device).reserved;
+  return CUDA_SUCCESS;
+}
+
 CUresult api::DeviceGraphMemTrim(CUdevice device) {
   GraphMemory& memory = graph_memory(device);
   check_unsafe_call();

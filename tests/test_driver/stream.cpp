@@ -94,7 +94,8 @@ CUresult api::StreamDestroy(CUstream handle) {
 }
 
 CUresult api::StreamGetCtx(CUstream handle, CUcontext* context) {
-  at(context) = stream_of(handle)->context->handle;
+  const Ref<Stream> stream = stream_of(handle);
+  at(context) = stream->green ? stream->green->as_context : stream->context->handle;
   return CUDA_SUCCESS;
 }
 

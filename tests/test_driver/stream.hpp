@@ -4,7 +4,7 @@
 
 #include <deque>
 
-#include "test_driver/context.hpp"
+#include "test_driver/green.hpp"
 
 namespace test_driver {
 
@@ -46,6 +46,7 @@ struct Stream {
   CUstream handle = nullptr;
   std::uint64_t id = tick();
   Ref<Context> context;
+  Ref<Green> green;
   bool blocking = true;
   bool legacy = false;
   int priority = 0;

@@ -118,6 +118,8 @@ Task free_task(Ref<Context> context, CUdeviceptr graph_memory) {
 }
 
 bool run(const Task& task, HostCall& call) {
+  if (task.green && !find<Green>(task.green->handle))
+    violation("work ran in a destroyed green context");
   the<Running>().milliseconds += 0.002;
   // A fault ends all work but the bookkeeping, and a host function that has already begun.
   if (task.type == CU_GRAPH_NODE_TYPE_MEM_ALLOC) run_allocation(*task.memory);
@@ -169,6 +171,7 @@ CUresult api::StreamBatchMemOp(CUstream handle, unsigned count,
 }
 
 CUgraphNode submit(const Ref<Stream>& stream, Task task) {
+  if (task.type <= CU_GRAPH_NODE_TYPE_MEMSET) task.green = stream->green;
   if (stream->capture != nullptr) return capture_task(*stream, std::move(task));
   enqueue(stream,
           [work = std::move(task), call = HostCall()]() mutable { return run(work, call); });

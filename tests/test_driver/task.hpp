@@ -14,6 +14,7 @@ struct KernelCall {
   Ref<Function> function;
   Shape shape;  ///< With the cluster size that was asked for, not the one compiled in.
   int priority = 0;
+  CUclusterSchedulingPolicy scheduling = CU_CLUSTER_SCHEDULING_POLICY_DEFAULT;
   std::vector<std::byte> parameters;
   bool given_as_extra = false;
 };
@@ -42,6 +43,7 @@ struct Task {
 
   CUgraphNodeType type;
   Ref<Context> context;
+  Ref<Green> green;  ///< Only for the kinds that the driver gives a context.
   KernelCall kernel;
   Copy copy;
   Fill fill{};

@@ -21,6 +21,7 @@ bool lives_alike(CUdeviceptr old_address, CUdeviceptr new_address) {
 
 CUgraphExecUpdateResult compare(const Executable& executable, const Task& old, const Task& next) {
   if (old.type != next.type) return CU_GRAPH_EXEC_UPDATE_ERROR_NODE_TYPE_CHANGED;
+  if (old.green != next.green) return CU_GRAPH_EXEC_UPDATE_ERROR_PARAMETERS_CHANGED;
   bool fits = true;
   if (old.type == CU_GRAPH_NODE_TYPE_KERNEL) {
     if (old.context != next.context) return CU_GRAPH_EXEC_UPDATE_ERROR_UNSUPPORTED_FUNCTION_CHANGE;

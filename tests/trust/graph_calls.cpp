@@ -150,7 +150,9 @@ Result<void> instantiate(Ground& g) {
   }
   const std::size_t source = g.below(g.graphs.size());
   const auto& [graph, nodes] = g.graphs[source];
-  auto executable = SAFECU_TRY(graph.instantiate({.batch_updates = g.below(3) == 0}));
+  auto executable = SAFECU_TRY(graph.instantiate({.batch_updates = g.below(3) == 0,
+                                                  .device_launch = g.below(8) == 0,
+                                                  .use_node_priority = g.below(8) == 0}));
   g.executables.push_back({std::move(executable), nodes, source});
   return {};
 }
@@ -171,6 +173,36 @@ Result<void> end_capture(Ground& g) {
   GraphCapture capture = std::move(*g.capture);
   g.capture.reset();
   return g.below(5) == 0 ? Result<void>() : replace_graph(g, capture.end());
+}
+
+/// A conditional in a running capture. Its body makes a few calls of any kind, mostly on its
+/// stream.
+Result<void> capture_conditional(Ground& g) {
+  const Stream& stream = g.streams[g.below(2)];
+  if (g.streams.size() > 4) return nothing_to_do();
+  const auto body = [&](const Stream& on) {
+    g.streams.push_back(must(unsafe::borrow_stream(g.rig.device, on.native_handle())));
+    for (unsigned left = g.below(6); left > 0; --left) {
+      static_cast<void>(graph_calls()[g.below(graph_calls().size())].make(g));
+    }
+    g.streams.pop_back();
+  };
+  const bool loops = g.below(2) == 0;
+  const auto condition = SAFECU_TRY(GraphCapture::create_condition(stream, loops ? 0 : 1));
+  return loops ? GraphCapture::add_while(stream, condition, body)
+               : GraphCapture::add_if(stream, condition, body);
+}
+
+/// Has a graph hold a device graph, through a kernel that does not launch it: two launches of one
+/// at a time are undefined.
+Result<void> make_device_graph(Ground& g) {
+  if (g.executables.empty()) return nothing_to_do();
+  const DeviceGraph made =
+      SAFECU_TRY(DeviceGraph::create(std::move(g.executables.back().executable)));
+  g.executables.pop_back();
+  return add_node(g, [&](Graph& graph, const Nodes& after) {
+    return g.kernels.holder.add_to_graph(graph, after, {}, made);
+  });
 }
 
 /// Changes enough nodes at once for the patch kernel.
@@ -236,11 +268,18 @@ const std::array all_calls{
     EDIT("edges", 0.2, graph.edges()),
     EDIT("find_kernel_nodes", 0.2, graph.find_kernel_nodes("step")),
     EDIT("to_dot", 0.1, graph.to_dot({.verbose = g.below(2) == 0})),
+    EDIT("fill_node", 0.3, graph.fill_node(node)),
+    EDIT("copy_node", 0.3, graph.copy_node(node)),
+    EDIT("child_graph", 1, replace_graph(g, graph.child_graph(node))),
+    EDIT("event", 0.5, graph.event(node).map([&](Event event) { g.any(g.events) = std::move(event); })),
+    EDIT("host_callback", 0.5, graph.host_callback(node).and_then([&](const NodeCallback& callback) {
+      return graph.set_host_callback(other, callback); })),
     CALL("clone", 0.5, replace_graph(g, g.any(g.graphs).graph.clone())),
     CALL("create", 0.3, replace_graph(g, Graph::create(g.rig.device))),
 
     SET("set_arg", target.set_arg(node, 0, g.any(g.slices))),
     SET("set_grid", target.set_grid(node, 1 + g.below(4))),
+    SET("set_config", target.set_config(node, any_config(g))),
     SET("set_graph_node_params", with_any_launch(g, [&](const auto& kernel, const auto&... launch) {
       return kernel.set_graph_node_params(target, node, launch...); })),
     SET("set_copy", target.set_copy(node, g.any(g.slices), g.any(g.slices))),
@@ -260,6 +299,9 @@ const std::array all_calls{
     RUN("set_enabled", 3, slot.executable.set_enabled(any_node(g, slot.nodes), g.below(2) == 0)),
     RUN("update", 2, slot.executable.update(g.graphs[slot.source].graph)),
     RUN("update_or_reinstantiate", 1, slot.executable.update_or_reinstantiate(g.any(g.graphs).graph)),
+    RUN("memory_after_launch", 2, slot.executable.memory_after_launch(g.any(g.streams), g.any(g.slices))
+        .map([&](const Slice& slice) { replace_slice(g, slice); })),
+    CALL("make_device_graph", 0.5, make_device_graph(g)),
     RUN("native_handle", 0.2, Result<CUgraphExec>(slot.executable.native_handle())),
 
     CALL("begin_capture", 1, begin_capture(g)),
@@ -270,6 +312,12 @@ const std::array all_calls{
           .map([&](const Slice& slice) { replace_slice(g, slice); }); })),
     CALL("free_graph_memory", 1, on_capture(g, [&](GraphCapture& capture) {
       return capture.free_graph_memory(g.any(g.streams), g.any(g.slices)); })),
+    CALL("capture_conditional", 1.5, capture_conditional(g)),
+    CALL("capture_child_graph", 0.5, [&] {
+      const Graph* child = small_graph(g);
+      return child != nullptr ? GraphCapture::add_child_graph(g.any(g.streams), *child) : nothing_to_do(); }()),
+    CALL("record_external", 0.3, g.any(g.streams).record_external(g.any(g.events))),
+    CALL("wait_external", 0.3, g.any(g.streams).wait_external(g.any(g.events))),
     CALL("launch_kernel", 3, with_any_launch(g, [&](const auto& kernel, const auto&... launch) {
       return kernel.launch(g.any(g.streams), launch...); })),
     CALL("fill", 1, with_any_fill(g, [&](const auto& slice, auto value) {
@@ -297,19 +345,29 @@ CallKernels::CallKernels(const test::Rig& rig)
     : scalar(kernel_of(rig.basic, "step_scalar")),
       bounded(kernel_of(rig.basic, "bounded")),
       own_cluster(kernel_of(rig.load("clusters.fatbin"), "fixed_cluster")),
-      indirect(kernel_of(rig.basic, "step_indirect")) {}
+      indirect(kernel_of(rig.basic, "step_indirect")),
+      holder(kernel_of(rig.load("parts.fatbin"), "hold_graph")) {
+  if (must(driver_version()) >= 12050) parts = must(GreenContext::split(rig.device, {16}));
+}
 
 Playground::Playground(const test::Rig& on, const CallKernels& code, std::uint64_t seed)
     : rig(on), kernels(code), random(seed) {
+  streams.reserve(5);  // A body adds its stream while a call refers to another.
+  const bool is_split = !kernels.parts.empty() && below(4) == 0;
+  const auto on_any_part = [&](const auto& create) {
+    return is_split && below(4) != 0 ? create(kernels.parts[0]) : create(rig.device);
+  };
   for (const int priority : {0, -static_cast<int>(below(2))}) {
-    streams.push_back(must(Stream::create(rig.device, {.priority = priority})));
+    streams.push_back(must(on_any_part(
+        [&](const auto& where) { return Stream::create(where, {.priority = priority}); })));
     events.push_back(must(Event::create(rig.device)));
     slices.emplace_back(must(Buffer<unsigned>::allocate(rig.stream, words)));
   }
   slices.emplace_back(must(Buffer<unsigned>::allocate_plain(rig.device, words)));
   slices.emplace_back(must(PinnedBuffer<unsigned>::allocate(rig.device, words)));
   for (unsigned left = 1 + below(3); left > 0; --left) {
-    graphs.push_back({must(Graph::create(rig.device)), {}});
+    graphs.push_back(
+        {must(on_any_part([](const auto& where) { return Graph::create(where); })), {}});
   }
 }
 

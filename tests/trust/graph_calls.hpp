@@ -16,6 +16,8 @@ struct CallKernels {
   safecu::Kernel<> bounded;
   safecu::Kernel<> own_cluster;
   safecu::Kernel<> indirect;
+  safecu::Kernel<> holder;
+  std::vector<safecu::GreenContext> parts;  ///< Empty where the driver has none.
 };
 
 /// A few handles of each kind. A graph may be a body, and a slice may be graph memory.

@@ -26,6 +26,7 @@ struct Scenario {
 
 std::span<const Scenario> stream_scenarios();
 std::span<const Scenario> graph_scenarios();
+std::span<const Scenario> nesting_scenarios();
 std::span<const Scenario> replay_scenarios();
 std::span<const Scenario> texture_scenarios();
 /// These need an `Exporter`.

@@ -172,8 +172,8 @@ void fail_each_call(const Scenario& scenario, Tally& tally) {
 
 /// How often a scenario polls varies from run to run, so counting calls can step over a rare one.
 bool fail_by_name(std::string_view name, Tally& tally) {
-  for (const auto scenarios : {stream_scenarios(), graph_scenarios(), replay_scenarios(),
-                               texture_scenarios(), memory_scenarios()}) {
+  for (const auto scenarios : {stream_scenarios(), graph_scenarios(), nesting_scenarios(),
+                               replay_scenarios(), texture_scenarios(), memory_scenarios()}) {
     for (const Scenario& scenario : scenarios) {
       if (tally.failed.contains(name)) return true;
       run(scenario, CUDA_ERROR_UNKNOWN, 1, tally, name);
@@ -221,8 +221,8 @@ TEST_SUITE("injection") {
     const Exporter exporter;
     const Listening listening;
     Tally tally;
-    for (const auto scenarios : {stream_scenarios(), graph_scenarios(), replay_scenarios(),
-                                 texture_scenarios(), memory_scenarios()}) {
+    for (const auto scenarios : {stream_scenarios(), graph_scenarios(), nesting_scenarios(),
+                                 replay_scenarios(), texture_scenarios(), memory_scenarios()}) {
       for (const Scenario& scenario : scenarios) fail_each_call(scenario, tally);
     }
     for (const std::string_view name : entry_points) {

@@ -6,6 +6,7 @@ trust_program = executable(
   'graph_scenarios.cpp',
   'injection_test.cpp',
   'memory_scenarios.cpp',
+  'nesting_scenarios.cpp',
   'random_test.cpp',
   'replay_scenarios.cpp',
   'stream_scenarios.cpp',

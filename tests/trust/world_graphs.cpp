@@ -317,8 +317,7 @@ void World::launch_executable() {
   Refusals refusals;
   refusals.when(!run.model, Errc::expired).when(lanes_[lane].capturing, Errc::invalid_state);
   if (refusals.must_fail() || below(10) == 0) {
-    agrees(below(2) == 0 && refusals.must_fail() ? run.handle.launch(stream)
-                                                 : run.handle.upload(stream),
+    agrees(below(2) == 0 && !run.model ? run.handle.launch(stream) : run.handle.upload(stream),
            refusals);
     return;
   }

@@ -9,6 +9,7 @@
 #include <safecu/core/result.hpp>
 #include <safecu/detail/ref.hpp>
 #include <string>
+#include <vector>
 
 namespace safecu {
 
@@ -57,6 +58,13 @@ class SAFECU_API Device {
   /// Opens the driver if need be, and retains the device's primary context without making it
   /// current. Fails with `no_driver`, `no_device` or `out_of_range`.
   [[nodiscard]] static Result<Device> open(int ordinal);
+
+  /// Opens the device of the thread's current context, which `cudaSetDevice` chooses, or else
+  /// device 0.
+  [[nodiscard]] static Result<Device> current();
+
+  /// Opens every GPU, which gives each a context.
+  [[nodiscard]] static Result<std::vector<Device>> all();
 
   /// The number of GPUs. Fails with `no_driver` or `no_device`, so it is never zero.
   [[nodiscard]] static Result<int> count();

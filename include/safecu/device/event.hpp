@@ -25,6 +25,13 @@ class SAFECU_API Event {
   /// Makes an event for `device`'s streams to record. Any device's streams can wait for it.
   [[nodiscard]] static Result<Event> create(const Device& device, const EventOptions& options = {});
 
+  /// The device whose streams can record it.
+  [[nodiscard]] Result<Device> device() const;
+
+  /// What it was created with. The driver does not tell that of an event that other code made, so
+  /// for one of those it is `not_supported`.
+  [[nodiscard]] Result<EventOptions> options() const;
+
   /// Waits for the work before the event. Refused if it was recorded in a running capture.
   [[nodiscard]] Result<void> sync() const;
 

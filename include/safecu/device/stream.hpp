@@ -3,7 +3,9 @@
 #pragma once
 
 #include <initializer_list>
+#include <optional>
 #include <safecu/device/event.hpp>
+#include <safecu/device/green_context.hpp>
 #include <safecu/resource/keep_alive.hpp>
 
 namespace safecu {
@@ -27,8 +29,24 @@ class SAFECU_API Stream {
   [[nodiscard]] static Result<Stream> create(const Device& device,
                                              const StreamOptions& options = {});
 
+  /// Makes a stream whose kernels run on a part of a device. It must be `nonblocking`.
+  [[nodiscard]] static Result<Stream> create(const GreenContext& part,
+                                             const StreamOptions& options = {});
+
+  /// The device's legacy default stream, which synchronizes with all its blocking streams.
+  [[nodiscard]] static Result<Stream> legacy_default(const Device& device);
+
+  /// The per-thread default stream of whichever thread makes each call.
+  [[nodiscard]] static Result<Stream> per_thread_default(const Device& device);
+
   /// The device that its work runs on.
   [[nodiscard]] Result<Device> device() const;
+
+  /// The part of the device that its kernels run on, or nothing for all of it.
+  [[nodiscard]] Result<std::optional<GreenContext>> green_context() const;
+
+  /// Whether it runs apart from the legacy default stream.
+  [[nodiscard]] Result<bool> is_nonblocking() const;
 
   /// Its priority.
   [[nodiscard]] Result<int> priority() const;
@@ -51,11 +69,19 @@ class SAFECU_API Stream {
   [[nodiscard]] Result<void> record(const Event& event) const;
 
   /// Makes later work wait for `event`. An event from a capture forks or joins that capture. A
-  /// capturing stream cannot wait for work outside it.
+  /// capturing stream waits for work outside it only with `wait_external`.
   [[nodiscard]] Result<void> wait(const Event& event) const;
 
   /// Makes later work wait for what `other` has queued so far. Forks and joins captures too.
   [[nodiscard]] Result<void> wait(const Stream& other) const;
+
+  /// `record`, but in a capture it becomes a node that records `event` at each launch, so that the
+  /// host can time a part of the graph and other streams can wait for it.
+  [[nodiscard]] Result<void> record_external(const Event& event) const;
+
+  /// `wait`, but in a capture it becomes a node that waits, at each launch, for the record of
+  /// `event` that was queued last before that launch.
+  [[nodiscard]] Result<void> wait_external(const Event& event) const;
 
   /// Runs `callback` on the driver's thread after the work queued so far; later work waits for it.
   /// It may drop handles, but calls that need the driver fail there. If it throws or returns an

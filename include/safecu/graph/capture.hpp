@@ -8,7 +8,23 @@ namespace safecu {
 
 namespace detail {
 class CaptureState;
+
+/// A callable that queues the work of a conditional node's body, given that body's index.
+struct BodyFiller {
+  const void* callable;
+  Result<void> (*call)(const void* callable, const Stream& stream, std::size_t index);
+};
+
+template <class F, class... Args>
+Result<void> call_body(F& body, const Args&... args) {
+  if constexpr (std::is_void_v<std::invoke_result_t<F&, const Args&...>>) {
+    body(args...);
+    return {};
+  } else {
+    return body(args...);
+  }
 }
+}  // namespace detail
 
 /// Which raw calls, such as `cudaMalloc`, invalidate a capture. safecu's own calls never do.
 enum class CaptureMode {
@@ -58,7 +74,7 @@ class SAFECU_API GraphCapture {
   /// before there is one, and `ambiguous` right after a join.
   [[nodiscard]] Result<GraphNode> last_node() const;
 
-  /// The same for any stream of this capture.
+  /// The same for any stream of this capture, or of a conditional body in it.
   [[nodiscard]] Result<GraphNode> last_node(const Stream& stream) const;
 
   /// All the nodes that the next work on the first stream would follow.
@@ -81,6 +97,60 @@ class SAFECU_API GraphCapture {
     return free_bytes(stream, detail::Access::state(memory));
   }
 
+  /// Makes the condition for one conditional node of the capture that `stream` is in, whoever began
+  /// it; see `Graph::create_condition`. Like the calls that follow, it fails with `invalid_state`
+  /// unless the stream is capturing.
+  [[nodiscard]] static Result<GraphCondition> create_condition(
+      const Stream& stream, std::optional<unsigned> default_value = 0U);
+
+  /// Adds a loop to the capture that `stream` is in, after the stream's work so far and before its
+  /// later work. It calls `body(const Stream&)` once, to queue the loop's work on the stream that
+  /// it is given. That returns nothing or a `Result<void>`, and what it throws passes through.
+  ///
+  ///     cu::GraphCapture::add_while(stream, again, [&](const cu::Stream& loop) {
+  ///       return iterate.launch(loop, config, again, x);
+  ///     });
+  ///
+  /// The driver cannot take a node back out of a capture. So if a body fails, so does `end()`, and
+  /// a graph that other code is capturing cannot be instantiated.
+  template <std::invocable<const Stream&> F>
+  [[nodiscard]] static Result<void> add_while(const Stream& stream, GraphCondition condition,
+                                              F&& body) {
+    return add_bodies(stream, condition, ConditionalKind::while_loop, 1,
+                      [&](const Stream& on, std::size_t) { return detail::call_body(body, on); });
+  }
+
+  /// The same for a body that runs once if `condition` is not zero.
+  template <std::invocable<const Stream&> F>
+  [[nodiscard]] static Result<void> add_if(const Stream& stream, GraphCondition condition,
+                                           F&& body) {
+    return add_bodies(stream, condition, ConditionalKind::if_else, 1,
+                      [&](const Stream& on, std::size_t) { return detail::call_body(body, on); });
+  }
+
+  /// The same with a second body, which runs if it is zero. Needs CUDA 12.8.
+  template <std::invocable<const Stream&> Then, std::invocable<const Stream&> Else>
+  [[nodiscard]] static Result<void> add_if_else(const Stream& stream, GraphCondition condition,
+                                                Then&& then, Else&& otherwise) {
+    return add_bodies(
+        stream, condition, ConditionalKind::if_else, 2, [&](const Stream& on, std::size_t index) {
+          return index == 0 ? detail::call_body(then, on) : detail::call_body(otherwise, on);
+        });
+  }
+
+  /// The same for a switch. It calls `body(const Stream&, index)` for each case. Needs CUDA 12.8.
+  template <std::invocable<const Stream&, std::size_t> F>
+  [[nodiscard]] static Result<void> add_switch(const Stream& stream, GraphCondition condition,
+                                               std::size_t cases, F&& body) {
+    return add_bodies(
+        stream, condition, ConditionalKind::switch_case, cases,
+        [&](const Stream& on, std::size_t index) { return detail::call_body(body, on, index); });
+  }
+
+  /// Adds a copy of `child` to the capture that `stream` is in, in the stream's order; see
+  /// `Graph::add_child_graph`.
+  [[nodiscard]] static Result<void> add_child_graph(const Stream& stream, const Graph& child);
+
   /// Ends the capture and gives its graph; for an existing graph, a second handle to it. Fails
   /// with `capture_invalidated` if a forked stream was not joined or the driver gave up, and the
   /// streams work again either way. Unless relaxed, only the thread that began it can end it.
@@ -91,6 +161,17 @@ class SAFECU_API GraphCapture {
   explicit GraphCapture(detail::Ref<detail::CaptureState> state) noexcept
       : state_(std::move(state)) {}
   static Result<GraphCapture> begin_with(const Stream& stream, const CaptureOptions& options);
+  template <class Fill>
+  static Result<void> add_bodies(const Stream& stream, GraphCondition condition,
+                                 ConditionalKind kind, std::size_t bodies, const Fill& fill) {
+    const auto call = [](const void* callable, const Stream& on, std::size_t index) {
+      return (*static_cast<const Fill*>(callable))(on, index);
+    };
+    return add_conditional(stream, condition, kind, bodies, {&fill, call});
+  }
+  static Result<void> add_conditional(const Stream& stream, GraphCondition condition,
+                                      ConditionalKind kind, std::size_t bodies,
+                                      const detail::BodyFiller& filler);
   Result<detail::Bytes> allocate_bytes(const Stream& stream, std::size_t count,
                                        std::size_t element);
   Result<void> free_bytes(const Stream& stream, const detail::Bytes& memory);

@@ -13,6 +13,12 @@ struct InstantiateOptions {
   /// where that is cheaper than a driver call for each node. It changes cost, never results, but
   /// rules out `update`. See `ExecutableGraph::batching`.
   bool batch_updates = false;
+  /// Lets kernels launch it: see `DeviceGraph`. It can then have only kernel, copy, fill and child
+  /// graph nodes, and its updates are not batched.
+  bool device_launch = false;
+  /// Runs each captured kernel node at the priority of the stream that it was captured on, and not
+  /// at that of the stream that launches the graph. A node with a `priority` turns this on.
+  bool use_node_priority = false;
 };
 
 /// How an executable's changes reach the GPU.
@@ -40,12 +46,26 @@ enum class UpdateOutcome {
 class SAFECU_API ExecutableGraph : public UpdatableGraph {
  public:
   /// Queues a run, after this executable's earlier runs on any stream. The stream must be of the
-  /// graph's device, and not capturing: to nest a graph, use `Graph::add_child_graph`.
+  /// graph's device and green context.
+  ///
+  /// On a capturing stream, it adds a child graph node with a copy of its present values. That is
+  /// `not_supported` where `Graph::clone` would be, or if it cannot be sure of those values.
   [[nodiscard]] Result<void> launch(const Stream& stream);
 
   /// Does the set-up of the next launch now, without running anything. With a `launch_completion`
   /// edge, the first launch does its own.
   [[nodiscard]] Result<void> upload(const Stream& stream);
+
+  /// Graph memory that no node frees, as the last launch leaves it. Streams and other graphs can
+  /// use the result like any buffer, and their work follows that launch. `stream` is made to wait
+  /// for it now. The next launch frees the memory, so it fails with `invalid_state` until the
+  /// result has been dropped by all that hold it, and then follows the work that used it.
+  template <class T>
+  [[nodiscard]] Result<BufferSlice<T>> memory_after_launch(const Stream& stream,
+                                                           const BufferSlice<T>& memory) {
+    return detail::Access::make<BufferSlice<T>>(
+        SAFECU_DETAIL_TRY(lend_bytes(stream, detail::Access::state(memory))));
+  }
 
   /// Makes a kernel, copy or fill node do nothing, or work again. It keeps its values, and
   /// its place in the order. A cooperative kernel, or a fill of a wide value or of several rows, is
@@ -80,6 +100,7 @@ class SAFECU_API ExecutableGraph : public UpdatableGraph {
  private:
   friend detail::Access;
   using UpdatableGraph::UpdatableGraph;
+  Result<detail::Bytes> lend_bytes(const Stream& stream, const detail::Bytes& memory);
   detail::Ref<detail::Resource> kept() const;
 };
 

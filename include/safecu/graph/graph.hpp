@@ -4,6 +4,7 @@
 
 #include <optional>
 #include <safecu/graph/executable.hpp>
+#include <safecu/graph/node_info.hpp>
 #include <safecu/graph/race.hpp>
 #include <string>
 #include <string_view>
@@ -11,10 +12,12 @@
 
 namespace safecu {
 
+class LibraryKernel;
 struct ConditionalNode;
+struct ConditionalNodeInfo;
 
-/// Memory that a graph allocates while it runs. Only nodes of that graph can name it, and
-/// `instantiate` checks that each runs after `node` and before the node that frees it.
+/// Memory that a graph allocates while it runs. Only nodes of that graph and of its children can
+/// name it, and `instantiate` checks that each runs after `node` and before the node that frees it.
 template <DeviceValue T>
 struct GraphAllocation {
   GraphNode node;         ///< The node that allocates it.
@@ -30,6 +33,9 @@ class SAFECU_API Graph : public UpdatableGraph {
  public:
   /// An empty graph whose nodes run on `device`.
   [[nodiscard]] static Result<Graph> create(const Device& device);
+
+  /// An empty graph whose nodes run on a part of a device, and that only its streams can launch.
+  [[nodiscard]] static Result<Graph> create(const GreenContext& part);
 
   /// Adds a node that only joins its dependencies.
   [[nodiscard]] Result<GraphNode> add_empty(Dependencies dependencies);
@@ -115,7 +121,7 @@ class SAFECU_API Graph : public UpdatableGraph {
   }
 
   /// Adds a node that frees the graph allocation which `memory` lies in. Without one, it is freed
-  /// by the next launch or with the executable.
+  /// by the next launch or with the executable; see `ExecutableGraph::memory_after_launch`.
   template <class T>
   [[nodiscard]] Result<GraphNode> add_free(Dependencies dependencies,
                                            const BufferSlice<T>& memory) {
@@ -154,6 +160,35 @@ class SAFECU_API Graph : public UpdatableGraph {
 
   /// A copy of a kernel node's name, launch and arguments.
   [[nodiscard]] Result<KernelNodeInfo> kernel_node(GraphNode node) const;
+
+  /// A kernel node's kernel. It lasts while its library has an owner, such as this graph.
+  [[nodiscard]] Result<LibraryKernel> kernel(GraphNode node) const;
+
+  /// What a copy node copies. One that copies several rows or an array is `not_supported`.
+  [[nodiscard]] Result<CopyNodeInfo> copy_node(GraphNode node) const;
+
+  /// What a fill node fills.
+  [[nodiscard]] Result<FillNodeInfo> fill_node(GraphNode node) const;
+
+  /// The memory of an allocate or free node.
+  [[nodiscard]] Result<MemoryNodeInfo> memory_node(GraphNode node) const;
+
+  /// A copy of a child graph node's graph, which `set_child_graph` can put back. A child that uses
+  /// graph memory is `not_supported`.
+  [[nodiscard]] Result<Graph> child_graph(GraphNode node) const;
+
+  /// What a value node waits for or writes. This and the next three are `not_supported` for a node
+  /// that other code made.
+  [[nodiscard]] Result<ValueNodeInfo> value_node(GraphNode node) const;
+
+  /// A second handle to the event of an event record or event wait node.
+  [[nodiscard]] Result<Event> event(GraphNode node) const;
+
+  /// A host node's callable.
+  [[nodiscard]] Result<NodeCallback> host_callback(GraphNode node) const;
+
+  /// A conditional node's kind, condition and bodies.
+  [[nodiscard]] Result<ConditionalNodeInfo> conditional_node(GraphNode node) const;
 
   /// Those of `nodes()` that launch a kernel with `text` in its mangled or demangled name.
   [[nodiscard]] Result<std::vector<GraphNode>> find_kernel_nodes(std::string_view text) const;
@@ -230,6 +265,13 @@ class SAFECU_API Graph : public UpdatableGraph {
 struct ConditionalNode {
   GraphNode node;             ///< The node.
   std::vector<Graph> bodies;  ///< Its bodies, empty at first. Dropping these loses nothing.
+};
+
+/// What a conditional node does.
+struct ConditionalNodeInfo {
+  ConditionalKind kind = ConditionalKind::if_else;  ///< How it runs its bodies.
+  GraphCondition condition{};                       ///< What steers it.
+  std::vector<Graph> bodies{};                      ///< Its bodies themselves, which can be edited.
 };
 
 }  // namespace safecu

@@ -72,6 +72,10 @@ class SAFECU_API UpdatableGraph {
   /// Sets a kernel node's grid, counted as in its `LaunchConfig`.
   [[nodiscard]] Result<void> set_grid(GraphNode node, const Dim3& grid);
 
+  /// Sets a kernel node's whole launch, and keeps its kernel and arguments. An executable takes a
+  /// new grid, block and `shared_bytes`, but no new attributes.
+  [[nodiscard]] Result<void> set_config(GraphNode node, const LaunchConfig& config);
+
   /// Sets what a copy node copies. An executable cannot change between host and device memory.
   template <class T, detail::SameElement<T> U>
     requires(!std::is_const_v<T>)

@@ -41,6 +41,13 @@ struct Dim3 {
   }
 };
 
+/// Where the blocks of a cluster are placed. It is only a preference.
+enum class ClusterSchedulingPolicy : std::uint8_t {
+  of_kernel,       ///< As the kernel's `cluster_scheduling_policy_preference` attribute says.
+  spread,          ///< Each on a multiprocessor of its own.
+  load_balancing,  ///< Wherever the hardware has room.
+};
+
 /// How to run a kernel, directly, in a capture or as a graph node.
 struct LaunchConfig {
   /// The number of blocks or, with `cluster` set, of clusters.
@@ -60,6 +67,8 @@ struct LaunchConfig {
   /// Programmatic dependent launch: the kernel may start before the kernels that it follows have
   /// ended, and must wait for them itself. As a node, it gets programmatic edges from them.
   bool programmatic_stream_serialization = false;
+  /// Overrides the kernel's attribute of that name. Needs compute capability 9.0.
+  ClusterSchedulingPolicy cluster_scheduling_policy_preference = ClusterSchedulingPolicy::of_kernel;
 
   /// One thread for each of `count` elements, in whole blocks and at least one. The kernel must
   /// compare its index with `count`.

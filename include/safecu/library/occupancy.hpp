@@ -5,7 +5,7 @@
 #include <concepts>
 #include <cstddef>
 #include <memory>
-#include <safecu/device/device.hpp>
+#include <safecu/device/stream.hpp>
 #include <safecu/launch/config.hpp>
 
 namespace safecu {
@@ -60,6 +60,14 @@ class SAFECU_API KernelOccupancy {
   /// How many of `config`'s clusters can be resident on the device.
   [[nodiscard]] Result<int> max_active_clusters(const LaunchConfig& config,
                                                 DeviceChoice device = {}) const;
+
+  /// The largest cluster for `config` on `stream`, which may have only a part of its device.
+  [[nodiscard]] Result<int> max_potential_cluster_size(const Stream& stream,
+                                                       const LaunchConfig& config) const;
+
+  /// How many of `config`'s clusters can be resident where `stream` runs.
+  [[nodiscard]] Result<int> max_active_clusters(const Stream& stream,
+                                                const LaunchConfig& config) const;
 
  private:
   friend detail::Access;

@@ -66,6 +66,13 @@ SAFECU_API std::string to_string(const MemoryReport& report);
 /// The enumerator's name, such as "pinned".
 SAFECU_API std::string_view to_string(MemoryKind kind) noexcept;
 
+/// What the allocate nodes of all graphs have taken on `device`. Memory counts as used while it is
+/// mapped to a graph, which a free node does not end.
+[[nodiscard]] SAFECU_API Result<MemoryPoolStatistics> graph_memory_statistics(const Device& device);
+
+/// Starts both of its peaks afresh.
+[[nodiscard]] SAFECU_API Result<void> reset_graph_memory_peaks(const Device& device);
+
 /// Returns to the device the memory that the driver keeps for graphs which are not running.
 [[nodiscard]] SAFECU_API Result<void> trim_graph_memory(const Device& device);
 

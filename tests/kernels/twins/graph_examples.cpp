@@ -2,7 +2,11 @@
 // After the definitions that stand in for nvcc's.
 #include "../../../examples/decode_loop_kernels.cu"
 #include "../../../examples/jacobi_kernels.cu"
+#include "../../../examples/solver_kernels.cu"
 
 TWIN(decode_op);
 TWIN(jacobi_sweep);
 TWIN(jacobi_decide);
+TWIN(add_constant);
+TWIN(newton_step);
+TWIN(go_on_while);
