@@ -79,6 +79,11 @@ ZstdDecompress open_zstd() {
   return reinterpret_cast<ZstdDecompress>(dlsym(library, "ZSTD_decompress"));
 }
 
+ZstdDecompress zstd_decompress() {
+  static const ZstdDecompress opened = open_zstd();
+  return opened;
+}
+
 }  // namespace
 
 bool is_whole(Compression compression, ByteView packed, std::uint64_t unpacked_size) {
@@ -86,20 +91,23 @@ bool is_whole(Compression compression, ByteView packed, std::uint64_t unpacked_s
                                          : is_whole_zstd_frame(packed, unpacked_size);
 }
 
+bool can_unpack(Compression compression, ByteView packed, std::uint64_t unpacked_size) {
+  // Real code shrinks far less, and a few damaged bytes must not cost gigabytes.
+  if (unpacked_size > (std::uint64_t{1} << 20) + 1024 * packed.size()) return false;
+  return compression == Compression::lz4 || zstd_decompress() != nullptr;
+}
+
 std::optional<std::vector<std::byte>> unpack(Compression compression, ByteView packed,
                                              std::uint64_t unpacked_size) {
-  // Real code shrinks far less, and a few damaged bytes must not cost gigabytes.
-  if (unpacked_size > (std::uint64_t{1} << 20) + 1024 * packed.size()) return std::nullopt;
+  if (!can_unpack(compression, packed, unpacked_size)) return std::nullopt;
   std::vector<std::byte> out;
   if (compression == Compression::lz4) {
     out.reserve(unpacked_size);
     walk_lz4(packed, &out);
     return out;
   }
-  static const ZstdDecompress decompress = open_zstd();
-  if (decompress == nullptr) return std::nullopt;
   out.resize(unpacked_size);
-  if (decompress(out.data(), out.size(), packed.data(), packed.size()) != out.size()) {
+  if (zstd_decompress()(out.data(), out.size(), packed.data(), packed.size()) != out.size()) {
     return std::nullopt;
   }
   return out;

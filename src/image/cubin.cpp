@@ -1,18 +1,16 @@
 // Reads a cubin, and checks that every offset, size and index in its ELF structure stays inside it.
-#include <elf.h>
-
 #include <algorithm>
 #include <unordered_map>
 #include <vector>
 
 #include "core/fail.hpp"
+#include "image/elf.hpp"
 #include "image/formats.hpp"
 
 namespace safecu::detail {
 namespace {
 
 constexpr Elf64_Word nv_info_section = SHT_LOPROC;
-constexpr Elf64_Word nv_initialized_global_section = SHT_LOPROC + 8;
 constexpr Elf64_Word nv_user_constant_section = SHT_LOPROC + 0x67;
 constexpr Elf64_Word nv_compat_section = SHT_LOPROC + 0x86;
 
@@ -35,139 +33,26 @@ constexpr std::uint8_t info_large_param = 0x45;
 /// It has this, with the size of all parameters, if there are any.
 constexpr std::uint8_t info_param_bytes = 0x19;
 
-template <class... Parts>
-Failure damaged(const Parts&... parts) {
-  return fail(Errc::invalid_image, "the cubin is damaged: ", parts...);
-}
-
-template <class... Parts>
-Failure cut_short(ByteView bytes, std::uint64_t offset, std::uint64_t size, const Parts&... what) {
-  return fail(Errc::invalid_image, "the cubin is cut short: it has ", bytes.size(), " bytes, and ",
-              what..., " takes ", size, " at offset ", offset);
-}
-
-Failure foreign_elf(Elf64_Half type, Elf64_Half machine) {
-  if (machine == EM_AMDGPU) return fail(Errc::invalid_image, "it is code for an AMD GPU");
-  return fail(Errc::invalid_image, "it is a host ",
-              type == ET_REL ? "object file" : "program or shared library",
-              ", not a cubin; build the kernels with nvcc -fatbin, -cubin or -ptx");
-}
-
-/// Relocatable cubins give zeroed global, shared and local memory section types of their own.
-bool takes_file_space(const Elf64_Shdr& section) {
-  if (section.sh_type == SHT_NULL || section.sh_type == SHT_NOBITS) return false;
-  return section.sh_type < SHT_LOPROC || section.sh_type == nv_initialized_global_section ||
-         (section.sh_flags & SHF_WRITE) == 0;
+Failure foreign_elf(const Elf64_Ehdr& header) {
+  if (header.e_machine == EM_AMDGPU) return bad_image("it is code for an AMD GPU");
+  return bad_image("it is a host ",
+                   header.e_type == ET_REL ? "object file, not a cubin; give it to a Linker, or"
+                                           : "program or shared library, not a cubin;",
+                   " build the kernels with nvcc -fatbin, -cubin or -ptx");
 }
 
 class Cubin {
  public:
-  explicit Cubin(ByteView bytes) : bytes_(bytes), unread_(bytes.size()) {}
+  Cubin(const ElfFile& elf, std::size_t input_size)
+      : elf_(elf), sections_(elf.sections()), input_size_(input_size), unread_(input_size) {}
 
   Result<ImageInfo> check() {
-    SAFECU_TRY(read_header());
-    SAFECU_TRY(read_sections());
-    SAFECU_TRY(check_segments());
-    const std::uint64_t names_index =
-        header_.e_shstrndx == SHN_XINDEX ? sections_[0].sh_link : header_.e_shstrndx;
-    const ByteView names = SAFECU_TRY(strings(names_index));
-    for (std::size_t index = 0; index < sections_.size(); ++index) {
-      if (sections_[index].sh_name >= names.size()) {
-        return damaged("the name of section ", index, " lies outside its string table");
-      }
+    for (std::size_t index = 0; index < sections_.size(); ++index)
       SAFECU_TRY(check_contents(index));
-    }
     return info();
   }
 
  private:
-  /// Counts a range as part of the cubin, if it is there.
-  bool claim(std::uint64_t offset, std::uint64_t size) {
-    if (!holds(bytes_, offset, size)) return false;
-    end_ = std::max(end_, offset + size);
-    return true;
-  }
-
-  /// Both header tables end with the top byte of a small number. Tools that take a cubin for a C
-  /// string, as CuPy does, drop that zero.
-  bool claim_table(std::uint64_t offset, std::uint64_t size) {
-    if (size == 0) return claim(offset, 0);
-    if (!claim(offset, size - 1)) return false;
-    end_ = std::max(end_, offset + size);
-    return true;
-  }
-
-  Result<void> read_header() {
-    if (!holds(bytes_, 0, sizeof header_)) {
-      return cut_short(bytes_, 0, sizeof header_, "its header");
-    }
-    header_ = read_at<Elf64_Ehdr>(bytes_, 0);
-    if (header_.e_machine != EM_CUDA) return foreign_elf(header_.e_type, header_.e_machine);
-    if (header_.e_ident[EI_CLASS] != ELFCLASS64 || header_.e_ident[EI_DATA] != ELFDATA2LSB) {
-      return fail(Errc::invalid_image, "it is not a 64-bit little-endian cubin");
-    }
-    if (header_.e_ehsize != sizeof header_ || header_.e_shentsize != sizeof(Elf64_Shdr) ||
-        (header_.e_phnum != 0 && header_.e_phentsize != sizeof(Elf64_Phdr))) {
-      return damaged("its header gives wrong sizes for ELF's records");
-    }
-    return {};
-  }
-
-  Result<void> read_sections() {
-    const std::uint64_t start = header_.e_shoff;
-    std::uint64_t count = header_.e_shnum;
-    // A count that does not fit the header is kept in the first section.
-    if (count == 0 && holds(bytes_, start, sizeof(Elf64_Shdr))) {
-      count = read_at<Elf64_Shdr>(bytes_, start).sh_size;
-    } else if (count == 0) {
-      count = 1;
-    }
-    if (count == 0 || count > UINT32_MAX) return damaged("it claims ", count, " sections");
-    if (!claim_table(start, count * sizeof(Elf64_Shdr))) {
-      return cut_short(bytes_, start, count * sizeof(Elf64_Shdr), "its section table");
-    }
-    sections_.resize(count);
-    for (std::size_t index = 0; index < count; ++index) {
-      const auto section = read_padded<Elf64_Shdr>(bytes_, start + index * sizeof(Elf64_Shdr));
-      if (takes_file_space(section) && !claim(section.sh_offset, section.sh_size)) {
-        return cut_short(bytes_, section.sh_offset, section.sh_size, "section ", index);
-      }
-      if (section.sh_link >= count) return damaged("section ", index, " links to no section");
-      sections_[index] = section;
-    }
-    return {};
-  }
-
-  Result<void> check_segments() {
-    const std::uint64_t size = header_.e_phnum * sizeof(Elf64_Phdr);
-    if (!claim_table(header_.e_phoff, size)) {
-      return cut_short(bytes_, header_.e_phoff, size, "its segment table");
-    }
-    for (std::size_t index = 0; index < header_.e_phnum; ++index) {
-      const auto segment =
-          read_padded<Elf64_Phdr>(bytes_, header_.e_phoff + index * sizeof(Elf64_Phdr));
-      // Segments cover the segment table too, and with it a last byte that is missing.
-      const bool claimed = segment.p_offset <= end_ && segment.p_filesz <= end_ - segment.p_offset;
-      if (!claimed && !claim(segment.p_offset, segment.p_filesz)) {
-        return cut_short(bytes_, segment.p_offset, segment.p_filesz, "segment ", index);
-      }
-    }
-    return {};
-  }
-
-  ByteView contents(const Elf64_Shdr& section) const {
-    return takes_file_space(section) ? bytes_.subspan(section.sh_offset, section.sh_size)
-                                     : ByteView();
-  }
-
-  Result<ByteView> strings(std::uint64_t index) const {
-    if (index < sections_.size() && sections_[index].sh_type == SHT_STRTAB) {
-      const ByteView table = contents(sections_[index]);
-      if (!table.empty() && table.back() == std::byte{0}) return table;
-    }
-    return damaged("section ", index, " should be a string table that ends in a NUL");
-  }
-
   Result<void> check_contents(std::size_t index) {
     Result<void> (Cubin::*check_table)(std::size_t, ByteView) = nullptr;
     switch (sections_[index].sh_type) {
@@ -191,26 +76,27 @@ class Cubin {
         return {};
     }
     // Tables that all cover the same bytes would make this check take quadratic time.
-    const ByteView table = contents(sections_[index]);
-    if (table.size() > unread_) return damaged("its tables overlap");
+    const ByteView table = elf_.contents(sections_[index]);
+    if (table.size() > unread_) return elf_.damaged("its tables overlap");
     unread_ -= table.size();
     return (this->*check_table)(index, table);
   }
 
   Result<void> check_record_size(std::size_t index, std::size_t size) const {
     if (sections_[index].sh_entsize == size && sections_[index].sh_size % size == 0) return {};
-    return damaged("section ", index, " is not made of ", size, "-byte records");
+    return elf_.damaged("section ", index, " is not made of ", size, "-byte records");
   }
 
   Result<void> check_symbols(std::size_t index, ByteView table) {
     SAFECU_TRY(check_record_size(index, sizeof(Elf64_Sym)));
-    const ByteView names = SAFECU_TRY(strings(sections_[index].sh_link));
+    const ByteView names = SAFECU_TRY(elf_.strings(sections_[index].sh_link));
     symbol_table_ = index;
     for (std::size_t offset = 0; offset < table.size(); offset += sizeof(Elf64_Sym)) {
       const auto symbol = read_at<Elf64_Sym>(table, offset);
       if (symbol.st_name >= names.size() ||
           (symbol.st_shndx >= sections_.size() && symbol.st_shndx < SHN_LORESERVE)) {
-        return damaged("symbol ", offset / sizeof symbol, " has a name or section out of range");
+        return elf_.damaged("symbol ", offset / sizeof symbol,
+                            " has a name or section out of range");
       }
     }
     return {};
@@ -221,8 +107,10 @@ class Cubin {
     if (table.empty()) return {};
     SAFECU_TRY(check_record_size(index, sizeof(Relocation)));
     const Elf64_Shdr& section = sections_[index];
-    if (section.sh_info >= sections_.size()) return damaged("section ", index, " patches nothing");
-    const std::uint64_t symbols = contents(sections_[section.sh_link]).size() / sizeof(Elf64_Sym);
+    if (section.sh_info >= sections_.size())
+      return elf_.damaged("section ", index, " patches nothing");
+    const std::uint64_t symbols =
+        elf_.contents(sections_[section.sh_link]).size() / sizeof(Elf64_Sym);
     const Elf64_Word patched = sections_[section.sh_info].sh_type;
     const bool patches_data =
         patched == nv_initialized_global_section || patched == nv_user_constant_section;
@@ -230,19 +118,19 @@ class Cubin {
       const auto relocation = read_at<Relocation>(table, offset);
       if (ELF64_R_SYM(relocation.r_info) >= symbols ||
           relocation.r_offset > sections_[section.sh_info].sh_size) {
-        return damaged("a relocation in section ", index, " has a symbol or offset out of range");
+        return elf_.damaged("a relocation in section ", index,
+                            " has a symbol or offset out of range");
       }
       if (patches_data) in_data_.push_back(ELF64_R_SYM(relocation.r_info));
     }
     return {};
   }
 
-  // NOLINTNEXTLINE(readability-convert-member-functions-to-static): called like its siblings.
   Result<void> check_notes(std::size_t index, ByteView table) {
     for (std::uint64_t offset = 0; holds(table, offset, sizeof(Elf64_Nhdr));) {
       const auto note = read_at<Elf64_Nhdr>(table, offset);
       const std::uint64_t size = sizeof note + (note.n_namesz + 3ULL) / 4 * 4 + note.n_descsz;
-      if (!holds(table, offset, size)) return damaged("a note overruns section ", index);
+      if (!holds(table, offset, size)) return elf_.damaged("a note overruns section ", index);
       offset += (size + 3) / 4 * 4;
     }
     return {};
@@ -254,7 +142,7 @@ class Cubin {
     for (std::uint64_t offset = 0; holds(table, offset, sizeof(Attribute));) {
       const auto attribute = read_at<Attribute>(table, offset);
       offset += sizeof attribute + (attribute.format == value_is_a_size ? attribute.value : 0);
-      if (offset > table.size()) return damaged("an attribute overruns section ", index);
+      if (offset > table.size()) return elf_.damaged("an attribute overruns section ", index);
       if (sections_[index].sh_type == nv_compat_section &&
           attribute.name == compat_architecture_specific) {
         architecture_specific_ = attribute.value != 0;
@@ -273,8 +161,8 @@ class Cubin {
     using Linkage = ImageSymbol::Linkage;
     std::vector<ImageSymbol> found;
     if (sections_[symbol_table_].sh_type != SHT_SYMTAB) return found;
-    const ByteView table = contents(sections_[symbol_table_]);
-    const char* names = as_text(contents(sections_[sections_[symbol_table_].sh_link])).data();
+    const ByteView table = elf_.contents(sections_[symbol_table_]);
+    const char* names = as_text(elf_.contents(sections_[sections_[symbol_table_].sh_link])).data();
     std::ranges::sort(in_data_);
     // Symbols that all share one long name would take quadratic time and memory.
     std::size_t name_bytes = 0;
@@ -282,7 +170,7 @@ class Cubin {
       const auto symbol = read_at<Elf64_Sym>(table, index * sizeof(Elf64_Sym));
       const std::string_view name = names + symbol.st_name;
       name_bytes += name.size();
-      if (name_bytes > 4 * bytes_.size()) break;
+      if (name_bytes > 4 * input_size_) break;
       const unsigned type = ELF64_ST_TYPE(symbol.st_info);
       const bool is_global = ELF64_ST_BIND(symbol.st_info) == STB_GLOBAL;
       const bool is_data = type == STT_OBJECT || type == nv_variable_symbol;
@@ -298,6 +186,7 @@ class Cubin {
       }
       found.push_back({std::string(name), linkage, is_data && !is_shared,
                        std::ranges::binary_search(in_data_, index)});
+      found.back().is_local = ELF64_ST_BIND(symbol.st_info) == STB_LOCAL;
       const auto count = param_counts_.find(symbol.st_shndx);
       if (type == STT_FUNC && (symbol.st_other & nv_kernel_symbol) != 0 &&
           linkage != Linkage::undefined && symbol.st_shndx < SHN_LORESERVE &&
@@ -309,25 +198,25 @@ class Cubin {
   }
 
   ImageInfo info() {
+    const Elf64_Ehdr& header = elf_.header();
     // ABI version 8 moved the architecture and its "a" flag.
-    const bool moved = header_.e_ident[EI_ABIVERSION] >= 8;
-    const auto number = static_cast<int>((header_.e_flags >> (moved ? 8 : 0)) & 0xff);
-    const bool specific = architecture_specific_ || (header_.e_flags & (moved ? 0x8 : 0x800)) != 0;
+    const bool moved = header.e_ident[EI_ABIVERSION] >= 8;
+    const auto number = static_cast<int>((header.e_flags >> (moved ? 8 : 0)) & 0xff);
+    const bool specific = architecture_specific_ || (header.e_flags & (moved ? 0x8 : 0x800)) != 0;
     ImageInfo out;
     out.architectures = {{ImageKind::cubin, number, specific ? "a" : ""}};
     out.symbols = symbols();
-    out.relocatable = header_.e_type == ET_REL;
-    out.input_size = end_;
+    out.relocatable = header.e_type == ET_REL;
+    out.input_size = elf_.size();
     out.description = text(out.relocatable ? "a relocatable cubin" : "a cubin", " for sm_", number,
                            out.architectures[0].suffix);
     return out;
   }
 
-  ByteView bytes_;
+  const ElfFile& elf_;
+  std::span<const Elf64_Shdr> sections_;
+  std::size_t input_size_;
   std::size_t unread_;
-  std::uint64_t end_ = sizeof(Elf64_Ehdr);
-  Elf64_Ehdr header_{};
-  std::vector<Elf64_Shdr> sections_;
   bool architecture_specific_ = false;
   std::size_t symbol_table_ = 0;
   /// The positions of the symbols whose addresses are in variables' initial values.
@@ -337,6 +226,12 @@ class Cubin {
 
 }  // namespace
 
-Result<ImageInfo> check_cubin(ByteView bytes) { return Cubin(bytes).check(); }
+Result<ImageInfo> check_cubin(ByteView bytes) {
+  if (const auto header = elf_header(bytes); header && header->e_machine != EM_CUDA) {
+    return foreign_elf(*header);
+  }
+  const ElfFile elf = SAFECU_TRY(ElfFile::read(bytes, "cubin"));
+  return Cubin(elf, bytes.size()).check();
+}
 
 }  // namespace safecu::detail

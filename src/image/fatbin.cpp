@@ -175,20 +175,18 @@ Result<ImageInfo> check_entries(ByteView entries, std::uint64_t size) {
   return info;
 }
 
-std::optional<ImageInfo> read_payload(const FatbinEntry& entry, ByteView payload) {
+Result<std::optional<ImageInfo>> read_payload(const FatbinEntry& entry, ByteView payload) {
   if (is_scrambled(entry)) return std::nullopt;
   std::optional<std::vector<std::byte>> unpacked;
   if (is_compressed(entry)) {
     const std::optional<Compression> compression = compression_of(entry);
-    if (!compression) return std::nullopt;
-    unpacked = unpack(*compression, payload.first(entry.compressed_size), entry.unpacked_size);
-    if (!unpacked) return std::nullopt;
+    const ByteView packed = payload.first(entry.compressed_size);
+    if (!compression || !can_unpack(*compression, packed, entry.unpacked_size)) return std::nullopt;
+    unpacked = unpack(*compression, packed, entry.unpacked_size);
+    if (!unpacked) return bad_image("its compressed data does not unpack");
     payload = *unpacked;
   }
-  if (entry.kind == cubin_kind) {
-    Result<ImageInfo> cubin = check_cubin(payload);
-    return cubin ? std::optional(std::move(*cubin)) : std::nullopt;
-  }
+  if (entry.kind == cubin_kind) return SAFECU_TRY(check_cubin(payload));
   ImageInfo info;
   info.kind = ImageKind::ptx;
   info.architectures = {architecture_of(entry)};
@@ -233,7 +231,7 @@ Result<ImageInfo> check_fatbin(ByteView bytes) {
   return info;
 }
 
-std::optional<ImageInfo> read_fatbin_entry(ByteView bytes, int architecture) {
+Result<std::optional<ImageInfo>> read_fatbin_entry(ByteView bytes, int architecture) {
   const auto header = read_at<Header>(bytes, 0);
   // The driver takes a cubin before PTX, and of each the newest that fits.
   const auto rank = [](const FatbinEntry& entry) {
@@ -250,7 +248,9 @@ std::optional<ImageInfo> read_fatbin_entry(ByteView bytes, int architecture) {
     }
     rest = rest.subspan(entry.header_size + entry.payload_size);
   }
-  return best ? read_payload(*best, payload) : std::nullopt;
+  if (!best) return std::nullopt;
+  return during(read_payload(*best, payload), "the fatbin is damaged in its entry with ",
+                describe(*best));
 }
 
 }  // namespace safecu::detail

@@ -65,8 +65,8 @@ T read_padded(ByteView bytes, std::uint64_t offset) {
 std::optional<std::size_t> fatbin_size(ByteView bytes);
 
 /// The entry of a checked and complete fatbin that the driver takes for an architecture, if there
-/// is one and it can be read.
-std::optional<ImageInfo> read_fatbin_entry(ByteView bytes, int architecture);
+/// is one and it can be read. Fails if it is damaged.
+[[nodiscard]] Result<std::optional<ImageInfo>> read_fatbin_entry(ByteView bytes, int architecture);
 
 struct PtxText {
   /// ASCII with "\n" line ends, on the same lines as in the input.

@@ -1,15 +1,11 @@
 #include "image/image.hpp"
 
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <array>
-#include <cerrno>
-#include <system_error>
 
 #include "core/fail.hpp"
+#include "image/archive.hpp"
 #include "image/formats.hpp"
+#include "image/open_file.hpp"
 
 namespace safecu::detail {
 namespace {
@@ -25,7 +21,8 @@ constexpr std::array foreign_formats = std::to_array<ForeignFormat>({
     {"BC\xc0\xde", "it is LLVM bitcode; compile it to PTX first"},
     {"\xde\xc0\x17\x0b", "it is LLVM bitcode; compile it to PTX first"},
     {"\xb1\x43\x62\x46", "it is the runtime's wrapper of a fatbin; pass the data it points to"},
-    {"!<arch>\n", "it is a static library; build the kernels with nvcc -fatbin, -cubin or -ptx"},
+    {archive_magic, "it is a static library; give it to a Linker, and load the result"},
+    {thin_archive_magic, "it is a thin archive; give its members' files to a Linker"},
     {"MZ\x90\0"sv, "it is a Windows program; build the kernels with nvcc -fatbin, -cubin or -ptx"},
     {"\x64\x86", "it is a Windows host object; build it with nvcc -fatbin, -cubin or -ptx"},
     {"\x03\x02\x23\x07", "it is SPIR-V, which CUDA cannot run"},
@@ -78,29 +75,6 @@ bool begins_as(ByteView bytes, std::string_view magic) {
   return as_text(bytes).starts_with(magic) || magic.starts_with(as_text(bytes));
 }
 
-Failure system_failure(int error) {
-  if (error == ENOENT || error == ENOTDIR) return fail(Errc::not_found, "there is no such file");
-  return fail(Errc::io_error, "it cannot be read: ", std::generic_category().message(error));
-}
-
-Result<std::size_t> size_of_regular_file(const struct stat& info) {
-  if (S_ISDIR(info.st_mode)) return fail(Errc::invalid_image, "it is a folder, not a file");
-  if (!S_ISREG(info.st_mode)) {
-    return fail(Errc::invalid_image,
-                "it is a pipe, socket or device, not a file; read it yourself and pass the bytes");
-  }
-  const auto size = static_cast<std::size_t>(info.st_size);
-  if (size > max_image_bytes) return too_large(size);
-  return size;
-}
-
-struct OpenFile {
-  int descriptor;
-  ~OpenFile() {
-    if (descriptor >= 0) close(descriptor);
-  }
-};
-
 }  // namespace
 
 Result<Image> check_image(ByteView bytes) {
@@ -126,37 +100,20 @@ Result<void> check_loadable(const ImageInfo& image) {
                    "; link LTO-IR into a cubin first, with Linker");
 }
 
-std::optional<ImageInfo> code_for(const Image& image, int architecture) {
+Result<std::optional<ImageInfo>> check_code_for(const Image& image, int architecture) {
   if (image.kind == ImageKind::fatbin) return read_fatbin_entry(image.bytes, architecture);
   if (image.only_ltoir || !image.architectures[0].runs_on(architecture)) return std::nullopt;
   return static_cast<const ImageInfo&>(image);
 }
 
-Result<std::vector<std::byte>> read_image_file(const std::filesystem::path& path) {
-  if (path.native().find('\0') != std::string::npos) {
-    return fail(Errc::invalid_argument, "the path has a NUL character in it");
-  }
-  // Merely opening a device or a pipe has effects, so look first, and again at what was opened.
-  struct stat info{};
-  if (stat(path.c_str(), &info) != 0) return system_failure(errno);
-  SAFECU_TRY(size_of_regular_file(info));
-  const OpenFile file{::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY)};
-  if (file.descriptor < 0 || fstat(file.descriptor, &info) != 0) return system_failure(errno);
-  const std::size_t size = SAFECU_TRY(size_of_regular_file(info));
+std::optional<ImageInfo> code_for(const Image& image, int architecture) {
+  return check_code_for(image, architecture).value_or(std::nullopt);
+}
 
-  std::vector<std::byte> bytes(size);
-  std::size_t done = 0;
-  while (done < size) {
-    const ssize_t count = ::read(file.descriptor, bytes.data() + done, size - done);
-    if (count == 0) break;
-    if (count > 0) {
-      done += static_cast<std::size_t>(count);
-    } else if (errno != EINTR) {
-      return system_failure(errno);
-    }
-  }
-  bytes.resize(done);
-  return bytes;
+Result<std::vector<std::byte>> read_image_file(const std::filesystem::path& path) {
+  const OpenFile file = SAFECU_TRY(OpenFile::open(path));
+  if (file.size() > max_image_bytes) return too_large(file.size());
+  return file.read();
 }
 
 }  // namespace safecu::detail

@@ -43,6 +43,9 @@ struct Image : ImageInfo {
 /// a fatbin. Nothing if there is none, or if it cannot be read.
 std::optional<ImageInfo> code_for(const Image& image, int architecture);
 
+/// The same, but an entry that turns out to be damaged once it is unpacked is `invalid_image`.
+[[nodiscard]] Result<std::optional<ImageInfo>> check_code_for(const Image& image, int architecture);
+
 /// The whole of a file of at most `max_image_bytes`. Messages are as for `check_image`.
 [[nodiscard]] Result<std::vector<std::byte>> read_image_file(const std::filesystem::path& path);
 

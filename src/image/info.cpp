@@ -20,12 +20,20 @@ bool ImageArchitecture::runs_on(int device) const {
   return number <= device && (same_family || (code != ImageKind::cubin && suffix.empty()));
 }
 
+bool ImageInfo::suits(int device) const {
+  return kind == ImageKind::ltoir ||
+         std::ranges::any_of(architectures, [&](const auto& own) { return own.runs_on(device); });
+}
+
 bool driver_provides(std::string_view symbol) {
   constexpr std::array names = std::to_array<std::string_view>(
       {"vprintf", "vfprintf", "malloc", "free", "__assertfail", "__profile"});
   constexpr std::array prefixes = std::to_array<std::string_view>(
       {"cudaGraph", "cudaGetCurrentGraphExec", "__cuda_syscall", "__nv_reservedSMEM", ".nv."});
-  return std::ranges::find(names, symbol) != names.end() ||
+  // The device runtime's calls, such as cnpLaunchDevice.
+  const bool is_cnp =
+      symbol.size() > 3 && symbol.starts_with("cnp") && symbol[3] >= 'A' && symbol[3] <= 'Z';
+  return is_cnp || std::ranges::find(names, symbol) != names.end() ||
          std::ranges::any_of(prefixes, [&](auto prefix) { return symbol.starts_with(prefix); });
 }
 

@@ -41,6 +41,11 @@ struct ImageSymbol {
   bool in_data = false;
   /// How many parameters it has, if it is a kernel.
   std::optional<std::size_t> param_count{};
+  /// Whether other images cannot see it, as with a `static` function.
+  bool is_local = false;
+
+  /// Whether it is defined here, for other images to use.
+  bool is_exported() const { return linkage != Linkage::undefined && !is_local; }
 
   /// Whether it is a variable that is defined here, and not one that the compiler made up.
   bool is_named_variable() const {
@@ -65,6 +70,10 @@ struct ImageInfo {
   std::size_t input_size = 0;
   /// For messages: "a cubin for sm_80", "PTX 9.0 for sm_75", "a fatbin with ...".
   std::string description;
+
+  /// Whether any of its code can run on, or be compiled for, the architecture with this number.
+  /// Plain LTO-IR does not say, and so counts.
+  bool suits(int device) const;
 };
 
 /// Whether the driver defines `symbol` for the code that it loads, as it does `vprintf`.

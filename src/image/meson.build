@@ -1,9 +1,13 @@
 safecu_sources += files(
+  'archive.cpp',
   'compression.cpp',
   'cubin.cpp',
+  'elf.cpp',
   'fatbin.cpp',
+  'host_file.cpp',
   'image.cpp',
   'info.cpp',
+  'open_file.cpp',
   'parts.cpp',
   'ptx.cpp',
   'ptx_symbols.cpp',

@@ -44,6 +44,7 @@ std::vector<ImageSymbol> ptx_symbols(std::string_view ptx) {
   ImageSymbol next;
   bool declaring = false;
   bool is_kernel = false;
+  bool is_weak = false;
   std::size_t depth = 0;
   while (!ptx.empty()) {
     const std::string_view token = take_ptx_token(ptx);
@@ -56,6 +57,8 @@ std::vector<ImageSymbol> ptx_symbols(std::string_view ptx) {
       next.linkage = Linkage::unique;
     } else if (token == ".extern") {
       next.linkage = Linkage::undefined;
+    } else if (token == ".weak" || token == ".common") {
+      is_weak = true;
     } else if (token == ".entry" || token == ".func" || token == ".global" || token == ".const") {
       next.is_variable = token == ".global" || token == ".const";
       declaring = true;
@@ -66,10 +69,11 @@ std::vector<ImageSymbol> ptx_symbols(std::string_view ptx) {
                               ? declaring && !driver_provides(token)
                               : declaring || next.linkage == Linkage::unique;
       next.name = token;
+      next.is_local = next.linkage == Linkage::repeatable && !is_weak;
       if (declaring && is_kernel) next.param_count = count_params(ptx);
       if (wanted) symbols.push_back(std::move(next));
       next = {};
-      declaring = false;
+      declaring = is_weak = false;
     }
   }
   return symbols;

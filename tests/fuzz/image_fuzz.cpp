@@ -1,17 +1,9 @@
 // Feeds bytes to the image check. Run it with tools/fuzz.
 #include <algorithm>
 #include <cstdint>
-#include <cstdlib>
 
 #include "image/parts.hpp"
-
-namespace {
-
-void require(bool condition) {
-  if (!condition) std::abort();
-}
-
-}  // namespace
+#include "require.hpp"
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   using namespace safecu::detail;

@@ -1,17 +1,13 @@
 // Feeds lines to the name parser and the name index: a name to look up, then the symbols. Run it
 // with tools/fuzz.
 #include <cstdint>
-#include <cstdlib>
 
+#include "require.hpp"
 #include "symbol/mangled_name.hpp"
 #include "symbol/name_index.hpp"
 #include "symbol/name_index_guess.hpp"
 
 namespace {
-
-void require(bool condition) {
-  if (!condition) std::abort();
-}
 
 std::string take_line(std::string_view& text) {
   const std::size_t end = text.find('\n');

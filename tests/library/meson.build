@@ -26,6 +26,11 @@ samples += {'image_unlinked.cu': {
   'unlinked-plain.fatbin': ['-fatbin', sample_rdc, '-Xfatbin=-compress=false'],
   'unlinked-lz4.fatbin': ['-fatbin', sample_rdc, sample_lz4],
   'definition.fatbin': ['-fatbin', sample_rdc, '-DDEFINITION', '-Xfatbin=-compress=false'],
+  'unlinked.o': ['-c', sample_rdc, '-Xfatbin=-compress=false'],
+  'definition.o': ['-c', sample_rdc, '-DDEFINITION', '-Xfatbin=-compress=false'],
+  'definition-lz4.o': ['-c', sample_rdc, '-DDEFINITION', sample_lz4],
+  'definition-lto.o': ['-dc', '-gencode=arch=compute_90,code=lto_90', '-DDEFINITION', '-DNO_KERNEL'],
+  'no-device.o': ['-c', '-x', 'c++', '-D__device__=', '-D__global__='],
 }}
 samples += {'name_index_variables.cu': {
   'variables.ptx': ['-ptx', '-arch=compute_80'],
@@ -44,5 +49,5 @@ foreach source, forms : samples
 endforeach
 test_sources += files('image_test.cpp', 'name_index_test.cpp')
 test_sources += files('attributes_test.cpp', 'library_test.cpp', 'occupancy_test.cpp')
-test_sources += files('image_load_test.cpp', 'image_parts_test.cpp')
+test_sources += files('host_file_test.cpp', 'image_load_test.cpp', 'image_parts_test.cpp')
 test_sources += files('name_index_spellings_test.cpp', 'name_index_variables_test.cpp')
