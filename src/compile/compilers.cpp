@@ -63,7 +63,7 @@ Result<NvJitLink> load_nvjitlink() {
       {"nvJitLinkGetLinkedCubinSize", &api.cubin.get_size},
       {"nvJitLinkGetLinkedCubin", &api.cubin.get},
   };
-  SAFECU_TRY(open_toolkit_library("nvJitLink", "SAFECU_NVJITLINK", imports));
+  api.folder = SAFECU_TRY(open_toolkit_library("nvJitLink", "SAFECU_NVJITLINK", imports));
   return api;
 }
 

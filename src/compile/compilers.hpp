@@ -72,6 +72,8 @@ struct NvJitLink {
                   const char* name) = nullptr;
   int (*complete)(void* link) = nullptr;
   Output error_log, info_log, ptx, cubin;
+
+  std::filesystem::path folder;
 };
 
 /// Each opens its library on first use, and tries again after a failure. The result lives forever.

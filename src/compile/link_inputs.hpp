@@ -4,25 +4,26 @@
 #include <safecu/compile/object_code.hpp>
 #include <span>
 
-#include "image/image.hpp"
+#include "compile/link_unit.hpp"
 
 namespace safecu::detail {
 
-/// One image of an input.
-struct LinkUnit {
-  Image image;
-  /// The input's name.
-  std::string name;
-  /// "input 1 (a.cu, a cubin for sm_80)", for messages.
-  std::string label;
-  /// The cubin or PTX in it that suits the link, if that can be read.
-  std::optional<ImageInfo> code;
+struct LinkRequest {
+  std::vector<ObjectCode> inputs;
+  std::string architecture;
+  /// Symbols to take from archives even if no input refers to them.
+  std::vector<std::string> required;
 };
 
+/// What to do with the images that follow the first in an input of several in a row.
+enum class FurtherImages { link, leave_out };
+
 struct LinkInputs {
-  /// The first image of each input, in their order, and then the further images that can be linked.
+  /// The first image of each input and the code of host objects, then the further images that can
+  /// be linked, then the members of archives.
   std::vector<LinkUnit> units;
-  /// A line for each image that is left out.
+  bool has_further_images = false;
+  /// A line for each image that is left out, unless it is a member that nothing needs.
   std::vector<std::string> notes;
 };
 
@@ -32,11 +33,13 @@ struct LinkInputs {
 /// `invalid_argument` for the second and `compile_failed` for the third. A cubin for the wrong GPU
 /// is `invalid_argument` too; link_thread.hpp says what that avoids. An input's further images
 /// never fail: they are left out, with a note.
-[[nodiscard]] Result<LinkInputs> check_link_inputs(std::span<const ObjectCode> inputs,
-                                                   std::string_view architecture);
+///
+/// nvJitLink is given the fatbins of a host object or an archive, and never the file.
+[[nodiscard]] Result<LinkInputs> check_link_inputs(const LinkRequest& request,
+                                                   FurtherImages further);
 
-/// The symbols that `units` need and do not define. Empty if there are none, or if a unit cannot be
-/// read and so may define any.
-std::string unresolved_symbols(std::span<const LinkUnit> units);
+/// The symbols that `units` need and do not define, once each. Empty if a unit cannot be read, and
+/// so may define any.
+std::vector<ImageSymbol> unresolved_symbols(std::span<const LinkUnit> units);
 
 }  // namespace safecu::detail

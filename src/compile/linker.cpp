@@ -1,8 +1,11 @@
 #include <algorithm>
 #include <array>
+#include <iterator>
 #include <safecu/compile/linker.hpp>
+#include <utility>
 
 #include "compile/compilers.hpp"
+#include "compile/device_runtime.hpp"
 #include "compile/flags.hpp"
 #include "compile/link_inputs.hpp"
 #include "compile/link_thread.hpp"
@@ -17,9 +20,8 @@ using namespace detail;
 struct detail::LinkerState {
   const NvJitLink* nvjitlink = nullptr;
   std::string name;
-  std::vector<ObjectCode> inputs;
+  LinkRequest request;
   std::vector<SymbolMapping> symbol_mapping;
-  std::string architecture;
   Flags flags;
   bool link_time_optimization = false;
 };
@@ -42,7 +44,7 @@ std::vector<std::string> as_symbols(std::vector<std::string> names, const Linker
 
 Flags flags_for(const LinkerOptions& options, const LinkerState& state) {
   Flags flags;
-  flags.add_value("-arch=", state.architecture);
+  flags.add_value("-arch=", state.request.architecture);
   flags.add("-maxrregcount=", options.max_register_count);
   flags.add("-verbose", options.verbose);
   flags.add("-O", options.optimization_level);
@@ -64,21 +66,24 @@ Result<LinkerState> prepare(std::vector<ObjectCode> inputs, const LinkerOptions&
   if (inputs.empty()) return fail(Errc::invalid_argument, "there are no inputs");
   LinkerState state;
   state.name = options.name;
-  state.inputs = std::move(inputs);
+  state.request.inputs = std::move(inputs);
   state.link_time_optimization = options.link_time_optimization;
-  for (const ObjectCode& input : state.inputs) {
+  for (const ObjectCode& input : state.request.inputs) {
     state.symbol_mapping.insert(state.symbol_mapping.end(), input.symbol_mapping().begin(),
                                 input.symbol_mapping().end());
   }
   state.nvjitlink = SAFECU_TRY(open_nvjitlink());
-  state.architecture = SAFECU_TRY(architecture_name(options.arch));
+  state.request.architecture = SAFECU_TRY(architecture_name(options.arch));
+  for (const auto* names : {&options.kernels_used, &options.variables_used}) {
+    std::ranges::move(as_symbols(*names, state), std::back_inserter(state.request.required));
+  }
   state.flags = flags_for(options, state);
   SAFECU_TRY(state.flags.check());
   return state;
 }
 
 Result<void> check_target(const LinkerState& state, CodeType target) {
-  if (target == CodeType::cubin) return check_real_architecture(state.architecture);
+  if (target == CodeType::cubin) return check_real_architecture(state.request.architecture);
   if (target == CodeType::ptx) return {};
   return fail(Errc::invalid_argument, "the target must be cubin or ptx");
 }
@@ -156,30 +161,70 @@ Result<ObjectCodeState> link_units(const LinkerState& state, Units units, CodeTy
   return std::move(*linked);  // NOLINT(bugprone-unchecked-optional-access): the job has run.
 }
 
+/// One call of `Linker::link`, which can take several tries.
+class LinkJob {
+ public:
+  LinkJob(const LinkerState& state, CodeType target)
+      : state_(state), target_(target), request_(state.request) {}
+
+  Result<ObjectCode> finish() {
+    inputs_ = SAFECU_TRY(check_link_inputs(request_, FurtherImages::link));
+    if (needs_device_runtime(unresolved_symbols(inputs_.units))) SAFECU_TRY(add_device_runtime());
+    Result<ObjectCodeState> linked = link_units(state_, inputs_.units, target_);
+    if (!linked && misses_device_runtime(linked.error().message()) &&
+        SAFECU_TRY(add_device_runtime())) {
+      linked = link_units(state_, inputs_.units, target_);
+    }
+    if (!linked && inputs_.has_further_images) linked = without_further_images(linked.error());
+
+    std::string notes;
+    for (const std::string& note : inputs_.notes) notes += text("\nnote: ", note);
+    if (linked) {
+      linked->add_to_log(notes);
+      return std::move(*linked).into_object();
+    }
+    // nvJitLink 12.4 leaves them out of its log.
+    const std::string names =
+        symbol_listing(unresolved_symbols(inputs_.units), [](const ImageSymbol&) { return true; });
+    if (!names.empty()) notes += text("\nnote: no input defines ", names);
+    return fail(linked.error().code(), linked.error().message(), notes);
+  }
+
+ private:
+  /// Makes it the last input. Returns false if that was tried before, or if it cannot be read.
+  Result<bool> add_device_runtime() {
+    if (std::exchange(tried_device_runtime_, true)) return false;
+    const Result<ObjectCode> runtime = read_device_runtime(*state_.nvjitlink);
+    if (!runtime) {
+      inputs_.notes.push_back(text("the device runtime is missing: ", runtime.error().message()));
+      return false;
+    }
+    request_.inputs.push_back(*runtime);
+    inputs_ = SAFECU_TRY(check_link_inputs(request_, FurtherImages::link));
+    return true;
+  }
+
+  /// An input's further images must not stop a link that needs none of them.
+  Result<ObjectCodeState> without_further_images(const Status& failure) {
+    const Result<LinkInputs> firsts = check_link_inputs(request_, FurtherImages::leave_out);
+    if (!firsts) return Failure(failure);
+    Result<ObjectCodeState> linked = link_units(state_, firsts->units, target_);
+    if (!linked) return Failure(failure);
+    inputs_.notes.push_back(
+        text("each input's images after its first were left out: ", failure.message()));
+    return linked;
+  }
+
+  const LinkerState& state_;
+  CodeType target_;
+  LinkRequest request_;
+  LinkInputs inputs_;
+  bool tried_device_runtime_ = false;
+};
+
 Result<ObjectCode> check_and_run(const LinkerState& state, CodeType target) {
   SAFECU_TRY(check_target(state, target));
-  LinkInputs inputs = SAFECU_TRY(check_link_inputs(state.inputs, state.architecture));
-  const Units units = inputs.units;
-  Result<ObjectCodeState> linked = link_units(state, units, target);
-  if (!linked && units.size() > state.inputs.size()) {
-    // An input's further images must not stop a link that needs none of them.
-    if (auto firsts = link_units(state, units.first(state.inputs.size()), target)) {
-      inputs.notes.push_back(
-          text("each input's images after its first were left out: ", linked.error().message()));
-      linked = std::move(firsts);
-    }
-  }
-  std::string notes;
-  for (const std::string& note : inputs.notes) notes += text("\nnote: ", note);
-  if (linked) {
-    linked->add_to_log(notes);
-    return std::move(*linked).into_object();
-  }
-  // nvJitLink 12.4 leaves them out of its log.
-  if (const std::string names = unresolved_symbols(units); !names.empty()) {
-    notes += text("\nnote: no input defines ", names);
-  }
-  return fail(linked.error().code(), linked.error().message(), notes);
+  return LinkJob(state, target).finish();
 }
 
 }  // namespace
@@ -192,7 +237,7 @@ Result<Linker> Linker::create(std::vector<ObjectCode> inputs, const LinkerOption
 
 Result<ObjectCode> Linker::link(CodeType target) const {
   return during(check_and_run(*state_, target), "linking ", state_->name, " for ",
-                state_->architecture);
+                state_->request.architecture);
 }
 
 }  // namespace safecu

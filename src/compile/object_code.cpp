@@ -1,6 +1,7 @@
 #include <safecu/compile/object_code.hpp>
 
 #include "compile/files.hpp"
+#include "compile/host_input.hpp"
 #include "compile/object_code_state.hpp"
 #include "core/fail.hpp"
 #include "image/formats.hpp"
@@ -19,10 +20,16 @@ CodeType code_type_of(ImageKind kind) {
   return kind == ImageKind::ltoir ? CodeType::ltoir : CodeType::cubin;
 }
 
-/// Keeps the first image as it was checked and mended, and whatever follows it as it is.
+/// Keeps a leading image as it was checked and mended, and all other bytes as they are.
 Result<ObjectCodeState> classify(ByteView bytes) {
-  const Image image = SAFECU_TRY(check_image(bytes));
   ObjectCodeState state;
+  if (is_host_input(bytes)) {
+    SAFECU_TRY(check_host_input(bytes));
+    state.type = host_kind(bytes) == HostKind::archive ? CodeType::archive : CodeType::object;
+    state.code = as_text(bytes);
+    return state;
+  }
+  const Image image = SAFECU_TRY(check_image(bytes));
   state.type = code_type_of(image.kind);
   state.code = as_text(image.contents());
   state.code += as_text(bytes.subspan(image.input_size));

@@ -114,4 +114,21 @@ std::vector<fs::path> toolkit_include_folders(const fs::path& library_folder) {
   return {};
 }
 
+Result<fs::path> toolkit_archive(std::string_view name, const fs::path& library_folder) {
+  // The second is the layout of NVIDIA's Python packages for CUDA 12.
+  std::vector<fs::path> folders{library_folder,
+                                library_folder.parent_path().parent_path() / "cuda_runtime/lib"};
+  for (const fs::path& root : toolkit_roots()) {
+    folders.insert(folders.end(), {root / "lib64", root / "lib"});
+  }
+  std::string places;
+  std::error_code ignored;
+  for (const fs::path& folder : folders) {
+    if (fs::exists(folder / name, ignored)) return folder / name;
+    places += text(places.empty() ? "" : ", ", folder.native());
+  }
+  return fail(Errc::no_compiler, "found no ", name, " in ", places,
+              "; set CUDA_HOME to a CUDA toolkit, or give the file to the Linker");
+}
+
 }  // namespace safecu::detail

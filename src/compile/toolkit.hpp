@@ -25,4 +25,9 @@ struct Import {
 std::vector<std::filesystem::path> toolkit_include_folders(
     const std::filesystem::path& library_folder);
 
+/// A static library of the toolkit: the one beside the libraries in `library_folder`, else that of
+/// the first toolkit found. Fails with `no_compiler`.
+[[nodiscard]] Result<std::filesystem::path> toolkit_archive(
+    std::string_view name, const std::filesystem::path& library_folder);
+
 }  // namespace safecu::detail

@@ -8,18 +8,6 @@ namespace {
 using namespace safecu;
 using namespace test;
 
-ObjectCode object_of(const std::string& bytes) {
-  return must(ObjectCode::from_data(bytes_of(bytes)));
-}
-
-Result<ObjectCode> link_all(std::vector<ObjectCode> inputs) {
-  return SAFECU_TRY(Linker::create(std::move(inputs), {.arch = "sm_90"})).link();
-}
-
-ObjectCode relocatable(std::string_view source) {
-  return must(compile(source, CodeType::cubin, {.relocatable_device_code = true}));
-}
-
 constexpr const char* hopper_source =
     R"(extern "C" __global__ void k() { asm volatile("wgmma.fence.sync.aligned;"); })";
 

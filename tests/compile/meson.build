@@ -1,5 +1,7 @@
 test_sources += files(
   'cache_test.cpp',
+  'device_runtime_test.cpp',
+  'host_inputs_test.cpp',
   'inputs_test.cpp',
   'launch_test.cpp',
   'linker_test.cpp',

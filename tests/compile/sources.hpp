@@ -58,6 +58,22 @@ inline safecu::ObjectCode callee(safecu::CodeType type, const safecu::Architectu
                       {.name = "callee.cu", .arch = arch, .relocatable_device_code = true}));
 }
 
+inline safecu::ObjectCode relocatable(std::string_view source) {
+  return must(compile(source, safecu::CodeType::cubin, {.relocatable_device_code = true}));
+}
+
+inline safecu::ObjectCode object_of(const std::string& bytes) {
+  return must(safecu::ObjectCode::from_data(bytes_of(bytes)));
+}
+
+/// Links for sm_90 unless `options` has an architecture.
+inline safecu::Result<safecu::ObjectCode> link_all(
+    std::vector<safecu::ObjectCode> inputs, safecu::LinkerOptions options = {},
+    safecu::CodeType target = safecu::CodeType::cubin) {
+  if (options.arch.name().empty()) options.arch = "sm_90";
+  return SAFECU_TRY(safecu::Linker::create(std::move(inputs), options)).link(target);
+}
+
 inline bool has(const safecu::ObjectCode& object, std::string_view text) {
   return text_of(object.code()).find(text) != std::string::npos;
 }

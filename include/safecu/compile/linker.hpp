@@ -47,8 +47,9 @@ struct LinkerOptions {
 /// it; a process runs one link at a time. With an `arch`, it needs neither a GPU nor a driver.
 class SAFECU_API Linker {
  public:
-  /// Takes any mix of PTX, cubins, LTO-IR and fatbins, and opens nvJitLink. Compile PTX and cubins
-  /// with `relocatable_device_code`. Fails with `no_compiler` and the places that were searched.
+  /// Takes any mix of PTX, cubins, LTO-IR, fatbins, host objects and archives, and opens nvJitLink.
+  /// Compile PTX and cubins with `relocatable_device_code`. Fails with `no_compiler` and the places
+  /// that were searched.
   [[nodiscard]] static Result<Linker> create(std::vector<ObjectCode> inputs,
                                              const LinkerOptions& options = {});
 
@@ -60,6 +61,9 @@ class SAFECU_API Linker {
   /// Links to a `cubin`, or to `ptx` if all inputs are LTO-IR. Fails with `compile_failed` and the
   /// log, or `invalid_argument` for an option or a cubin that cannot be used. Where an input holds
   /// several images, all are linked; `ObjectCode::log` names any that had to be left out.
+  ///
+  /// An archive gives the members that the other inputs need. So does the toolkit's
+  /// `libcudadevrt.a`, without being an input, for kernels that launch kernels.
   [[nodiscard]] Result<ObjectCode> link(CodeType target = CodeType::cubin) const;
 
  private:

@@ -18,18 +18,21 @@ struct ObjectCodeState;
 
 /// The forms of compiled code.
 enum class CodeType {
-  ptx,     ///< Text that the driver compiles for the device at hand.
-  cubin,   ///< Machine code for one architecture.
-  ltoir,   ///< Input for link-time optimization. Only a `Linker` can use it.
-  fatbin,  ///< Several of the others in one file, as nvcc writes it.
+  ptx,      ///< Text that the driver compiles for the device at hand.
+  cubin,    ///< Machine code for one architecture.
+  ltoir,    ///< Input for link-time optimization. Only a `Linker` can use it.
+  fatbin,   ///< Several of the others in one file, as nvcc writes it.
+  object,   ///< A host object file from `nvcc -dc`. Only a `Linker` can use it.
+  archive,  ///< A static library of those. Only a `Linker` can use it.
 };
 
 /// Code from a `Program`, a `Linker` or a file. It never changes, so copies share it and any thread
 /// may use it. Only `load` needs a driver.
 class SAFECU_API ObjectCode {
  public:
-  /// Copies PTX, a cubin, LTO-IR or a fatbin; the content decides which. Anything else, or an image
-  /// that was cut short, fails with `invalid_image`. LTO-IR cannot be checked until it is linked.
+  /// Copies PTX, a cubin, LTO-IR, a fatbin, or a host object or an archive with relocatable device
+  /// code; the content decides which. Anything else, or input that was cut short, fails with
+  /// `invalid_image`. LTO-IR cannot be checked until it is linked.
   [[nodiscard]] static Result<ObjectCode> from_data(std::span<const std::byte> code,
                                                     std::vector<SymbolMapping> symbol_mapping = {});
 
@@ -62,7 +65,7 @@ class SAFECU_API ObjectCode {
   [[nodiscard]] Result<void> save(const std::filesystem::path& path) const;
 
   /// As `Library::load_data`, and the library finds kernels and variables by their name expressions
-  /// too. LTO-IR fails with `invalid_image`.
+  /// too. LTO-IR, a host object and an archive fail with `invalid_image`.
   [[nodiscard]] Result<Library> load(const Device& device,
                                      const LibraryOptions& options = {}) const;
 
