@@ -23,6 +23,12 @@ Json device_json(const DeviceFacts& device) {
   return json;
 }
 
+Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
+
+Json place_json(const Place& place) {
+  return {{"member", text_or_null(place.member)}, {"offset", place.offset}};
+}
+
 Json kernel_json(const KernelFacts& kernel) {
   Json json;
 #define FIELD(name) json[#name] = kernel.info.name
@@ -56,6 +62,7 @@ Json kernel_json(const KernelFacts& kernel) {
   for (const auto& [offset, size] : kernel.info.params) {
     json["params"].push_back({{"offset", offset}, {"size", size}});
   }
+  json["image"] = place_json(kernel.place);
   return json;
 }
 
@@ -73,12 +80,33 @@ std::string as_json(const Machine& machine) {
   return print(json);
 }
 
-std::string as_json(const Image& image) {
+std::string as_json(const FileSurvey& survey) {
   Json json;
-  json["file"] = image.file;
-  json["device"] = device_json(image.device);
+  json["file"] = survey.file;
+  json["device"] = device_json(survey.device);
   json["kernels"] = Json::array();
-  for (const KernelFacts& kernel : image.kernels) json["kernels"].push_back(kernel_json(kernel));
+  for (const KernelFacts& kernel : survey.kernels) json["kernels"].push_back(kernel_json(kernel));
+  json["failures"] = Json::array();
+  for (const LoadFailure& failure : survey.failures) {
+    json["failures"].push_back({{"image", place_json(failure.place)},
+                                {"kernel", text_or_null(failure.kernel)},
+                                {"error", failure.cause.message()}});
+  }
+  json["image_count"] = survey.image_count;
+  json["images_without_code"] = survey.images_without_code;
+  return print(json);
+}
+
+std::string as_json(const ImageList& list) {
+  Json json;
+  json["file"] = list.file;
+  for (const auto& [place, size, description] : list.images) {
+    Json image = place_json(place);
+    image["size"] = size;
+    image["description"] = description ? Json(*description) : Json();
+    image["error"] = description ? Json() : Json(description.error().message());
+    json["images"].push_back(std::move(image));
+  }
   return print(json);
 }
 

@@ -1,10 +1,6 @@
 #include "survey.hpp"
 
-#include <algorithm>
-#include <safecu/library/library.hpp>
-
 namespace info {
-namespace {
 
 using safecu::Device;
 using safecu::Result;
@@ -22,17 +18,6 @@ Result<DeviceFacts> survey_device(const Device& device, bool attributes) {
   return facts;
 }
 
-Result<BestLaunch> best_launch(const safecu::KernelOccupancy& queries, const Device& device) {
-  const int block = SAFECU_TRY(queries.max_potential_block_size(0, 0, device)).max_block_size;
-  const int blocks = SAFECU_TRY(queries.max_active_blocks_per_multiprocessor(block, 0, device));
-  const int warp = SAFECU_TRY(device.properties().warp_size());
-  const int room = SAFECU_TRY(device.properties().max_threads_per_multiprocessor());
-  const int warps = blocks * ((block + warp - 1) / warp);
-  return BestLaunch{block, blocks, static_cast<double>(warps * warp) / room};
-}
-
-}  // namespace
-
 Result<Machine> survey_machine(std::optional<int> ordinal, bool attributes) {
   Machine machine;
   machine.driver_version = SAFECU_TRY(safecu::driver_version());
@@ -42,24 +27,6 @@ Result<Machine> survey_machine(std::optional<int> ordinal, bool attributes) {
     machine.devices.push_back(SAFECU_TRY(survey_device(device, attributes)));
   }
   return machine;
-}
-
-Result<Image> survey_image(const std::filesystem::path& file, int ordinal) {
-  const Device device = SAFECU_TRY(Device::open(ordinal));
-  const auto library = SAFECU_TRY(safecu::Library::load_file(device, file));
-  const auto kernels = SAFECU_TRY(library.kernels());
-  Image image;
-  image.file = file.string();
-  image.device = SAFECU_TRY(survey_device(device, false));
-  for (const safecu::LibraryKernel& kernel : kernels) {
-    KernelFacts& facts = image.kernels.emplace_back();
-    facts.info = SAFECU_TRY(kernel.info(device));
-    if (const auto best = best_launch(kernel.occupancy(), device)) facts.best = *best;
-  }
-  std::ranges::sort(image.kernels, [](const KernelFacts& left, const KernelFacts& right) {
-    return left.info.demangled_name < right.info.demangled_name;
-  });
-  return image;
 }
 
 std::string dotted(safecu::ComputeCapability capability) {

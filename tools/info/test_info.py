@@ -5,6 +5,7 @@ Usage: test_info.py PROGRAM NVCC KERNEL_SOURCES BUILT_KERNELS VERSION [CLASS]
 """
 import json
 import os
+import pty
 import re
 import shutil
 import subprocess
@@ -34,13 +35,13 @@ class Case(unittest.TestCase):
     def json(self, *arguments):
         return json.loads(self.text("--json", *arguments))
 
-
-class CommandLine(Case):
     def assert_one_line(self, result, exit_code, phrase):
         self.assertEqual((result.returncode, result.stdout), (exit_code, ""), result.stderr)
         self.assertRegex(result.stderr, r"\Asafecu-info: .+\n\Z")
         self.assertIn(phrase, result.stderr)
 
+
+class CommandLine(Case):
     def test_lists_the_devices_and_their_memory(self):
         machine, text = self.json(), self.text()
         self.assertIn("CUDA " + machine["driver_version"], text)
@@ -142,6 +143,176 @@ class CommandLine(Case):
         with open("/dev/full", "w", encoding="utf-8") as full:
             result = subprocess.run([PROGRAM], stdout=full, stderr=subprocess.PIPE, check=False)
         self.assertEqual(result.returncode, 1)
+
+
+class Selection(Case):
+    """On one file with the images of several."""
+
+    def setUp(self):
+        super().setUp()
+        self.path = self.folder / "all.fatbin"
+        self.path.write_bytes(b"".join(Path(BUILT, f"{name}.fatbin").read_bytes()
+                                       for name in ("basic", "frames", "names")))
+        self.all = self.kernels()
+
+    def kernels(self, *arguments):
+        return self.json(*arguments, self.path)["kernels"]
+
+    def assert_keeps(self, arguments, wanted):
+        expected = list(filter(wanted, self.all))
+        self.assertTrue(0 < len(expected) < len(self.all))
+        self.assertEqual(self.kernels(*arguments), expected)
+
+    def test_filters_by_a_part_of_either_name_or_by_wildcards(self):
+        for arguments, pattern in ((["-k", "scale<float>(float*"], "scaleIf"),
+                                   (["--kernel", "scaleIf"], "scaleIf"),
+                                   (["-k", "fr?me*000"], "frame.*000"),
+                                   (["-k", "frame_", "-k", "bounded"], "frame_|bounded")):
+            self.assert_keeps(arguments, lambda kernel, p=pattern: re.search(p, kernel["name"]))
+        self.assertIn("No kernels.", self.text(self.path, "-k", "absent"))
+
+    def test_filters_by_resources_with_both_bounds_included(self):
+        frames = sorted({kernel["local_size_bytes"] for kernel in self.all})
+        self.assert_keeps(["--min", f"local={frames[1]}", "--max", f"local={frames[2]}"],
+                          lambda kernel: kernel["local_size_bytes"] in frames[1:3])
+        self.assert_keeps(["--max", "block=128", "--max", "local=0"],
+                          lambda kernel: kernel["best_launch"]["block_size"] <= 128
+                          and kernel["local_size_bytes"] == 0)
+
+    def test_sorts_by_each_resource_and_then_by_name(self):
+        names = [kernel["demangled_name"] for kernel in self.all]
+        self.assertEqual(names, sorted(names))
+        self.assertEqual(self.kernels("--sort", "name", "--reverse"), self.all[::-1])
+        for resource, value in {
+                "registers": lambda kernel: kernel["num_regs"],
+                "shared": lambda kernel: kernel["shared_size_bytes"],
+                "constant": lambda kernel: kernel["const_size_bytes"],
+                "local": lambda kernel: kernel["local_size_bytes"],
+                "reserved": lambda kernel: kernel["estimated_local_reservation_bytes"],
+                "block": lambda kernel: kernel["best_launch"]["block_size"],
+                "occupancy": lambda kernel: int(kernel["best_launch"]["occupancy"] * 100 + 0.5),
+        }.items():
+            expected = sorted(self.all, key=value, reverse=True)
+            self.assertEqual(self.kernels("-s", resource), expected, resource)
+            self.assertEqual(self.kernels("-s", resource, "-r", "--top", 3), expected[:-4:-1])
+
+    def test_wrong_usage_names_the_resources(self):
+        for arguments in (["--sort", "speed"], ["--min", "speed=1"], ["--max", "local"],
+                          ["--min", "local=1k"], ["--min", "local="], ["--min", "local=nan"]):
+            self.assert_one_line(run(*arguments, self.path), 2, "registers, shared")
+        for arguments in (["--top", 0, "a"], ["-k", "a"], ["--images"], ["--images", "-r", "a"]):
+            self.assert_one_line(run(*arguments), 2, "--help")
+
+
+class HostFiles(Case):
+    @classmethod
+    def setUpClass(cls):
+        cls.built = Path(tempfile.mkdtemp())
+        cls.addClassCleanup(shutil.rmtree, cls.built)
+        cls.architecture = "sm_" + json.loads(run("--json").stdout)["devices"][0][
+            "compute_capability"].replace(".", "")
+        other = "sm_80" if cls.architecture == "sm_75" else "sm_75"
+        # The test driver knows these kernels.
+        for name, kernel, architecture in (
+                ("one", "fault", cls.architecture), ("other", "other", other),
+                ("two_with_a_long_name", "no_parameters", cls.architecture)):
+            (cls.built / f"{name}.cu").write_text(f'extern "C" __global__ void {kernel}() {{}}\n')
+            # The test driver reads only uncompressed images.
+            cls.make(NVCC, "-c", "-Xcompiler=-fPIC", "-Xfatbin=-compress=false", f"{name}.cu",
+                     f"-gencode=arch=compute{architecture[2:]},code={architecture}")
+        (cls.built / "main.cpp").write_text("int main() {}\n")
+        cls.make(NVCC, "-c", "main.cpp")
+        objects = ["one.o", "other.o", "two_with_a_long_name.o"]
+        cls.make("ar", "rcs", "all.a", "main.o", *objects)
+        cls.make(NVCC, "--no-device-link", "-o", "program", "main.o", *objects)
+        cls.make(NVCC, "--no-device-link", "-shared", "-o", "all.so", *objects)
+
+    @classmethod
+    def make(cls, *command):
+        subprocess.run(command, cwd=cls.built, check=True, capture_output=True)
+
+    def names(self, path):
+        return [kernel["name"] for kernel in self.json(path)["kernels"]]
+
+    def test_reads_objects_archives_programs_and_shared_libraries(self):
+        self.assertEqual(self.names(self.built / "one.o"), ["fault"])
+        for name in ("all.a", "program", "all.so"):
+            survey = self.json(self.built / name)
+            self.assertEqual(self.names(self.built / name), ["fault", "no_parameters"])
+            self.assertEqual((survey["failures"], survey["images_without_code"]), ([], 1))
+            for kernel, member in zip(survey["kernels"], ("one.o", "two_with_a_long_name.o")):
+                self.assertEqual(kernel["image"]["member"], member if name == "all.a" else None)
+                content = (self.built / name).read_bytes()[kernel["image"]["offset"]:]
+                self.assertEqual(content[:4], b"\x50\xed\x55\xba")
+        self.assertRegex(self.text(self.built / "all.a"),
+                         r"(?s)Image +Kernel\n.* one\.o +fault\n.*no code for this device: 1 of 3")
+
+    def test_goes_on_past_a_damaged_image_and_says_which(self):
+        for name, label in (("all.so", "the image at byte {}: "), ("all.a", "member one.o: ")):
+            offset = self.json(self.built / name)["kernels"][0]["image"]["offset"]
+            for damaged in (offset, offset + 20):  # Its header, and that of its first entry.
+                content = bytearray((self.built / name).read_bytes())
+                content[damaged:damaged + 4] = b"\xff" * 4
+                path = self.folder / name
+                path.write_bytes(content)
+                self.assertEqual(self.names(path), ["no_parameters"])
+                [failure] = self.json(path)["failures"]
+                self.assertEqual((failure["image"]["offset"], failure["kernel"]), (offset, None))
+                self.assertIn("damaged", failure["error"])
+                self.assertIn(label.format(offset) + failure["error"], self.text(path))
+                self.assertIn(failure["error"], self.text("--images", path))
+
+    def test_goes_on_past_an_image_that_the_driver_refuses(self):
+        path = self.folder / "two"
+        path.write_bytes(Path(BUILT, "basic.fatbin").read_bytes() + b".version 99.9\n"
+                         b".target sm_80\n.address_size 64\n.visible .entry k() { ret; }\n")
+        self.assertEqual(self.names(path), self.names(Path(BUILT, "basic.fatbin")))
+        self.assertRegex(self.text(path), r"Could not be loaded:\n  the image at .*PTX 99\.9.*\n\Z")
+
+    @unittest.skipUnless(os.environ.get("SAFECU_TEST_GPU") == "1", "needs a GPU")
+    def test_goes_on_past_a_kernel_that_cannot_load(self):
+        (self.built / "mixed.cu").write_text(
+            "__device__ void absent(); __global__ void bad() { absent(); } __global__ void good() {}")
+        self.make(NVCC, "-dc", "-arch", self.architecture, "mixed.cu")
+        survey = self.json(self.built / "mixed.o")
+        self.assertEqual([kernel["name"] for kernel in survey["kernels"]], ["_Z4goodv"])
+        self.assertEqual([failure["kernel"] for failure in survey["failures"]], ["_Z3badv"])
+        self.assertIn("  bad in the image at byte ", self.text(self.built / "mixed.o"))
+
+    def test_a_file_with_nothing_to_load_gives_one_line(self):
+        self.make("ar", "rcs", self.folder / "other.a", "other.o")
+        self.make("ar", "q", self.folder / "other.a", "other.o")
+        self.make("ar", "rcsT", self.folder / "thin.a", "one.o")
+        (self.folder / "cut.so").write_bytes((self.built / "all.so").read_bytes()[:9000])
+        for path, phrase in ((self.built / "main.o", "no device code"),
+                             (self.built / "other.o", self.architecture),
+                             (self.folder / "other.a", "none of its 2 images"),
+                             (self.folder / "thin.a", "thin"), (self.folder / "cut.so", "cut short")):
+            self.assert_one_line(run(path), 1, phrase)
+
+    def test_lists_images_without_a_driver(self):
+        (self.folder / "libcuda.so.1").write_text("not a library")
+        result = run("--images", "--json", self.built / "all.a", LD_LIBRARY_PATH=str(self.folder))
+        images = json.loads(result.stdout)["images"]
+        self.assertEqual([image["member"] for image in images],
+                         ["one.o", "other.o", "two_with_a_long_name.o"])
+        self.assertEqual((images[0]["description"], images[0]["error"]),
+                         ("a fatbin with a cubin for " + self.architecture, None))
+        self.assertRegex(self.text("--images", self.built / "all.a"),
+                         rf"{images[0]['offset']} +{images[0]['size']} +one\.o +a fatbin")
+
+    def test_shows_progress_on_a_terminal_and_erases_it(self):
+        reader, terminal = pty.openpty()
+        result = subprocess.run([PROGRAM, self.built / "all.a"], stdout=subprocess.PIPE,
+                                stderr=terminal, text=True, check=True)
+        os.write(terminal, b"$")
+        shown = b""
+        while not shown.endswith(b"$"):
+            shown += os.read(reader, 4096)
+        os.close(terminal)
+        os.close(reader)
+        self.assertRegex(shown.decode(), r"(?s)\A\rImage 1 of 3.*\r +\r\$\Z")
+        self.assertEqual(result.stdout, self.text(self.built / "all.a"))
 
 
 def figure(pattern, text):

@@ -1,6 +1,5 @@
 // The survey as aligned tables.
 #include <algorithm>
-#include <cmath>
 
 #include "survey.hpp"
 
@@ -21,7 +20,8 @@ std::string table(const std::vector<Row>& rows, std::string_view sides) {
   std::string text;
   for (const Row& row : rows) {
     for (std::size_t at = 0; at < row.size(); ++at) {
-      const std::string padding(widths[at] - row[at].size(), ' ');
+      const bool ends_line = sides[at] == '<' && at + 1 == row.size();
+      const std::string padding(ends_line ? 0 : widths[at] - row[at].size(), ' ');
       text += sides[at] == '<' ? row[at] + padding : padding + row[at];
       text += "  ";
     }
@@ -46,7 +46,7 @@ Row kernel_row(const KernelFacts& kernel) {
           to_string(info.local_size_bytes),
           reserved < mebibyte ? to_string(reserved) : in_mebibytes(reserved),
           kernel.best ? to_string(kernel.best->block_size) : "-",
-          kernel.best ? to_string(std::lround(kernel.best->occupancy * 100)) + "%" : "-",
+          kernel.best ? to_string(kernel.best->percent()) + "%" : "-",
           info.demangled_name};
 }
 
@@ -59,7 +59,39 @@ std::string parameters(const safecu::KernelInfo& info) {
   return table(rows, ">>>");
 }
 
+/// The name comes last, as a template's can be wider than the screen.
+std::string kernel_table(const FileSurvey& survey) {
+  std::vector<Row> rows{
+      {"Registers", "Shared", "Constant", "Local", "Reserved", "Block", "Occupancy", "Kernel"}};
+  const bool names_images = survey.image_count > 1;
+  if (names_images) rows[0].insert(rows[0].end() - 1, "Image");
+  for (const KernelFacts& kernel : survey.kernels) {
+    Row& row = rows.emplace_back(kernel_row(kernel));
+    const auto& [member, offset] = kernel.place;
+    if (names_images) row.insert(row.end() - 1, member.empty() ? to_string(offset) : member);
+  }
+  return table(rows, names_images ? ">>>>>>>><" : ">>>>>>><");
+}
+
+std::string left_out(const FileSurvey& survey) {
+  std::string text;
+  if (survey.images_without_code != 0) {
+    text += "\nImages with no code for this device: " + to_string(survey.images_without_code) +
+            " of " + to_string(survey.image_count) + ". --images lists all.\n";
+  }
+  if (!survey.failures.empty()) text += "\nCould not be loaded:\n";
+  for (const LoadFailure& failure : survey.failures) {
+    text += "  " + label(failure) + ": " + one_line(failure.cause.message()) + "\n";
+  }
+  return text;
+}
+
 }  // namespace
+
+std::string one_line(std::string message) {
+  std::ranges::replace(message, '\n', ' ');
+  return message;
+}
 
 std::string as_text(const Machine& machine) {
   std::vector<Row> rows{{"Device", "Name", "Capability", "SMs", "Free", "Total", "PCI", "UUID"}};
@@ -81,25 +113,33 @@ std::string as_text(const Machine& machine) {
          attributes;
 }
 
-std::string as_text(const Image& image, bool params) {
-  std::string text = image.file + " on device " + to_string(image.device.ordinal) + ", " +
-                     image.device.name + "\n\n";
-  if (image.kernels.empty()) return text + "No kernels.\n";
+std::string as_text(const FileSurvey& survey, bool params) {
+  std::string text = survey.file + " on device " + to_string(survey.device.ordinal) + ", " +
+                     survey.device.name + "\n\n";
+  if (survey.kernels.empty()) return text + "No kernels.\n" + left_out(survey);
 
-  // The name comes last, as a template's can be wider than the screen.
-  std::vector<Row> rows{
-      {"Registers", "Shared", "Constant", "Local", "Reserved", "Block", "Occupancy", "Kernel"}};
-  for (const KernelFacts& kernel : image.kernels) rows.push_back(kernel_row(kernel));
-  text += table(rows, ">>>>>>><");
+  text += kernel_table(survey);
   text +=
       "\nSizes are in bytes: Shared for a block, Local for a thread. Reserved estimates the device"
       "\nmemory that Local takes. Block is the size with the best occupancy.\n";
   if (params) {
-    for (const KernelFacts& kernel : image.kernels) {
+    for (const KernelFacts& kernel : survey.kernels) {
       text += "\n" + kernel.info.demangled_name + "\n" + parameters(kernel.info);
     }
   }
-  return text;
+  return text + left_out(survey);
+}
+
+std::string as_text(const ImageList& list) {
+  const bool is_archive = !list.images[0].place.member.empty();
+  std::vector<Row> rows{{"Offset", "Size", "Contents"}};
+  if (is_archive) rows[0].insert(rows[0].end() - 1, "Member");
+  for (const auto& [place, size, description] : list.images) {
+    Row& row = rows.emplace_back(Row{to_string(place.offset), to_string(size)});
+    if (is_archive) row.push_back(place.member);
+    row.push_back(description ? *description : description.error().message());
+  }
+  return list.file + "\n\n" + table(rows, is_archive ? ">><<" : ">><");
 }
 
 }  // namespace info
