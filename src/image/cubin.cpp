@@ -1,5 +1,7 @@
 // Reads a cubin, and checks that every offset, size and index in its ELF structure stays inside it.
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <unordered_map>
 #include <vector>
 
@@ -11,6 +13,8 @@ namespace safecu::detail {
 namespace {
 
 constexpr Elf64_Word nv_info_section = SHT_LOPROC;
+constexpr Elf64_Word nv_call_graph_section = SHT_LOPROC + 1;
+constexpr Elf64_Word nv_prototype_section = SHT_LOPROC + 2;
 constexpr Elf64_Word nv_user_constant_section = SHT_LOPROC + 0x67;
 constexpr Elf64_Word nv_compat_section = SHT_LOPROC + 0x86;
 
@@ -32,6 +36,16 @@ constexpr std::uint8_t info_param = 0x17;
 constexpr std::uint8_t info_large_param = 0x45;
 /// It has this, with the size of all parameters, if there are any.
 constexpr std::uint8_t info_param_bytes = 0x19;
+/// These give a function's frame, least and most stack, and registers, as a `SymbolRecord`.
+constexpr std::array<std::uint8_t, 4> infos_of_function{0x11, 0x12, 0x23, 0x2f};
+
+/// A record of the call graph or the prototypes, or the value of some attributes.
+struct SymbolRecord {
+  std::uint32_t symbol;
+  std::uint32_t value;
+};
+
+constexpr std::uint64_t largest_alignment = std::uint64_t{1} << 24;
 
 Failure foreign_elf(const Elf64_Ehdr& header) {
   if (header.e_machine == EM_AMDGPU) return bad_image("it is code for an AMD GPU");
@@ -47,12 +61,49 @@ class Cubin {
       : elf_(elf), sections_(elf.sections()), input_size_(input_size), unread_(input_size) {}
 
   Result<ImageInfo> check() {
-    for (std::size_t index = 0; index < sections_.size(); ++index)
+    for (std::size_t index = 0; index < sections_.size(); ++index) {
+      if (is_relocatable()) SAFECU_TRY(check_for_linking(index));
       SAFECU_TRY(check_contents(index));
+    }
     return info();
   }
 
  private:
+  bool is_relocatable() const { return elf_.header().e_type == ET_REL; }
+
+  /// How many symbols the table has that the section at `index` links to.
+  std::uint64_t symbol_count(std::size_t index) const {
+    return elf_.contents(sections_[sections_[index].sh_link]).size() / sizeof(Elf64_Sym);
+  }
+
+  /// nvJitLink crashes where these fields are out of range.
+  Result<void> check_for_linking(std::size_t index) const {
+    const Elf64_Shdr& section = sections_[index];
+    if (std::popcount(section.sh_addralign) > 1 || section.sh_addralign > largest_alignment) {
+      return elf_.damaged("section ", index, " has an alignment of ", section.sh_addralign);
+    }
+    // Code names its function there, with the number of registers in the top byte.
+    const bool is_code = section.sh_type == SHT_PROGBITS && (section.sh_flags & SHF_EXECINSTR) != 0;
+    const bool names_section =
+        section.sh_type == nv_info_section || (section.sh_flags & SHF_INFO_LINK) != 0;
+    if (is_code ? (section.sh_info & 0xffffff) >= symbol_count(index)
+                : names_section && section.sh_info >= sections_.size()) {
+      return elf_.damaged("section ", index, " belongs to no function");
+    }
+    return {};
+  }
+
+  Result<void> check_symbol_records(std::size_t index, ByteView records) {
+    if (!is_relocatable()) return {};
+    for (std::size_t offset = 0; offset < records.size(); offset += sizeof(SymbolRecord)) {
+      if (!holds(records, offset, sizeof(SymbolRecord)) ||
+          read_at<SymbolRecord>(records, offset).symbol >= symbol_count(index)) {
+        return elf_.damaged("a record in section ", index, " names no symbol");
+      }
+    }
+    return {};
+  }
+
   Result<void> check_contents(std::size_t index) {
     Result<void> (Cubin::*check_table)(std::size_t, ByteView) = nullptr;
     switch (sections_[index].sh_type) {
@@ -71,6 +122,10 @@ class Cubin {
       case nv_info_section:
       case nv_compat_section:
         check_table = &Cubin::check_attributes;
+        break;
+      case nv_call_graph_section:
+      case nv_prototype_section:
+        check_table = &Cubin::check_symbol_records;
         break;
       default:
         return {};
@@ -109,8 +164,7 @@ class Cubin {
     const Elf64_Shdr& section = sections_[index];
     if (section.sh_info >= sections_.size())
       return elf_.damaged("section ", index, " patches nothing");
-    const std::uint64_t symbols =
-        elf_.contents(sections_[section.sh_link]).size() / sizeof(Elf64_Sym);
+    const std::uint64_t symbols = symbol_count(index);
     const Elf64_Word patched = sections_[section.sh_info].sh_type;
     const bool patches_data =
         patched == nv_initialized_global_section || patched == nv_user_constant_section;
@@ -141,8 +195,15 @@ class Cubin {
     bool has_param_bytes = false;
     for (std::uint64_t offset = 0; holds(table, offset, sizeof(Attribute));) {
       const auto attribute = read_at<Attribute>(table, offset);
-      offset += sizeof attribute + (attribute.format == value_is_a_size ? attribute.value : 0);
+      const std::size_t size = attribute.format == value_is_a_size ? attribute.value : 0;
+      offset += sizeof attribute + size;
       if (offset > table.size()) return elf_.damaged("an attribute overruns section ", index);
+      if (is_relocatable() && sections_[index].sh_type == nv_info_section &&
+          std::ranges::count(infos_of_function, attribute.name) != 0) {
+        if (size < sizeof(SymbolRecord))
+          return elf_.damaged("an attribute in section ", index, " has no value");
+        SAFECU_TRY(check_symbol_records(index, table.subspan(offset - size, sizeof(SymbolRecord))));
+      }
       if (sections_[index].sh_type == nv_compat_section &&
           attribute.name == compat_architecture_specific) {
         architecture_specific_ = attribute.value != 0;
@@ -206,7 +267,7 @@ class Cubin {
     ImageInfo out;
     out.architectures = {{ImageKind::cubin, number, specific ? "a" : ""}};
     out.symbols = symbols();
-    out.relocatable = header.e_type == ET_REL;
+    out.relocatable = is_relocatable();
     out.input_size = elf_.size();
     out.description = text(out.relocatable ? "a relocatable cubin" : "a cubin", " for sm_", number,
                            out.architectures[0].suffix);

@@ -265,6 +265,21 @@ TEST_SUITE("library") {
     CHECK(refused(head + "\n\0.global .u32 hidden;"s, "line 4", "NUL"));
   }
 
+  TEST_CASE("a relocatable cubin is refused for the indexes that would crash the linker") {
+    const std::string fatbin = sample("definition.fatbin");
+    const std::string cubin = fatbin.substr(fatbin.find(ELFMAG));
+    const std::uint32_t beyond = 0x10000;
+    // The attributes, the call graph and the prototypes.
+    for (const Elf64_Word type : {SHT_LOPROC, SHT_LOPROC + 1, SHT_LOPROC + 2}) {
+      const auto section = field<Elf64_Shdr>(cubin, section_header(cubin, type));
+      const std::size_t symbol = section.sh_offset + (type == SHT_LOPROC ? 4 : 0);
+      CHECK(refused(patched(cubin, symbol, beyond), "names no symbol"));
+    }
+    const std::size_t info = section_header(cubin, SHT_LOPROC);
+    CHECK(refused(patched(cubin, info + offsetof(Elf64_Shdr, sh_info), beyond), "no function"));
+    CHECK(refused(patched(cubin, info + offsetof(Elf64_Shdr, sh_addralign), 12), "alignment"));
+  }
+
   TEST_CASE("what is not an image is named") {
     CHECK(refused("", "empty"));
     CHECK(refused(std::string(4096, '\0'), "zeros"));
