@@ -5,16 +5,25 @@
 #include "compile/toolkit.hpp"
 
 namespace safecu::detail {
+namespace {
+
+bool starts_as_runtime_symbol(std::string_view text) {
+  return text.starts_with("__cuda") || text.starts_with("cuda");
+}
+
+}  // namespace
 
 bool needs_device_runtime(std::span<const ImageSymbol> unresolved) {
-  return std::ranges::any_of(unresolved, [](const ImageSymbol& symbol) {
-    return symbol.name.starts_with("__cuda") || symbol.name.starts_with("cuda");
-  });
+  return std::ranges::any_of(unresolved, starts_as_runtime_symbol, &ImageSymbol::name);
 }
 
 bool misses_device_runtime(std::string_view log) {
-  return log.find("'__cuda") != std::string_view::npos ||
-         log.find("'cuda") != std::string_view::npos;
+  for (const std::string_view lead : {"Unresolved extern function '", "Undefined reference to '"}) {
+    for (auto at = log.find(lead); at != std::string_view::npos; at = log.find(lead, at + 1)) {
+      if (starts_as_runtime_symbol(log.substr(at + lead.size()))) return true;
+    }
+  }
+  return false;
 }
 
 Result<ObjectCode> read_device_runtime(const NvJitLink& nvjitlink) {

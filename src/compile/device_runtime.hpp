@@ -14,7 +14,7 @@ namespace safecu::detail {
 /// Whether any of these symbols is named like a function of the device runtime.
 bool needs_device_runtime(std::span<const ImageSymbol> unresolved);
 
-/// Whether a failed link's log quotes such a name. Nothing else tells what LTO-IR needs.
+/// Whether a failed link's log calls such a name undefined. Nothing else tells what LTO-IR needs.
 bool misses_device_runtime(std::string_view log);
 
 /// The archive that goes with this nvJitLink. Fails with `no_compiler` and the places searched.

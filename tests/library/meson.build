@@ -29,7 +29,8 @@ samples += {'image_unlinked.cu': {
   'unlinked.o': ['-c', sample_rdc, '-Xfatbin=-compress=false'],
   'definition.o': ['-c', sample_rdc, '-DDEFINITION', '-Xfatbin=-compress=false'],
   'definition-lz4.o': ['-c', sample_rdc, '-DDEFINITION', sample_lz4],
-  'definition-lto.o': ['-dc', '-gencode=arch=compute_90,code=lto_90', '-DDEFINITION', '-DNO_KERNEL'],
+  'definition-lto.o': ['-dc', '-gencode=arch=compute_90,code=lto_90', '-DDEFINITION',
+                       '-DNO_KERNEL'],
   'no-device.o': ['-c', '-x', 'c++', '-D__device__=', '-D__global__='],
 }}
 samples += {'name_index_variables.cu': {

@@ -116,8 +116,7 @@ class Surveyor {
 }  // namespace
 
 std::string label(const LoadFailure& failure) {
-  const std::string image =
-      EmbeddedImage{failure.place.member, failure.place.offset, {}, {}}.label();
+  std::string image = EmbeddedImage{failure.place.member, failure.place.offset, {}, {}}.label();
   if (failure.kernel.empty()) return image;
   return safecu::detail::short_name(failure.kernel) + " in " + image;
 }

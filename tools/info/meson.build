@@ -32,8 +32,8 @@ info_program = executable(
 )
 
 if have_test_driver
-  foreach name, cases : {'info': 'CommandLine', 'info-files': 'HostFiles', 'info-selection': 'Selection',
-                         'info-ptxas': 'Ptxas'}
+  foreach name, cases : {'info': 'CommandLine', 'info-files': 'HostFiles',
+                         'info-selection': 'Selection', 'info-ptxas': 'Ptxas'}
     test(name, with_driver,
          args: [test_driver_dir, files('test_info.py'), info_program, nvcc.full_path(),
                 meson.project_source_root() / 'tests/kernels', test_kernels_dir,

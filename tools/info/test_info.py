@@ -272,7 +272,8 @@ class HostFiles(Case):
     @unittest.skipUnless(os.environ.get("SAFECU_TEST_GPU") == "1", "needs a GPU")
     def test_goes_on_past_a_kernel_that_cannot_load(self):
         (self.built / "mixed.cu").write_text(
-            "__device__ void absent(); __global__ void bad() { absent(); } __global__ void good() {}")
+            "__device__ void absent(); __global__ void bad() { absent(); }"
+            "__global__ void good() {}")
         self.make(NVCC, "-dc", "-arch", self.architecture, "mixed.cu")
         survey = self.json(self.built / "mixed.o")
         self.assertEqual([kernel["name"] for kernel in survey["kernels"]], ["_Z4goodv"])
@@ -287,7 +288,8 @@ class HostFiles(Case):
         for path, phrase in ((self.built / "main.o", "no device code"),
                              (self.built / "other.o", self.architecture),
                              (self.folder / "other.a", "none of its 2 images"),
-                             (self.folder / "thin.a", "thin"), (self.folder / "cut.so", "cut short")):
+                             (self.folder / "thin.a", "thin"),
+                             (self.folder / "cut.so", "cut short")):
             self.assert_one_line(run(path), 1, phrase)
 
     def test_lists_images_without_a_driver(self):
