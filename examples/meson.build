@@ -20,6 +20,7 @@ examples = {
   'debugging': ['kernels'],
   'compile_and_run': [],
   'device_state': [],
+  'green_contexts': ['kernels'],
   'growing_buffer': [],
   'kernel_usage': ['kernels'],
   'local_memory': ['kernels'],

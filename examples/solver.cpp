@@ -46,7 +46,7 @@ cu::Result<bool> run(const char* path) {
   const auto device = SAFECU_TRY(cu::Device::open(0));
   const auto stream = SAFECU_TRY(cu::Stream::create(device));
   const auto library = SAFECU_TRY(cu::Library::load_file(device, path));
-  const auto add = SAFECU_TRY(library.kernel("add_constant"));
+  const auto add = SAFECU_TRY(library.kernel("add_to_each"));
   const Solver solver{SAFECU_TRY(library.kernel("newton_step")),
                       SAFECU_TRY(library.kernel("go_on_while"))};
   const auto squares = SAFECU_TRY(cu::Buffer<float>::allocate(stream, n));

@@ -1,4 +1,4 @@
-extern "C" __global__ void add_constant(int n, float amount, float* x) {
+extern "C" __global__ void add_to_each(int n, float amount, float* x) {
   const int i = static_cast<int>(blockIdx.x * blockDim.x + threadIdx.x);
   if (i < n) x[i] += amount;
 }

@@ -157,7 +157,7 @@ TEST_CASE_FIXTURE(Solver, "a capture whose body failed never runs") {
   Errc code = Errc::invalid_state;
   std::string phrase;
   SUBCASE("it returns a failure") {
-    std::tie(body, code, phrase) = std::tuple(give_up, Errc::out_of_range, "no good");
+    std::tie(body, code, phrase) = std::tuple(&give_up, Errc::out_of_range, "no good");
   }
   SUBCASE("it uses the outer stream") {
     body = [&](const Stream&) { return step.launch(stream, one, state, 1U); };

@@ -181,8 +181,9 @@ TEST_CASE("other code's node in a capture on a part takes updates there") {
   must(p.streams[0].enqueue(
       [&](CUstream on, unsigned* seen) {
         void* argument = static_cast<void*>(&seen);
-        return raw().LaunchKernel(reinterpret_cast<CUfunction>(p.note_sm.native_handle()), 1, 1, 1,
-                                  256, 1, 1, 0, on, &argument, nullptr);
+        return raw().LaunchKernel(
+            reinterpret_cast<CUfunction>(must(p.code.kernel<>("note_sm")).native_handle()), 1, 1, 1,
+            256, 1, 1, 0, on, &argument, nullptr);
       },
       p.seen));
   const GraphNode node = must(capture.last_node());
