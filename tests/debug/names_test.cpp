@@ -26,8 +26,8 @@ TEST_SUITE("debug") {
     auto executable = must(graph.instantiate());
     CHECK(fails_with(executable.set_arg(node, 2, 1), Errc::out_of_range, R"(in graph "layer")"));
     const auto capture = must(GraphCapture::begin(stream));
-    CHECK(fails_with(executable.launch(stream), Errc::invalid_state,
-                     R"(launch of a graph "layer" on stream "decode")"));
+    CHECK(fails_with(executable.upload(stream), Errc::invalid_state,
+                     R"(upload of a graph "layer" on stream "decode")"));
   }
 
   TEST_CASE_FIXTURE(Rig,

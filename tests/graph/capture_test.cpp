@@ -227,7 +227,7 @@ TEST_CASE_FIXTURE(Rig, "calls that would wait in a capture are refused, and the 
     CHECK(fails_with(event.is_done(), Errc::invalid_state));
     CHECK(fails_with(state.to_vector(stream), Errc::invalid_state));
     CHECK(fails_with(state.copy_from(stream, host), Errc::invalid_state));
-    CHECK(fails_with(executable.launch(stream), Errc::invalid_state));
+    CHECK(fails_with(executable.upload(stream), Errc::invalid_state));
     CHECK(fails_with(executable.upload(stream), Errc::invalid_state));
     CHECK(fails_with(GraphCapture::begin(stream), Errc::invalid_state));
     CHECK_FALSE(step.launch(stream, {.block = 4096}, state, 1U));

@@ -232,7 +232,10 @@ TEST_CASE_FIXTURE(Rig, "graph memory cannot be used outside its graph") {
   CHECK(fails_with(step.launch(stream, one, memory, 1U), Errc::invalid_argument, "graph"));
   CHECK(fails_with(memory.fill(stream, 1), Errc::invalid_argument, "graph"));
   CHECK(fails_with(memory.to_vector(stream), Errc::invalid_argument, "graph"));
-  CHECK(fails_with(step.add_to_graph(second, {}, one, memory, 1U), Errc::invalid_argument));
+  must(step.add_to_graph(second, {}, one, memory, 1U));
+  CHECK(fails_with(second.instantiate(), Errc::invalid_argument, "another graph"));
+  auto executable = must(chain({1}).instantiate());
+  CHECK(fails_with(executable.update(second), Errc::invalid_argument, "another graph"));
   CHECK(fails_with(second.add_free({}, memory), Errc::invalid_argument));
   CHECK(fails_with(graph.add_free({allocate}, state), Errc::invalid_argument));
   CHECK(fails_with(graph.add_allocate<double>({}, SIZE_MAX / 4), Errc::out_of_range));

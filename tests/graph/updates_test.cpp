@@ -97,8 +97,9 @@ TEST_CASE_FIXTURE(Rig, "a launch that repeats the last is one driver call, and i
       [&] { CHECK(fails_with(executable.launch(stream), Errc::invalid_state, "host callback")); }));
   must(stream.sync());
   {
-    const auto capture = must(GraphCapture::begin(stream));
-    CHECK(fails_with(executable.launch(stream), Errc::invalid_state, "capturing"));
+    auto capture = must(GraphCapture::begin(stream));
+    must(executable.launch(stream));
+    CHECK(must(must(capture.end()).nodes()).size() == 1);
   }
   CHECK(run(executable) == 1);
   must(executable.set_arg(node, 1, word(2)));

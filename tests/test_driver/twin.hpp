@@ -78,6 +78,8 @@ inline dim3 cluster_dim() {
   return x == 0 ? dim3() : dim3(x, y, z);
 }
 
+struct CUgraphExec_st;  // A pointer to one is a handle, and no address.
+
 namespace test_driver {
 
 template <class T>
@@ -112,7 +114,8 @@ template <auto Function, bool EachThread, class... Args>
 bool add_twin(const char* name, void (* /*signature*/)(Args...)) {
   static constexpr std::array<TwinParameter, sizeof...(Args)> parameters{
       TwinParameter{sizeof(Args),  // NOLINT(bugprone-sizeof-expression)
-                    std::is_pointer_v<Args> && !std::is_void_v<std::remove_pointer_t<Args>> &&
+                    std::is_pointer_v<Args> && !std::is_same_v<Args, CUgraphExec_st*> &&
+                        !std::is_void_v<std::remove_pointer_t<Args>> &&
                         !std::is_same_v<Args, cudaGraphDeviceNode_t>,
                     HasNoAddresses<Args>}...};
   const auto run = [](const Shape& shape, [[maybe_unused]] const std::byte* const* arguments) {
