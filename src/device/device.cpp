@@ -57,11 +57,16 @@ Result<void> detail::synchronize(const Context& context) {
       return fail(Errc::invalid_state,
                   "one of its streams is capturing, and this would invalidate the capture");
     }
-    const Position position = timeline->fence();
+    const Position position =
+        timeline->is_green() ? timeline->fence_after_raw_work() : timeline->fence();
     fences.push_back({std::move(timeline), position});
   }
   const HostWait wait([&](StreamRaces& races) { return races.end_of_context(context.id()); });
   SAFECU_TRY(check(api().CtxSynchronize()));
+  // With driver 580, that waits for kernels on a green context's streams, but not for graphs.
+  for (const Fence& fence : fences) {
+    if (fence.timeline->is_green()) SAFECU_TRY(fence.timeline->wait(fence.position));
+  }
   wait.succeeded();
   for (const Fence& fence : fences) fence.timeline->advance(fence.position);
   return {};

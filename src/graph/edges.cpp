@@ -39,19 +39,34 @@ Result<void> read_edges(CUgraphNode node, Visit visit) {
   return visit_all(many, many_data, SAFECU_TRY(read(many, many_data)));
 }
 
-/// All of a node's edges go and come together, as an update pairs nodes by their order.
-template <class Change>
-CUresult change_edges(Change change, NativeGraph& graph, NodeIndex node, const InEdges& edges) {
+// All of a node's edges go and come together, as an update pairs nodes by their order.
+CUresult remove_edges(NativeGraph& graph, NodeIndex node, const InEdges& edges, std::size_t count) {
   NativeGraph::Node& entry = graph.nodes[node];
   entry.knows_edges = false;
-  const std::vector<CUgraphNode> to(edges.from.size(), entry.native);
-  return change(graph.bodies[entry.body].native, edges.from.data(), to.data(), edges.data.data(),
-                to.size());
+  const std::vector<CUgraphNode> to(count, entry.native);
+  return api().GraphRemoveDependencies(graph.bodies[entry.body].native, edges.from.data(),
+                                       to.data(), edges.data.data(), count);
+}
+
+/// All or none. Driver 580 gives all the edges of one call the data of the first, so each has its
+/// own.
+CUresult add_edges(NativeGraph& graph, NodeIndex node, const InEdges& edges) {
+  const NativeGraph::Node& entry = graph.nodes[node];
+  for (std::size_t added = 0; added < edges.from.size(); ++added) {
+    const CUresult result = api().GraphAddDependencies(
+        graph.bodies[entry.body].native, &edges.from[added], &entry.native, &edges.data[added], 1);
+    if (result == CUDA_SUCCESS) continue;
+    if (added != 0 && !undo([&] { return remove_edges(graph, node, edges, added); },
+                            "restoring a node's edges")) {
+      graph.set_state(NativeGraph::State::damaged);
+    }
+    return result;
+  }
+  return CUDA_SUCCESS;
 }
 
 void add_back(NativeGraph& graph, NodeIndex node, const InEdges& edges) {
-  if (!undo([&] { return change_edges(api().GraphAddDependencies, graph, node, edges); },
-            "restoring a node's edges")) {
+  if (!undo([&] { return add_edges(graph, node, edges); }, "restoring a node's edges")) {
     graph.set_state(NativeGraph::State::damaged);
   }
 }
@@ -148,8 +163,8 @@ Result<std::optional<InEdges>> set_programmatic(NativeGraph& graph, NodeIndex no
                 "programmatic_stream_serialization stands for edges, which the driver cannot take "
                 "out of a graph with allocate nodes");
   }
-  SAFECU_TRY(check(change_edges(api().GraphRemoveDependencies, graph, node, before)));
-  const CUresult result = change_edges(api().GraphAddDependencies, graph, node, after);
+  SAFECU_TRY(check(remove_edges(graph, node, before, before.from.size())));
+  const CUresult result = add_edges(graph, node, after);
   if (result != CUDA_SUCCESS) add_back(graph, node, before);
   SAFECU_TRY(check(result, "changing the node's edges"));
   return before;
@@ -159,7 +174,7 @@ void restore_edges(NativeGraph& graph, NodeIndex node, const InEdges& before) {
   const auto remove = [&] {
     const auto now = InEdges::of(graph.nodes[node].native);
     if (!now) return now.error().driver_code();
-    return change_edges(api().GraphRemoveDependencies, graph, node, *now);
+    return remove_edges(graph, node, *now, now->from.size());
   };
   if (undo(remove, "restoring a node's edges")) return add_back(graph, node, before);
   graph.set_state(NativeGraph::State::damaged);

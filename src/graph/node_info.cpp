@@ -102,8 +102,13 @@ Result<Graph> copy_of_child(const FoundNode& node) {
     named.insert(named.end(), node.state.kept().begin(), node.state.kept().end());
   }
   const NativeGraph& parent = node.state.graph();
+  // Driver 580 crashes instantiating a graph with a conditional node while a clone of one of its
+  // children exists. A clone of such a clone does no harm.
+  CUgraph first = nullptr;
+  SAFECU_TRY(check(api().GraphClone(&first, child)));
+  const auto between = make_ref<NativeGraph>(parent.context(), first, true);
   return graph_handle(*SAFECU_TRY(
-      clone_unread(parent.context(), child, parent.nodes[node.index].green, std::move(named))));
+      clone_unread(parent.context(), first, parent.nodes[node.index].green, std::move(named))));
 }
 
 }  // namespace

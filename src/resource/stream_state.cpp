@@ -12,7 +12,7 @@ StreamState::StreamState(Ref<Context> context, CUstream stream, bool owned, Keep
       keep_(std::move(keep)),
       green_(std::move(green)) {
   if (stream == CU_STREAM_PER_THREAD) return;
-  timeline_ = make_ref<Timeline>(this->context(), stream);
+  timeline_ = make_ref<Timeline>(this->context(), stream, static_cast<bool>(green_));
   note_use(*timeline_);
 }
 

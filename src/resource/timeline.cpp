@@ -34,11 +34,12 @@ Result<bool> is_capturing(CUstream stream) {
   return status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
-Timeline::Timeline(Ref<Context> context, CUstream stream)
+Timeline::Timeline(Ref<Context> context, CUstream stream, bool is_green)
     : Resource(std::move(context)),
       stream_(stream),
       thread_(this_thread()),
-      thread_id_(is_per_thread() ? syscall(SYS_gettid) : 0) {
+      thread_id_(is_per_thread() ? syscall(SYS_gettid) : 0),
+      is_green_(is_green) {
   registry<Timeline>().add(*this);
 }
 
@@ -106,6 +107,12 @@ Position Timeline::take_position() {
 
 Position Timeline::fence() {
   const std::lock_guard lock(mutex_);
+  return take_position();
+}
+
+Position Timeline::fence_after_raw_work() {
+  const std::lock_guard lock(mutex_);
+  if (is_open_to_others() && end_.load() == open) dirty_.store(true);
   return take_position();
 }
 

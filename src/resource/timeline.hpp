@@ -35,7 +35,7 @@ struct RecorderSlot {
 /// per-thread default stream has its own, on which only that thread can record.
 class Timeline final : public Resource {
  public:
-  Timeline(Ref<Context> context, CUstream stream);
+  Timeline(Ref<Context> context, CUstream stream, bool is_green = false);
 
   /// Every timeline in the process.
   static std::vector<Ref<Timeline>> all();
@@ -45,6 +45,8 @@ class Timeline final : public Resource {
   static bool all_are_still_idle();
 
   CUstream stream() const { return stream_; }
+  /// Whether its stream is a green context's.
+  bool is_green() const { return is_green_; }
   bool is_per_thread() const { return stream_ == CU_STREAM_PER_THREAD; }
   bool belongs_to_this_thread() const;
   bool thread_has_exited() const;
@@ -95,6 +97,8 @@ class Timeline final : public Resource {
 
   /// The position after all work so far.
   Position fence();
+  /// The same with any raw work, which safecu has not seen.
+  Position fence_after_raw_work();
 
   /// Records an event at `fence()`, unless one is there. Returns false if it cannot, as in a
   /// capture or while a replay holds work back.
@@ -198,6 +202,7 @@ class Timeline final : public Resource {
   const CUstream stream_;
   const std::uint64_t thread_;
   const long thread_id_;
+  const bool is_green_;
 
   StreamGate gate_{context()->pauses};
   std::atomic<bool> dirty_{false};      // Work has been queued since last_ was taken.

@@ -16,6 +16,26 @@ GraphNode add_early_start(Rig& rig, Graph& graph) {
 }  // namespace
 
 TEST_SUITE("graph") {
+  TEST_CASE_FIXTURE(Rig, "each of a node's edges keeps its own kind when the node's flag changes") {
+    SKIP_UNLESS(has_clusters(), "needs programmatic dependent launch");
+    const GraphNode first = add_step(graph, {}, 1);
+    const GraphNode fill = must(graph.add_fill({}, word(0), 1));
+    const GraphNode last = add_step(graph, {first, fill}, 2);
+    for (const bool early : {true, false}) {
+      must(graph.set_config(last, {.programmatic_stream_serialization = early}));
+      const EdgeKind kind = early ? EdgeKind::programmatic : EdgeKind::full;
+      CHECK(must(graph.edges()) == std::vector<GraphEdge>{{first, last, kind}, {fill, last}});
+    }
+  }
+
+  TEST_CASE_FIXTURE(Rig, "a graph with a conditional node runs while a copy of its child exists") {
+    const GraphNode node = must(graph.add_child_graph({}, chain({1})));
+    const Graph copy = must(graph.child_graph(node));
+    must(graph.set_child_graph(must(graph.add_child_graph({node}, copy)), copy));
+    must(graph.add_if({}, must(graph.create_condition())));
+    CHECK(run(graph) == steps({1, 1}));
+  }
+
   TEST_CASE_FIXTURE(Rig, "a graph with a launch_completion edge is not uploaded before a launch") {
     SKIP_UNLESS(has_clusters(), "needs programmatic dependent launch");
     Graph child = must(Graph::create(device));

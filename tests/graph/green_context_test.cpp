@@ -94,6 +94,23 @@ TEST_CASE("parts share the device's buffers, events and libraries, and outlive t
   CHECK(p.take() == 4);
 }
 
+TEST_CASE("a sync of the device waits for graphs on its parts") {
+  NEEDS_GREEN_CONTEXTS();
+  const Parts p;
+  const auto flag = must(PinnedBuffer<unsigned>::allocate(p.device, 1));
+  Graph graph = must(Graph::create(p.parts[0]));
+  const GraphNode spin = must(p.spin.add_to_graph(graph, {}, one, 5U, nullptr));
+  const GraphNode last = must(p.step.add_to_graph(graph, {spin}, one, flag, 0U));
+  auto executable = must(graph.instantiate());
+  for (unsigned round = 1; round < 5; ++round) {
+    flag.span()[0] = 0;
+    must(executable.set_arg(last, 1, round));
+    must(executable.launch(p.streams[0]));
+    must(p.device.sync());
+    CHECK(flag.span()[0] == round);
+  }
+}
+
 TEST_CASE("a graph stays on its part through every kind of update") {
   NEEDS_GREEN_CONTEXTS();
   const Parts p;

@@ -178,7 +178,7 @@ CUresult api::CtxSynchronize() {
   const Ref<Context> context = current_context();
   check_no_capture_in(*context);
   check_unsafe_call();
-  wait_for_all(*context);
+  wait_for_own_streams(*context);  // The real driver does not wait for a graph on the others.
   synchronize_pools(nullptr);
   return context->fault;
 }

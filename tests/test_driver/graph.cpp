@@ -242,7 +242,8 @@ CUresult api::GraphAddDependencies(CUgraph graph, const CUgraphNode* from, const
                                    const CUgraphEdgeData* data, std::size_t count) {
   for (const auto& [edge, node] :
        edges_to_change(*get<Graph>(graph), from, to, data, count, false)) {
-    connect(edge, *node);
+    // As the real driver does, it gives them all the data of the first.
+    connect({edge.from, data != nullptr ? data[0] : CUgraphEdgeData{}}, *node);
   }
   return CUDA_SUCCESS;
 }

@@ -131,6 +131,12 @@ void wait_for_all(const Context& context) {
   block_until([ends = ends_of_all(&context)] { return advance_each(ends); });
 }
 
+void wait_for_own_streams(const Context& context) {
+  std::vector<Point> ends = ends_of_all(&context);
+  std::erase_if(ends, [](const Point& end) { return end.stream->green != nullptr; });
+  block_until([ends] { return advance_each(ends); });
+}
+
 void wait_for_queue_space() {
   if (the<Schedule>().crowded == nullptr) return;
   Point point = end_of(std::exchange(the<Schedule>().crowded, nullptr));

@@ -99,6 +99,8 @@ bool advance_all(const Context* context);
 
 void wait_for(const Point& point);
 void wait_for_all(const Context& context);
+/// The same without the streams of its green contexts.
+void wait_for_own_streams(const Context& context);
 
 /// Blocks if this call has filled a stream's queue.
 void wait_for_queue_space();
