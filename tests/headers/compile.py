@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
-"""Usage: compile.py alone|misuse COMPILER [FLAG...]
+"""Usage: compile.py alone|dialect|misuse COMPILER [FLAG...]
 
-alone:  each public header compiles by itself, twice over, without a warning.
-misuse: each case of misuse.txt is refused for its reason, while its control compiles.
+alone:   each public header compiles by itself, twice over, without a warning.
+dialect: with flags for a dialect before C++20, each gives one error, which says so.
+misuse:  each case of misuse.txt is refused for its reason, while its control compiles.
 """
 import os
 import re
@@ -11,7 +12,7 @@ import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, Callable
+from typing import Any, Callable, Iterator
 
 HERE = Path(__file__).resolve().parent
 INCLUDE = HERE.parent.parent / "include"
@@ -39,6 +40,21 @@ def headers_alone(compiler):
     results = in_parallel(lambda name: check_syntax(compiler, f"#include <{name}>\n" * 2), names)
     for name, (compiled, said) in zip(names, results):
         yield name, None if compiled else said
+
+
+def old_dialect(compiler: list[str]) -> Iterator[tuple[Path, str | None]]:
+    def errors(name: Path) -> list[str]:
+        with tempfile.TemporaryDirectory() as folder:
+            source = Path(folder, "use.cu" if Path(compiler[0]).name == "nvcc" else "use.cpp")
+            source.write_text(f"#include <{name}>\nsafecu::Result<void> use();\n")
+            _, said = run([*compiler, "-c", source, "-o", f"{source}.o"])
+        return re.findall(r"(?m)^\S.*\berror:.*", said)
+
+    names = [path.relative_to(INCLUDE) for path in sorted(INCLUDE.rglob("*.hpp"))
+             if path.parent.name != "detail"]
+    for name, found in zip(names, in_parallel(errors, names)):
+        is_clear = len(found) == 1 and "safecu needs C++20" in found[0]
+        yield name, None if is_clear else f"{len(found)} errors: {found[:3]}"
 
 
 def read_cases():
@@ -75,10 +91,12 @@ def misuse(compiler):
 
 
 def main():
-    modes = {"alone": headers_alone, "misuse": misuse}
+    modes = {"alone": headers_alone, "dialect": old_dialect, "misuse": misuse}
     if len(sys.argv) < 3 or sys.argv[1] not in modes:
         sys.exit(__doc__)
-    compiler = [word for word in sys.argv[2:] if Path(word).name != "ccache"] + WARNINGS
+    compiler = [word for word in sys.argv[2:] if Path(word).name != "ccache"]
+    if sys.argv[1] != "dialect":
+        compiler += WARNINGS
     passed = failed = 0
     for name, problem in modes[sys.argv[1]](compiler):
         if problem is None:

@@ -1,6 +1,8 @@
 /// \file
-/// Attributes that C++ can only spell as macros.
+/// Attributes that C++ can only spell as macros. Every header includes this one before its code.
 #pragma once
+
+#include <safecu/core/dialect.hpp>
 
 /// Marks what a shared build of the library exports.
 #define SAFECU_API __attribute__((visibility("default")))
