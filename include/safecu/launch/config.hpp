@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <safecu/core/macros.hpp>
 #include <utility>
 
 namespace safecu {
