@@ -197,7 +197,8 @@ Failure wrong_count(const Layout& layout, std::size_t count) {
 
 Result<void> check_untaken(const Layout& layout, std::size_t index, const Arg& arg) {
   if (arg.type == moved_from_type) {
-    return fail(Errc::expired, "argument ", index, " is a moved-from buffer");
+    return fail(Errc::expired, "argument ", index,
+                " is a moved-from buffer or a default-constructed slice");
   }
   ParamSpec spec = layout.specs[index];
   spec.accepts |= span_bit;

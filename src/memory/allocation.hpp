@@ -103,7 +103,9 @@ inline Bytes bytes_of(Ref<Allocation> allocation) {
 }
 
 [[nodiscard]] inline Result<Allocation*> state_of(const Bytes& bytes) {
-  return live(bytes.allocation, "buffer");
+  if (!bytes.allocation) [[unlikely]]
+    return fail(Errc::expired, "the buffer was moved from, or is a default-constructed slice");
+  return bytes.allocation.get();
 }
 
 /// `count * element`, or `out_of_range` if that overflows.

@@ -39,7 +39,8 @@ class RawCall {
     SAFECU_TRY(work.begin_deferrable());
     for (std::size_t i = 0; i < args.size(); ++i) {
       if (args[i].type == moved_from_type) {
-        return fail(Errc::expired, "argument ", i, " is a moved-from buffer");
+        return fail(Errc::expired, "argument ", i,
+                    " is a moved-from buffer or a default-constructed slice");
       }
       SAFECU_TRY(check_reach(args[i], i, work.context(), work.graph_id()));
     }

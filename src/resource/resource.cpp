@@ -201,7 +201,7 @@ Result<void> check_kept(std::initializer_list<Ref<Resource>> resources) {
   const auto* dead = std::ranges::find_if(resources, [](const auto& kept) { return !kept; });
   if (dead == resources.end()) return {};
   return fail(Errc::expired, "keep_alive: argument ", dead - resources.begin(),
-              " was moved from, or its library is gone");
+              " was moved from, is a default-constructed slice, or its library is gone");
 }
 
 Ref<Resource> hold_object(KeepAlive object) {
