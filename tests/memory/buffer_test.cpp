@@ -17,6 +17,11 @@ std::vector<int> counting(std::size_t count) {
   return values;
 }
 
+template <class T>
+auto is_unset(const Result<T>& result) {
+  return fails_with(result, Errc::expired, "default-constructed slice");
+}
+
 /// Fills all but the first and last element, from a start that is only aligned to `Shift` bytes.
 template <std::size_t Size, std::size_t Shift = 0>
 void check_fill(const Rig& rig, std::size_t count, bool uniform = false) {
@@ -281,6 +286,79 @@ TEST_SUITE("memory") {
     CHECK(fails_with(managed.wait_idle(), Errc::expired));
     CHECK(fails_with(managed.prefetch(stream), Errc::expired));
     CHECK(fails_with(managed.advise(MemoryAdvice::set_read_mostly), Errc::expired));
+  }
+
+  TEST_CASE_FIXTURE(Rig, "a default-constructed slice is empty until it is assigned") {
+    struct Layer {
+      int width = 0;
+      BufferSlice<unsigned> weights{};
+    };
+    static_assert(std::is_nothrow_default_constructible_v<BufferSlice<const float>>);
+    static_assert(!std::is_default_constructible_v<Buffer<float>>);
+    Layer layer{.width = 2};
+    CHECK(layer.weights.empty());
+    CHECK(layer.weights.size() == 0);
+    CHECK(layer.weights.size_bytes() == 0);
+    CHECK(layer.weights.data() == nullptr);
+    CHECK(layer.weights.as_const().native_handle() == 0);
+
+    layer.weights = buffer<unsigned>({3, 4});
+    must(collect());
+    CHECK(read(layer.weights) == std::vector<unsigned>{3, 4});
+    const unsigned* const address = layer.weights.data();
+    layer.weights = {};
+    must(stream.sync());
+    must(collect());
+    CHECK(layer.weights.empty());
+    CHECK(!allocation_info(address));
+    CHECK(succeeds(zeros(0).copy_to(stream, {})));  // An empty span, not a slice.
+  }
+
+  TEST_CASE_FIXTURE(Rig, "calls refuse a default-constructed slice, and say what it is") {
+    const BufferSlice<unsigned> unset;
+    const auto none = zeros(0);
+    auto graph = must(Graph::create(device));
+    CHECK(is_unset(unset.slice(0, 0)));
+    CHECK(is_unset(unset.as<char>()));
+    CHECK(is_unset(unset.set_name("weights")));
+    CHECK(is_unset(unset.ipc_descriptor()));
+    CHECK(is_unset(unset.fill(stream, 0)));
+    CHECK(is_unset(unset.to_vector(stream)));
+    CHECK(is_unset(unset.copy_from(stream, std::vector<unsigned>())));
+    CHECK(is_unset(unset.copy_from(stream, none)));
+    CHECK(is_unset(unset.copy_to(stream, none)));
+    CHECK(is_unset(copy_batch(stream, {{none, unset}})));
+    CHECK(is_unset(prefetch_batch(stream, {unset})));
+    CHECK(is_unset(graph.add_copy({}, unset, none)));
+    CHECK(is_unset(graph.add_fill({}, unset, 0U)));
+    CHECK(is_unset(write_value(stream, unset, 1U)));
+    CHECK(is_unset(stream.keep_alive(unset)));
+    CHECK(is_unset(StridedView<unsigned>::create(unset, {0})));
+    CHECK(is_unset(TextureObject::from_linear(unset, ArrayFormatType::uint32, 1)));
+  }
+
+  TEST_CASE_FIXTURE(Rig, "a default-constructed slice is no kernel argument, on any path") {
+    const BufferSlice<unsigned> unset;
+    const BufferSlice<unsigned> state = zeros();
+    const auto step = kernel("step_scalar");
+    const auto typed = must(step.to_owned<void(unsigned*, unsigned)>());
+    CHECK(is_unset(step.launch(stream, one_thread, unset, 1U)));
+    CHECK(is_unset(typed.launch(stream, one_thread, unset, 1U)));
+    CHECK(is_unset(step.launch(stream, one_thread, ArgumentPack().add(unset).add(1U))));
+    CHECK(is_unset(step.launch(stream, one_thread, uses(state, unset), 1U)));
+    CHECK(is_unset(stream.enqueue([](CUstream /*on*/, unsigned* /*data*/) {}, unset)));
+
+    auto graph = must(Graph::create(device));
+    CHECK(is_unset(step.add_to_graph(graph, {}, one_thread, unset, 1U)));
+    const auto node = must(step.add_to_graph(graph, {}, one_thread, state, 1U));
+    CHECK(is_unset(must(graph.instantiate()).set_arg(node, 0, unset)));
+
+    auto replay = must(Replay::create(device));
+    const auto run = [&](const BufferSlice<unsigned>& argument) {
+      return replay.run(stream, [&] { return typed.launch(stream, one_thread, argument, 1U); });
+    };
+    for (int turn = 0; turn < 4; ++turn) must(run(state));
+    CHECK(is_unset(run(unset)));
   }
 
   TEST_CASE_FIXTURE(Rig,

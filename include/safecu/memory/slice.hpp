@@ -22,7 +22,7 @@ namespace detail {
 
 class Allocation;
 
-/// A slice without its element type. `allocation` is null once moved from.
+/// A slice without its element type. `allocation` is null by default and once moved from.
 struct SAFECU_API Bytes {
   Ref<Allocation> allocation;
   CUdeviceptr address = 0;  // Zero whenever `size` is.
@@ -66,18 +66,23 @@ class BufferSlice {
   /// The element type without const.
   using value_type = std::remove_const_t<T>;
 
+  /// A slice of no buffer, to be assigned later. Like a moved-from one it is empty and its `data()`
+  /// is null, and any call that returns a `Result` refuses it with `expired`, a launch too. To give
+  /// a kernel a null pointer, pass `nullptr` or a buffer of no elements.
+  BufferSlice() noexcept = default;
+
   /// A read-only view of a writable slice or buffer.
   template <class U>
     requires std::same_as<const U, T> && (!std::is_const_v<U>)
   BufferSlice(const BufferSlice<U>& other) noexcept : state_(detail::Access::state(other)) {}
 
-  /// The number of elements; 0 once moved from.
+  /// The number of elements; 0 if default-constructed or moved from.
   std::size_t size() const noexcept { return size_bytes() / sizeof(T); }
 
   /// The number of bytes.
   std::size_t size_bytes() const noexcept { return state_.allocation ? state_.size : 0; }
 
-  /// Whether there are no elements. An empty slice is a null pointer to a kernel.
+  /// Whether there are no elements. An empty slice of a buffer is a null pointer to a kernel.
   bool empty() const noexcept { return size_bytes() == 0; }
 
   /// The device address of the first element, for a struct's field or a table; null if empty. A
@@ -125,6 +130,7 @@ class BufferSlice {
   }
 
   /// Queues a copy to a slice or buffer of the same size.
+  template <class = void>  // So that a target of `{}` is a span, and not ambiguous.
   [[nodiscard]] Result<void> copy_to(const Stream& stream,
                                      const BufferSlice<value_type>& target) const {
     return target.copy_from(stream, *this);
