@@ -128,7 +128,8 @@ cu::Result<void> views(const cu::Device& device, const cu::Stream& stream, cu::G
 }
 
 cu::Result<void> runtime(const cu::Device& device, const cu::Stream& stream) {
-  const auto kernel = SAFECU_TRY(cu::unsafe::runtime_kernel(device, compiled_in));
+  SAFECU_TRY(cu::unsafe::runtime_kernel(device, compiled_in));
+  const auto kernel = SAFECU_TRY(cu::kernel_for(device, compiled_in));
   return kernel.launch(stream, {.grid = dim3(2, 2)}, __half2());
 }
 #endif

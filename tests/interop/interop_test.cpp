@@ -137,6 +137,15 @@ TEST_CASE_FIXTURE(InteropRig, "our launches outlive their handles in a capture o
   CHECK(cudaStreamDestroy(theirs) == cudaSuccess);
 }
 
+TEST_CASE_FIXTURE(Rig, "kernel_for takes a __global__ function, and names any other as a mistake") {
+  const auto kernel = must(kernel_for(device, interop::compiled_step));
+  must(kernel.launch(stream, one, state, 1U));
+  CHECK(take() == 1);
+  CHECK(fails_with(kernel_for(device, not_a_kernel), Errc::not_found, "not a __global__ function"));
+  CHECK(fails_with(kernel_for(device, static_cast<void (*)()>(nullptr)), Errc::not_found, "null"));
+  CHECK(cudaGetLastError() == cudaSuccess);
+}
+
 TEST_CASE_FIXTURE(Rig,
                   "a __global__ function becomes a typed kernel, on a thread with no context") {
   std::thread([&] {

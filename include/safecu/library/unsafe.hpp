@@ -5,6 +5,20 @@
 #include <safecu/device/unsafe.hpp>
 #include <safecu/library/library.hpp>
 
+// For runtime.hpp, which needs headers that the library does not.
+namespace safecu::detail {
+
+/// `cudaGetKernel`, which the library cannot call, as it does not link the runtime.
+using GetKernel = int (*)(CUkernel* kernel, const void* function);
+
+SAFECU_API Result<Kernel<>> find_runtime_kernel(const Device& device, const void* function,
+                                                GetKernel get_kernel);
+
+/// Keeps the shared object that holds `function`, if one does, loaded until the process exits.
+SAFECU_API Result<void> pin_shared_object(const void* function);
+
+}  // namespace safecu::detail
+
 namespace safecu::unsafe {
 
 /// A `Library` over `library`, as if loaded through `device`. Settable attributes are not cached.
