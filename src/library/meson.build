@@ -4,4 +4,5 @@ safecu_sources += files(
   'library.cpp',
   'load.cpp',
   'occupancy.cpp',
+  'runtime.cpp',
 )
