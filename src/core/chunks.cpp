@@ -18,7 +18,7 @@ constexpr std::size_t largest_block = 64 << 10;
 
 /// Nobody waits for its lock, which may be held for ever in a forked child: the heap serves
 /// instead.
-struct SpareBlocks {
+struct SpareChunks {
   struct Block {
     Block* next;
   };
@@ -34,17 +34,17 @@ struct SpareBlocks {
   bool is_open = true;
 };
 
-constinit SpareBlocks spare_blocks;
+constinit SpareChunks spare_chunks;
 
 bool is_recycled(std::size_t size) { return size >= smallest_block && size <= largest_block; }
 std::size_t block_size(std::size_t size) { return std::max(std::bit_ceil(size), Chunk::size); }
 
 /// At exit, and when a shared object that links safecu is unloaded.
-[[gnu::destructor]] void free_spare_blocks() {
-  const std::unique_lock lock(spare_blocks.mutex, std::try_to_lock);
+[[gnu::destructor]] void free_spare_chunks() {
+  const std::unique_lock lock(spare_chunks.mutex, std::try_to_lock);
   if (!lock) return;
-  spare_blocks.is_open = false;
-  for (SpareBlocks::List& list : spare_blocks.lists) {
+  spare_chunks.is_open = false;
+  for (SpareChunks::List& list : spare_chunks.lists) {
     while (list.first != nullptr) ::operator delete(std::exchange(list.first, list.first->next));
   }
 }
@@ -53,8 +53,8 @@ std::size_t block_size(std::size_t size) { return std::max(std::bit_ceil(size), 
 
 void* take_block(std::size_t size) {
   if (!is_recycled(size)) return ::operator new(size);
-  SpareBlocks::List& list = spare_blocks.of_size(block_size(size));
-  if (const std::unique_lock lock(spare_blocks.mutex, std::try_to_lock);
+  SpareChunks::List& list = spare_chunks.of_size(block_size(size));
+  if (const std::unique_lock lock(spare_chunks.mutex, std::try_to_lock);
       lock && list.first != nullptr) {
     --list.count;
     ASAN_UNPOISON_MEMORY_REGION(list.first, block_size(size));
@@ -66,12 +66,12 @@ void* take_block(std::size_t size) {
 void return_block(void* block, std::size_t size) noexcept {
   if (is_recycled(size)) {
     const std::size_t most = size <= Chunk::size ? (1 << 20) / Chunk::size : 4;
-    SpareBlocks::List& list = spare_blocks.of_size(block_size(size));
-    const std::unique_lock lock(spare_blocks.mutex, std::try_to_lock);
-    if (lock && spare_blocks.is_open && list.count < most) {
-      list.first = new (block) SpareBlocks::Block{list.first};
+    SpareChunks::List& list = spare_chunks.of_size(block_size(size));
+    const std::unique_lock lock(spare_chunks.mutex, std::try_to_lock);
+    if (lock && spare_chunks.is_open && list.count < most) {
+      list.first = new (block) SpareChunks::Block{list.first};
       ++list.count;
-      ASAN_POISON_MEMORY_REGION(list.first + 1, block_size(size) - sizeof(SpareBlocks::Block));
+      ASAN_POISON_MEMORY_REGION(list.first + 1, block_size(size) - sizeof(SpareChunks::Block));
       return;
     }
   }
