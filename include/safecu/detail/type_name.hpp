@@ -2,6 +2,7 @@
 /// Knowing other libraries' types without their headers. Nothing here is public.
 #pragma once
 
+#include <safecu/core/macros.hpp>
 #include <string_view>
 
 namespace safecu::detail {
