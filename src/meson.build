@@ -9,7 +9,7 @@ endforeach
 public_includes = include_directories('../include')
 private_includes = include_directories('.')
 
-# Before 1.0, each minor release may break the ABI.
+# Before 1.0, each minor release may break the ABI. None breaks a program that is built again.
 abi_version = version_parts[0] == '0' ? '0.' + version_parts[1] : version_parts[0]
 exports_map = meson.project_source_root() / 'tools/package/exports.map'
 

@@ -14,15 +14,32 @@ if bundle_expected
 endif
 
 is_shared = get_option('default_library') != 'static'
-system_libraries = ['-pthread', '-ldl']
+# nvcc refuses -pthread, and -isystem joined to its folder.
+system_libraries = ['-lpthread', '-ldl']
+system_folders = cuda_cflags == [] ? [] : [cuda_include_dir]
+if bundle_expected
+  system_folders += '${includedir}/safecu/bundled'
+endif
+cflags = ['-I${includedir}']
+foreach folder : system_folders
+  cflags += ['-isystem', folder.replace(' ', '\\ ')]
+endforeach
 
-# The library is named by its flags: for the target, Meson would list its dependencies as packages.
-import('pkgconfig').generate(
-  name: 'safecu',
-  description: 'Safe handles over the CUDA driver API',
-  libraries: ['-L${libdir}', '-lsafecu'] + (is_shared ? [] : system_libraries),
-  libraries_private: is_shared ? system_libraries : [],
-  extra_cflags: cuda_cflags + (bundle_expected ? ['-isystem${includedir}/safecu/bundled'] : []),
+# Meson's own generator would drop the second -isystem as a duplicate.
+configure_file(
+  input: 'safecu.pc.in',
+  output: 'safecu.pc',
+  configuration: {
+    'PREFIX': get_option('prefix').replace(' ', '\\ '),
+    'INCLUDEDIR': '${prefix}' / get_option('includedir'),
+    'LIBDIR': '${prefix}' / get_option('libdir'),
+    'VERSION': meson.project_version(),
+    'CFLAGS': ' '.join(cflags),
+    'LIBS': ' '.join(['-L${libdir}', '-lsafecu'] + (is_shared ? [] : system_libraries)),
+    'LIBS_PRIVATE': ' '.join(is_shared ? system_libraries : []),
+  },
+  install_dir: get_option('libdir') / 'pkgconfig',
+  install_tag: 'devel',
 )
 
 cmake_dir = get_option('libdir') / 'cmake/safecu'
@@ -38,7 +55,6 @@ foreach name : ['safecu-config.cmake', 'safecu-config-version.cmake']
     format: 'cmake@',
     configuration: {
       'VERSION': meson.project_version(),
-      'ABI_VERSION': abi_version,
       'PREFIX': fs.is_absolute(cmake_dir) ? get_option('prefix') : to_prefix,
       'INCLUDEDIR': get_option('includedir'),
       'LIBDIR': get_option('libdir'),
@@ -51,3 +67,4 @@ foreach name : ['safecu-config.cmake', 'safecu-config-version.cmake']
     install_tag: 'devel',
   )
 endforeach
+install_data('safecu-embed-kernels.cmake', install_dir: cmake_dir, install_tag: 'devel')
