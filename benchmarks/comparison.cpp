@@ -52,8 +52,6 @@ Sample compare(const Comparison& comparison, const std::vector<Contender>& conte
   return result;
 }
 
-void fail(cu::Status status) { throw cu::Error(std::move(status)); }
-
 void verify_total(unsigned total, unsigned expected) {
   if (total == expected) return;
   throw std::runtime_error("the kernels added up to " + std::to_string(total) + " instead of " +

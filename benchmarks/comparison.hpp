@@ -1,5 +1,6 @@
 // A benchmark here is a comparison: its contenders take turns at short batches, so that whatever
-// else the machine does falls on all of them alike.
+// else the machine does falls on all of them alike. Contenders are written as a user would write
+// them: errors go through SAFECU_TRY or `unwrap`, and nothing forces inlining or unrolling.
 #pragma once
 
 #include <chrono>
@@ -13,6 +14,7 @@
 namespace bench {
 
 namespace cu = safecu;
+using cu::unwrap;
 
 /// What one batch measured, by name. All have "ns", the time of one operation.
 using Sample = std::map<std::string, double>;
@@ -34,10 +36,11 @@ struct Comparison {
   /// The first contender is the baseline of the ratios.
   std::function<std::vector<Contender>(const Setting&)> prepare;
   double time_share = 1;  ///< A multiple of --seconds.
-  int least_rounds = 7;
-  int warm_up_rounds = 2;
+  int least_rounds = 5;
+  int warm_up_rounds = 1;
   int most_rounds = INT_MAX;
   bool needs_gpu = false;
+  bool slow = false;  ///< --skip-slow leaves it out.
 };
 
 using Comparisons = std::vector<Comparison>;
@@ -70,12 +73,10 @@ class Stopwatch {
   Clock::time_point start_ = Clock::now();
 };
 
-/// The mean time of `count` calls of `operation`. It is flattened so that the loop's code does not
-/// depend on how much the compiler has already inlined elsewhere in the file.
+/// The mean time of `count` calls of `operation`.
 template <class Operation>
-[[gnu::noinline, gnu::flatten]] double time_each(int count, const Operation& operation) {
+double time_each(int count, const Operation& operation) {
   const Stopwatch watch;
-#pragma GCC unroll 4
   for (int i = 0; i < count; ++i) operation();
   return watch.ns() / count;
 }
@@ -83,18 +84,8 @@ template <class Operation>
 /// Needs `value` in a register, and makes the compiler forget all that it knew about memory, so
 /// that it can neither drop the query nor move any of its loads out of the loop.
 template <class T>
-[[gnu::always_inline]] inline void use(T value) {
+void use(T value) {
   asm volatile("" : : "r"(value) : "memory");
-}
-
-[[noreturn, gnu::cold]] void fail(cu::Status status);
-
-/// `unwrap` at the cost of SAFECU_TRY: the Result itself can stay in registers.
-template <class T>
-[[gnu::always_inline]] inline T must(cu::Result<T>&& result) {
-  if (!result) [[unlikely]]
-    fail(std::move(result.error()));
-  if constexpr (!std::is_void_v<T>) return *std::move(result);
 }
 
 /// Throws unless a contender's kernels have added up to `expected`.

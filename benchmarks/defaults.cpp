@@ -14,20 +14,20 @@ constexpr std::size_t mib = 1 << 20;
 template <class T>
 Contender fill(const char* name, const Setting& setting, const cu::BufferSlice<char>& memory,
                bool captured, T value) {
-  const auto stream = std::make_shared<cu::Stream>(must(cu::Stream::create(setting.device)));
-  const auto values = must(memory.as<T>());
+  const auto stream = std::make_shared<cu::Stream>(unwrap(cu::Stream::create(setting.device)));
+  const auto values = unwrap(memory.as<T>());
   std::shared_ptr<cu::ExecutableGraph> graph;
   if (captured) {
-    auto capture = must(cu::GraphCapture::begin(*stream));
-    must(values.fill(*stream, value));
-    graph = std::make_shared<cu::ExecutableGraph>(must(must(capture.end()).instantiate()));
+    auto capture = unwrap(cu::GraphCapture::begin(*stream));
+    unwrap(values.fill(*stream, value));
+    graph = std::make_shared<cu::ExecutableGraph>(unwrap(unwrap(capture.end()).instantiate()));
   }
   const auto run_batch = [=] {
     const double ns = time_each(3, [&] {
-      must(graph ? graph->launch(*stream) : values.fill(*stream, value));
-      must(stream->sync());
+      unwrap(graph ? graph->launch(*stream) : values.fill(*stream, value));
+      unwrap(stream->sync());
     });
-    const T last = must(must(values.slice(values.size() - 1, 1)).to_vector(*stream)).front();
+    const T last = unwrap(unwrap(values.slice(values.size() - 1, 1)).to_vector(*stream)).front();
     verify_total(last == value, 1);
     return Sample{{"ns", ns}};
   };
@@ -42,7 +42,7 @@ std::array<unsigned char, Size> counting_bytes() {
 }
 
 std::vector<Contender> fills(const Setting& setting, std::size_t bytes, bool captured) {
-  const auto memory = must(cu::Buffer<char>::allocate_plain(setting.device, bytes));
+  const auto memory = unwrap(cu::Buffer<char>::allocate_plain(setting.device, bytes));
   return {fill("float", setting, memory, captured, 0.1F),
           fill("double", setting, memory, captured, 0.1),
           fill("3_bytes", setting, memory, captured, counting_bytes<3>()),
@@ -55,7 +55,7 @@ std::vector<Contender> allocate_and_sync(const Setting& setting) {
   constexpr std::size_t bytes = 64 * mib;
   constexpr int batch = 20;
   const auto pool = std::make_shared<cu::MemoryPool>(
-      must(cu::MemoryPool::create(setting.device, {.release_threshold = SIZE_MAX})));
+      unwrap(cu::MemoryPool::create(setting.device, {.release_threshold = SIZE_MAX})));
   const auto raw = [pool, native = pool->native_handle(),
                     stream = std::make_shared<Owned<CUstream>>(create_stream())] {
     return Sample{{"ns", time_each(batch, [&] {
@@ -65,13 +65,13 @@ std::vector<Contender> allocate_and_sync(const Setting& setting) {
                      must(driver.StreamSynchronize(stream->get()));
                    })}};
   };
-  const auto safecu = [stream =
-                           std::make_shared<cu::Stream>(must(cu::Stream::create(setting.device)))] {
-    return Sample{{"ns", time_each(batch, [&] {
-                     must(cu::Buffer<char>::allocate(*stream, bytes));
-                     must(stream->sync());
-                   })}};
-  };
+  const auto safecu =
+      [stream = std::make_shared<cu::Stream>(unwrap(cu::Stream::create(setting.device)))] {
+        return Sample{{"ns", time_each(batch, [&] {
+                         unwrap(cu::Buffer<char>::allocate(*stream, bytes));
+                         unwrap(stream->sync());
+                       })}};
+      };
   return {{"raw", raw}, {"safecu", safecu}};
 }
 

@@ -56,8 +56,8 @@ std::vector<Contender> large_graph(const Setting& setting, std::size_t count) {
   const auto safecu = [count, job = std::make_shared<Job>(setting, name, cells)] {
     std::vector<cu::GraphNode> nodes(count);
     return life_cycle([&] { return job->build_chain(nodes, 1U); },
-                      [](const cu::Graph& graph) { return must(graph.instantiate()); },
-                      [] { must(cu::collect()); });
+                      [](const cu::Graph& graph) { return unwrap(graph.instantiate()); },
+                      [] { unwrap(cu::collect()); });
   };
   return {{"raw", raw}, {"safecu", safecu}};
 }
@@ -66,20 +66,20 @@ std::vector<Contender> large_graph(const Setting& setting, std::size_t count) {
 /// earlier rounds wrote, as attention reads a growing cache.
 std::vector<Contender> race_check(const Setting& setting, std::size_t count) {
   const auto job = std::make_shared<Job>(setting, "accumulate_from", Cells::create(setting.device));
-  const auto cache = must(cu::Buffer<unsigned>::allocate(job->stream, count + 1));
-  const auto graph = std::make_shared<cu::Graph>(must(cu::Graph::create(setting.device)));
+  const auto cache = unwrap(cu::Buffer<unsigned>::allocate(job->stream, count + 1));
+  const auto graph = std::make_shared<cu::Graph>(unwrap(cu::Graph::create(setting.device)));
   std::vector<cu::GraphNode> before;
   for (std::size_t added = 0; added < count;) {
-    const auto earlier = must(cache.slice(0, added + 1)).as_const();
+    const auto earlier = unwrap(cache.slice(0, added + 1)).as_const();
     std::vector<cu::GraphNode> round(before.size() == 1 ? 8 : 1);
     round.resize(std::min(round.size(), count - added));
     for (cu::GraphNode& node : round) {
-      node = must(job->kernel.add_to_graph(*graph, before, Job::one_thread,
-                                           must(cache.slice(++added, 1)), earlier));
+      node = unwrap(job->kernel.add_to_graph(*graph, before, Job::one_thread,
+                                             unwrap(cache.slice(++added, 1)), earlier));
     }
     before = std::move(round);
   }
-  const auto raw = [job, graph, copy = std::make_shared<cu::Graph>(must(graph->clone()))] {
+  const auto raw = [job, graph, copy = std::make_shared<cu::Graph>(unwrap(graph->clone()))] {
     const CUgraph native = copy->native_handle();
     const Stopwatch watch;
     const Owned<CUgraphExec> executable = instantiate(native);
@@ -87,7 +87,7 @@ std::vector<Contender> race_check(const Setting& setting, std::size_t count) {
   };
   const auto safecu = [graph] {
     const Stopwatch watch;
-    verify_total(static_cast<unsigned>(must(graph->races()).size()), 0);
+    verify_total(static_cast<unsigned>(unwrap(graph->races()).size()), 0);
     return Sample{{"ns", watch.ns()}};
   };
   return {{"raw", raw}, {"safecu", safecu}};
@@ -96,18 +96,17 @@ std::vector<Contender> race_check(const Setting& setting, std::size_t count) {
 }  // namespace
 
 void add_graph_building(Comparisons& all) {
-  for (const std::size_t count : {1'000, 100'000}) {
-    all.push_back(
-        {.name = "build/nodes:" + std::to_string(count),
-         .prepare = [count](const Setting& setting) { return large_graph(setting, count); },
-         .least_rounds = 3,
-         .warm_up_rounds = 1});
-    all.push_back(
-        {.name = "races/nodes:" + std::to_string(count),
-         .prepare = [count](const Setting& setting) { return race_check(setting, count); },
-         .least_rounds = 3,
-         .warm_up_rounds = 1});
-  }
+  const auto add = [&](const std::string& name, auto prepare, std::size_t count) {
+    all.push_back({.name = name + "/nodes:" + std::to_string(count),
+                   .prepare = [=](const Setting& setting) { return prepare(setting, count); },
+                   .least_rounds = 2});
+  };
+  for (const std::size_t count : {1'000, 100'000}) add("build", large_graph, count);
+  for (const std::size_t count : {1'000, 100'000}) add("races", race_check, count);
+  // The driver takes about 20 seconds to instantiate this graph.
+  all.back().slow = true;
+  all.back().least_rounds = 1;
+  all.back().warm_up_rounds = 0;
 }
 
 }  // namespace bench

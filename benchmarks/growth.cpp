@@ -39,7 +39,7 @@ std::vector<Contender> edge_removals(const Setting& setting, std::size_t count) 
   std::vector<cu::GraphNode> nodes(count);
   const auto graph = std::make_shared<cu::Graph>(job->build_chain(nodes, value));
   const auto safecu = [job, graph, nodes](std::size_t i) {
-    must(graph->remove_edge(nodes[i], nodes[i + 1]));
+    unwrap(graph->remove_edge(nodes[i], nodes[i + 1]));
   };
   return {edge_remover("raw", count, raw), edge_remover("safecu", count, safecu)};
 }
@@ -69,23 +69,23 @@ std::vector<Contender> graph_allocations(const Setting& setting, std::size_t cou
     return Sample{{"ns", watch.ns()}};
   };
   const auto safecu = [count, job = std::make_shared<Job>(setting, name, cells)] {
-    must(cu::collect());  // Or `instantiate` would release the last batch's executable.
+    unwrap(cu::collect());  // Or `instantiate` would release the last batch's executable.
     const auto launch = [&](const cu::BufferSlice<unsigned>& memory) {
-      must(job->kernel.launch(job->stream, Job::one_thread, job->cells->total, memory));
+      unwrap(job->kernel.launch(job->stream, Job::one_thread, job->cells->total, memory));
     };
     std::vector<cu::BufferSlice<unsigned>> layers;
-    auto capture = must(cu::GraphCapture::begin(job->stream));
+    auto capture = unwrap(cu::GraphCapture::begin(job->stream));
     while (layers.size() < count) {
-      layers.push_back(must(capture.allocate_graph_memory<unsigned>(job->stream, elements)));
+      layers.push_back(unwrap(capture.allocate_graph_memory<unsigned>(job->stream, elements)));
       launch(layers.back());
     }
     for (; !layers.empty(); layers.pop_back()) {
       launch(layers.back());
-      must(capture.free_graph_memory(job->stream, layers.back()));
+      unwrap(capture.free_graph_memory(job->stream, layers.back()));
     }
-    const cu::Graph graph = must(capture.end());
+    const cu::Graph graph = unwrap(capture.end());
     const Stopwatch watch;
-    const cu::ExecutableGraph executable = must(graph.instantiate());
+    const cu::ExecutableGraph executable = unwrap(graph.instantiate());
     return Sample{{"ns", watch.ns()}};
   };
   return {{"raw", raw}, {"safecu", safecu}};
@@ -120,12 +120,12 @@ std::vector<Contender> pointer_fields(const Setting& setting) {
   for (unsigned set = 0; set < 2; ++set) {
     for (int i = 0; i < Count; ++i) {
       const auto& buffer =
-          sets->at(set).emplace_back(must(cu::Buffer<unsigned>::allocate(job->stream, 1)));
-      must(buffer.fill(job->stream, set + 1));
+          sets->at(set).emplace_back(unwrap(cu::Buffer<unsigned>::allocate(job->stream, 1)));
+      unwrap(buffer.fill(job->stream, set + 1));
       raw_sets->at(set).push_back(buffer.native_handle());
     }
   }
-  must(job->stream.sync());
+  unwrap(job->stream.sync());
 
   const auto raw_job = std::make_shared<RawJob>(setting, name.c_str(), cells);
   const auto table = std::make_shared<std::array<CUdeviceptr, Count>>();
@@ -142,13 +142,13 @@ std::vector<Contender> pointer_fields(const Setting& setting) {
 
   std::vector<cu::GraphNode> nodes(1);
   const auto executable = std::make_shared<cu::ExecutableGraph>(
-      must(job->build_chain(nodes, PointerTable<Count>{}).instantiate()));
+      unwrap(job->build_chain(nodes, PointerTable<Count>{}).instantiate()));
   const auto safecu = [job, executable,
                        node = nodes.front()](const std::vector<cu::Buffer<unsigned>>& buffers) {
     for (std::size_t i = 0; i < buffers.size(); ++i) {
-      must(executable->set_arg_at(node, 1, i * sizeof(CUdeviceptr), buffers[i]));
+      unwrap(executable->set_arg_at(node, 1, i * sizeof(CUdeviceptr), buffers[i]));
     }
-    must(executable->launch(job->stream));
+    unwrap(executable->launch(job->stream));
   };
   return {table_setter("raw", raw_job, raw_sets, raw), table_setter("safecu", job, sets, safecu)};
 }
@@ -158,12 +158,12 @@ class BusyStreams {
  public:
   BusyStreams(const Setting& setting, const SharedCells& cells, std::size_t count)
       : job_(setting, "await_flag", cells),
-        flag_(must(cu::PinnedBuffer<int>::allocate(setting.device, 1))),
+        flag_(unwrap(cu::PinnedBuffer<int>::allocate(setting.device, 1))),
         simulated_(setting.simulated) {
-    while (streams_.size() < count) streams_.push_back(must(cu::Stream::create(setting.device)));
+    while (streams_.size() < count) streams_.push_back(unwrap(cu::Stream::create(setting.device)));
     // A kernel's first launch may wait for the device, so it must not be one that spins.
     launch(0);
-    must(job_.stream.sync());
+    unwrap(job_.stream.sync());
   }
 
   /// The time of `operation` while all are busy.
@@ -172,23 +172,23 @@ class BusyStreams {
     constexpr long long about_a_second = 2'000'000'000;
     set_flag(0);
     launch(about_a_second);
-    const cu::Event gate = must(job_.stream.record());
+    const cu::Event gate = unwrap(job_.stream.record());
     for (const cu::Stream& stream : streams_) {
-      must(stream.wait(gate));
-      must(stream.keep_alive(std::make_shared<int>()));
+      unwrap(stream.wait(gate));
+      unwrap(stream.keep_alive(std::make_shared<int>()));
     }
     time_each(10, operation);
     const double ns = time_each(100, operation);
-    const bool ended_early = !simulated_ && must(gate.is_done());
+    const bool ended_early = !simulated_ && unwrap(gate.is_done());
     set_flag(1);
-    must(job_.device.sync());
+    unwrap(job_.device.sync());
     if (ended_early) throw std::runtime_error("the streams did not stay busy for the whole batch");
     return {{"ns", ns}};
   }
 
  private:
   void launch(long long most_cycles) {
-    must(job_.kernel.launch(job_.stream, Job::one_thread, flag_, most_cycles));
+    unwrap(job_.kernel.launch(job_.stream, Job::one_thread, flag_, most_cycles));
   }
   void set_flag(int value) { *static_cast<volatile int*>(flag_.span().data()) = value; }
 
@@ -201,7 +201,7 @@ class BusyStreams {
 std::vector<Contender> allocations_beside_streams(const Setting& setting, std::size_t count) {
   constexpr std::size_t bytes = 256;
   const auto raw_stream = std::make_shared<Owned<CUstream>>(create_stream());
-  const auto stream = std::make_shared<cu::Stream>(must(cu::Stream::create(setting.device)));
+  const auto stream = std::make_shared<cu::Stream>(unwrap(cu::Stream::create(setting.device)));
   // The cells keep memory in the pool, so that no allocation has to map any.
   const auto busy = std::make_shared<BusyStreams>(setting, Cells::create(setting.device), count);
   const auto raw = [busy, raw_stream] {
@@ -212,7 +212,7 @@ std::vector<Contender> allocations_beside_streams(const Setting& setting, std::s
     });
   };
   const auto safecu = [busy, stream] {
-    return busy->time_beside([&] { must(cu::Buffer<char>::allocate(*stream, bytes)); });
+    return busy->time_beside([&] { unwrap(cu::Buffer<char>::allocate(*stream, bytes)); });
   };
   return {{"raw", raw}, {"safecu", safecu}};
 }

@@ -14,24 +14,24 @@ void describe_one_thread(Params& params, CUfunction function, void** arguments) 
 }  // namespace
 
 SharedCells Cells::create(const cu::Device& device) {
-  const cu::Stream stream = must(cu::Stream::create(device));
+  const cu::Stream stream = unwrap(cu::Stream::create(device));
   const auto cell = [&](unsigned value) {
-    auto buffer = must(cu::Buffer<unsigned>::allocate(stream, 1));
-    must(buffer.fill(stream, value));
+    auto buffer = unwrap(cu::Buffer<unsigned>::allocate(stream, 1));
+    unwrap(buffer.fill(stream, value));
     return buffer;
   };
   Cells cells{.total = cell(0), .inputs = {}};
   for (unsigned i = 0; i < input_count; ++i) cells.inputs.push_back(cell(i));
-  must(stream.sync());
+  unwrap(stream.sync());
   return std::make_shared<const Cells>(std::move(cells));
 }
 
 Job::Job(const Setting& setting, const char* kernel_name, SharedCells shared)
     : cells(std::move(shared)),
       device(setting.device),
-      stream(must(cu::Stream::create(device))),
-      library(must(cu::Library::load_file(device, setting.kernels))),
-      kernel(must(library.kernel(kernel_name))) {}
+      stream(unwrap(cu::Stream::create(device))),
+      library(unwrap(cu::Library::load_file(device, setting.kernels))),
+      kernel(unwrap(library.kernel(kernel_name))) {}
 
 RawJob::RawJob(const Setting& setting, const char* kernel_name, SharedCells cells)
     : cells_(std::move(cells)),

@@ -32,16 +32,16 @@ struct Job {
   /// A chain of `nodes.size()` launches with the total and `argument`, whose nodes it writes there.
   template <class Argument>
   cu::Graph build_chain(std::vector<cu::GraphNode>& nodes, const Argument& argument) const {
-    cu::Graph graph = must(cu::Graph::create(device));
+    cu::Graph graph = unwrap(cu::Graph::create(device));
     std::span<const cu::GraphNode> previous;
     for (cu::GraphNode& node : nodes) {
-      node = must(kernel.add_to_graph(graph, previous, one_thread, cells->total, argument));
+      node = unwrap(kernel.add_to_graph(graph, previous, one_thread, cells->total, argument));
       previous = {&node, 1};
     }
     return graph;
   }
 
-  unsigned read_total() const { return must(cells->total.to_vector(stream)).front(); }
+  unsigned read_total() const { return unwrap(cells->total.to_vector(stream)).front(); }
 
   SharedCells cells;
   cu::Device device;

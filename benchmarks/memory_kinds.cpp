@@ -36,8 +36,8 @@ Sample grow_raw(int ordinal) {
 std::vector<Contender> growths(const Setting& setting) {
   const auto raw = [ordinal = setting.device.ordinal()] { return grow_raw(ordinal); };
   const auto safecu = [device = setting.device] {
-    auto buffer = must(cu::VirtualBuffer<std::byte>::reserve(device, grown_bytes));
-    const auto grow = [&] { must(buffer.resize(buffer.size() + chunk_bytes)); };
+    auto buffer = unwrap(cu::VirtualBuffer<std::byte>::reserve(device, grown_bytes));
+    const auto grow = [&] { unwrap(buffer.resize(buffer.size() + chunk_bytes)); };
     return Sample{{"ns", time_each(chunks_per_batch, grow)}};
   };
   return {{"raw", raw}, {"safecu", safecu}, {"raw_again", raw}};
@@ -48,9 +48,9 @@ struct PinnedPool {
   static constexpr std::size_t bytes = std::size_t{4} << 20;
 
   explicit PinnedPool(const cu::Device& device)
-      : pool(must(cu::MemoryPool::create(
+      : pool(unwrap(cu::MemoryPool::create(
             device, {.release_threshold = SIZE_MAX, .kind = cu::MemoryKind::pinned}))),
-        stream(must(cu::Stream::create(device))) {}
+        stream(unwrap(cu::Stream::create(device))) {}
 
   cu::MemoryPool pool;
   cu::Stream stream;
@@ -82,12 +82,12 @@ std::vector<Contender> pinned_allocations(const Setting& setting, bool for_host)
   const auto safecu = [own = std::make_shared<PinnedPool>(setting.device), for_host] {
     Sample sample = time_allocations([&] {
       if (for_host) {
-        must(cu::PinnedBuffer<std::byte>::allocate(own->pool, PinnedPool::bytes));
+        unwrap(cu::PinnedBuffer<std::byte>::allocate(own->pool, PinnedPool::bytes));
       } else {
-        must(cu::Buffer<std::byte>::allocate(own->stream, PinnedPool::bytes, own->pool));
+        unwrap(cu::Buffer<std::byte>::allocate(own->stream, PinnedPool::bytes, own->pool));
       }
     });
-    must(own->stream.sync());
+    unwrap(own->stream.sync());
     return sample;
   };
   return {raw_pinned("raw", setting.device, for_host),

@@ -36,9 +36,12 @@ benchmark_program = executable(
   'replay_steps.cpp',
   'stream_work.cpp',
   custom_target(input: 'kernels.cu', output: 'kernels.o', kwargs: nvcc_object),
+  cpp_args: get_option('optimization') in ['2', '3'] ? [] : ['-DSAFECU_LIBRARY_NOT_OPTIMIZED'],
   include_directories: [private_includes, include_directories('../tests')],
   dependencies: [safecu_dep, benchmark_dep, cudart_dep, decoder_dep],
   link_depends: benchmark_kernels,
+  # As most users compile their own code. The library keeps the build's level.
+  override_options: ['optimization=2'],
 )
 
 # Choose some with: meson test --benchmark --test-args=--benchmark_filter=REGEX

@@ -15,59 +15,79 @@ namespace {
 
 constexpr int attribute_count = 16;
 
+// Each of these functions makes its query `count` times, so that the query is in the loop's body.
+
 // Given a Device or nothing, so that each form is compiled as a user's call would be.
 template <bool All, class... Device>
-[[gnu::always_inline]] inline void query(const cu::KernelAttributes& of, const Device&... device) {
-  use(must(of.num_regs(device...)));
-  if constexpr (All) {
-    use(must(of.max_threads_per_block(device...)));
-    use(must(of.shared_size_bytes(device...)));
-    use(must(of.const_size_bytes(device...)));
-    use(must(of.local_size_bytes(device...)));
-    use(must(of.ptx_version(device...)));
-    use(must(of.binary_version(device...)));
-    use(must(of.cache_mode_ca(device...)));
-    use(must(of.max_dynamic_shared_size_bytes(device...)));
-    use(must(of.preferred_shared_memory_carveout(device...)));
-    use(must(of.cluster_size_must_be_set(device...)));
-    use(must(of.required_cluster_width(device...)));
-    use(must(of.required_cluster_height(device...)));
-    use(must(of.required_cluster_depth(device...)));
-    use(must(of.non_portable_cluster_size_allowed(device...)));
-    use(must(of.cluster_scheduling_policy_preference(device...)));
+cu::Result<void> query(int count, const cu::KernelAttributes& of, const Device&... device) {
+  for (int i = 0; i < count; ++i) {
+    use(SAFECU_TRY(of.num_regs(device...)));
+    if constexpr (All) {
+      use(SAFECU_TRY(of.max_threads_per_block(device...)));
+      use(SAFECU_TRY(of.shared_size_bytes(device...)));
+      use(SAFECU_TRY(of.const_size_bytes(device...)));
+      use(SAFECU_TRY(of.local_size_bytes(device...)));
+      use(SAFECU_TRY(of.ptx_version(device...)));
+      use(SAFECU_TRY(of.binary_version(device...)));
+      use(SAFECU_TRY(of.cache_mode_ca(device...)));
+      use(SAFECU_TRY(of.max_dynamic_shared_size_bytes(device...)));
+      use(SAFECU_TRY(of.preferred_shared_memory_carveout(device...)));
+      use(SAFECU_TRY(of.cluster_size_must_be_set(device...)));
+      use(SAFECU_TRY(of.required_cluster_width(device...)));
+      use(SAFECU_TRY(of.required_cluster_height(device...)));
+      use(SAFECU_TRY(of.required_cluster_depth(device...)));
+      use(SAFECU_TRY(of.non_portable_cluster_size_allowed(device...)));
+      use(SAFECU_TRY(of.cluster_scheduling_policy_preference(device...)));
+    }
   }
+  return {};
 }
 
 template <bool All, bool Explicit>
-[[gnu::always_inline]] inline void query_safecu(const cu::KernelAttributes& attributes,
-                                                const cu::Device& device) {
+void query_safecu(int count, const cu::KernelAttributes& attributes, const cu::Device& device) {
   if constexpr (Explicit) {
-    query<All>(attributes, device);
+    unwrap(query<All>(count, attributes, device));
   } else {
-    query<All>(attributes);
+    unwrap(query<All>(count, attributes));
   }
 }
 
+void query_with_unwrap(int count, const cu::KernelAttributes& of, const cu::Device& device) {
+  for (int i = 0; i < count; ++i) use(unwrap(of.num_regs(device)));
+}
+
 template <bool All, class Get, class... Target>
-[[gnu::always_inline]] inline void query_driver(Get get, Target... target) {
+void query_driver(int count, Get get, Target... target) {
   const int first = All ? 0 : CU_FUNC_ATTRIBUTE_NUM_REGS;
-  for (int attribute = first; attribute < (All ? attribute_count : first + 1); ++attribute) {
-    int value = 0;
-    must(get(&value, static_cast<CUfunction_attribute>(attribute), target...));
-    use(value);
+  for (int i = 0; i < count; ++i) {
+    for (int attribute = first; attribute < (All ? attribute_count : first + 1); ++attribute) {
+      int value = 0;
+      must(get(&value, static_cast<CUfunction_attribute>(attribute), target...));
+      use(value);
+    }
   }
 }
 
 // One call gives all the attributes, so there is no cheaper way to get one.
-void query_runtime() {
-  cudaFuncAttributes attributes;
-  const cudaError_t error =
-      cudaFuncGetAttributes(&attributes, reinterpret_cast<const void*>(&accumulate_value));
-  if (error != cudaSuccess) throw std::runtime_error(cudaGetErrorString(error));
-  use(attributes.numRegs);
+void query_runtime(int count) {
+  for (int i = 0; i < count; ++i) {
+    cudaFuncAttributes attributes;
+    const cudaError_t error =
+        cudaFuncGetAttributes(&attributes, reinterpret_cast<const void*>(&accumulate_value));
+    if (error != cudaSuccess) throw std::runtime_error(cudaGetErrorString(error));
+    use(attributes.numRegs);
+  }
 }
 
-/// A contender whose threads all run `operation` at once. Gives their mean time for one.
+cu::Result<void> query_param(int count, const cu::LibraryKernel& kernel, std::size_t index) {
+  for (int i = 0; i < count; ++i) {
+    const cu::KernelParamInfo info = SAFECU_TRY(kernel.param_info(index));
+    use(info.offset + info.size);
+  }
+  return {};
+}
+
+/// A contender whose threads all run `operation(count)` at once. Gives their mean time for a query.
 template <class Operation>
 Contender on_threads(const char* name, const Setting& setting, int threads, int count,
                      Operation operation) {
@@ -76,9 +96,10 @@ Contender on_threads(const char* name, const Setting& setting, int threads, int 
     const auto work = [&] {
       driver.CtxSetCurrent(context);
       for (--absent; absent != 0;) std::this_thread::yield();
-      use(&operation);
-      time_each(count / 8 + 1, operation);
-      return time_each(count, operation);
+      operation(count / 8 + 1);
+      const Stopwatch watch;
+      operation(count);
+      return watch.ns() / count;
     };
     std::vector<std::future<double>> others;
     for (int i = 1; i < threads; ++i) others.push_back(std::async(std::launch::async, work));
@@ -107,18 +128,23 @@ std::vector<Contender> repeated_queries(const Setting& setting, int threads) {
   const int count = setting.simulated ? 1 : 64'000 / (All ? attribute_count : 1);
   std::vector<Contender> contenders{
       on_threads("cuKernelGetAttribute", setting, threads, count,
-                 [kernels, kernel = kernels->kernel] {
-                   query_driver<All>(driver.KernelGetAttribute, kernel, CUdevice{0});
+                 [kernels, kernel = kernels->kernel](int times) {
+                   query_driver<All>(times, driver.KernelGetAttribute, kernel, CUdevice{0});
                  }),
       on_threads("safecu", setting, threads, count * 16,
-                 [kernels, attributes = kernels->job.kernel.attributes(), device = setting.device] {
-                   query_safecu<All, Explicit>(attributes, device);
-                 }),
+                 [kernels, attributes = kernels->job.kernel.attributes(), device = setting.device](
+                     int times) { query_safecu<All, Explicit>(times, attributes, device); }),
       on_threads("cuFuncGetAttribute", setting, threads, count,
-                 [kernels, function = kernels->function] {
-                   query_driver<All>(driver.FuncGetAttribute, function);
+                 [kernels, function = kernels->function](int times) {
+                   query_driver<All>(times, driver.FuncGetAttribute, function);
                  }),
   };
+  if constexpr (!All && Explicit) {
+    contenders.push_back(on_threads(
+        "safecu_unwrap", setting, threads, count * 16,
+        [kernels, attributes = kernels->job.kernel.attributes(),
+         device = setting.device](int times) { query_with_unwrap(times, attributes, device); }));
+  }
   if (!setting.simulated) {
     contenders.push_back(
         on_threads("cudaFuncGetAttributes", setting, threads, 1000, query_runtime));
@@ -160,17 +186,19 @@ std::vector<Contender> first_queries(const Setting& setting) {
     return time_first_queries(find, query);
   };
   const auto of_kernel = [](auto kernel) {
-    query_driver<All>(driver.KernelGetAttribute, kernel.first, CUdevice{0});
+    query_driver<All>(1, driver.KernelGetAttribute, kernel.first, CUdevice{0});
   };
   const auto of_function = [](auto kernel) {
-    query_driver<All>(driver.FuncGetAttribute, kernel.second);
+    query_driver<All>(1, driver.FuncGetAttribute, kernel.second);
   };
   const auto safecu = [setting] {
-    must(cu::collect());
-    const auto library = must(cu::Library::load_file(setting.device, setting.kernels));
+    unwrap(cu::collect());
+    const auto library = unwrap(cu::Library::load_file(setting.device, setting.kernels));
     return time_first_queries(
-        [&](const char* name) { return must(library.kernel(name)).attributes(); },
-        [&](const auto& attributes) { query_safecu<All, Explicit>(attributes, setting.device); });
+        [&](const char* name) { return unwrap(library.kernel(name)).attributes(); },
+        [&](const auto& attributes) {
+          query_safecu<All, Explicit>(1, attributes, setting.device);
+        });
   };
   return {{"cuKernelGetAttribute", [=] { return raw(of_kernel); }},
           {"safecu", safecu},
@@ -181,15 +209,16 @@ std::vector<Contender> param_info(const Setting& setting) {
   const auto kernels = std::make_shared<Kernels>(setting);
   const int count = setting.simulated ? 1 : 16'000;
   const std::size_t index = 1;
-  const auto raw = [kernels, kernel = kernels->kernel] {
-    std::size_t offset = 0;
-    std::size_t size = 0;
-    must(driver.KernelGetParamInfo(kernel, index, &offset, &size));
-    use(offset + size);
+  const auto raw = [kernels, kernel = kernels->kernel](int times) {
+    for (int i = 0; i < times; ++i) {
+      std::size_t offset = 0;
+      std::size_t size = 0;
+      must(driver.KernelGetParamInfo(kernel, index, &offset, &size));
+      use(offset + size);
+    }
   };
-  const auto safecu = [kernels, kernel = kernels->job.kernel] {
-    const cu::KernelParamInfo info = must(kernel.param_info(index));
-    use(info.offset + info.size);
+  const auto safecu = [kernels](int times) {
+    unwrap(query_param(times, kernels->job.kernel, index));
   };
   return {on_threads("cuKernelGetParamInfo", setting, 1, count, raw),
           on_threads("safecu", setting, 1, count * 64, safecu)};

@@ -24,11 +24,10 @@ extern Driver driver;
 /// Fills `driver`, once safecu has opened a device. Returns whether it is the test driver.
 bool load_driver();
 
-[[noreturn, gnu::cold]] void fail(CUresult result);
+[[noreturn]] void fail(CUresult result);
 
-[[gnu::always_inline]] inline void must(CUresult result) {
-  if (result != CUDA_SUCCESS) [[unlikely]]
-    fail(result);
+inline void must(CUresult result) {
+  if (result != CUDA_SUCCESS) fail(result);
 }
 
 template <class Handle>

@@ -12,29 +12,30 @@ using decoder::AttentionParams;
 
 struct Decoding {
   Decoding(const Setting& setting, const std::string& kernels)
-      : stream(must(cu::Stream::create(setting.device))),
-        model(must(decoder::Model::create(stream, kernels, must(decoder::random_weights(stream))))),
+      : stream(unwrap(cu::Stream::create(setting.device))),
+        model(unwrap(
+            decoder::Model::create(stream, kernels, unwrap(decoder::random_weights(stream))))),
         graph(capture_step()) {}
 
   cu::Graph capture_step() {
-    must(model.reserve(stream, 0));
-    must(model.tokens.fill(stream, 1));
-    must(model.step(stream, 1, 0));  // For what cuBLAS sets up.
-    auto capture = must(cu::GraphCapture::begin(stream));
-    must(model.step(stream, 1, 0));
-    return must(capture.end());
+    unwrap(model.reserve(stream, 0));
+    unwrap(model.tokens.fill(stream, 1));
+    unwrap(model.step(stream, 1, 0));  // For what cuBLAS sets up.
+    auto capture = unwrap(cu::GraphCapture::begin(stream));
+    unwrap(model.step(stream, 1, 0));
+    return unwrap(capture.end());
   }
 
   /// The token that the last step picks must be the same for all contenders.
   template <class Step, class Wait>
   Sample time(const Step& step, const Wait& wait) {
-    must(model.tokens.fill(stream, 1));
-    must(stream.sync());
+    unwrap(model.tokens.fill(stream, 1));
+    unwrap(stream.sync());
     int count = 0;
     Sample sample = time_steps(
         decoder::page_positions, [&] { ++count; },
         [&] { step((count - 1) % decoder::page_positions); }, wait);
-    const int token = must(model.tokens.to_vector(stream)).front();
+    const int token = unwrap(model.tokens.to_vector(stream)).front();
     verify_total(token, last_token.value_or(token));
     last_token = token;
     return sample;
@@ -54,7 +55,7 @@ class RawDecoder {
  public:
   RawDecoder(const Decoding& decoding, const std::string& kernels)
       : model_(decoding.model), library_(load_library(kernels)) {
-    for (const cu::GraphNode& node : must(decoding.graph.nodes())) {
+    for (const cu::GraphNode& node : unwrap(decoding.graph.nodes())) {
       const auto info = decoding.graph.kernel_node(node);
       CUkernel kernel = nullptr;
       if (!info ||
@@ -68,7 +69,7 @@ class RawDecoder {
   void step(int position) {
     recapture_.step([&] {
       for (Launch& each : launches_) {
-        if (&each == &launches_.back()) must(model_.score(stream_.get(), 1));
+        if (&each == &launches_.back()) unwrap(model_.score(stream_.get(), 1));
         if (each.takes_position) {
           std::memcpy(&each.params[offsetof(AttentionParams, position)], &position,
                       sizeof position);
@@ -100,23 +101,23 @@ class RawDecoder {
 std::vector<Contender> decoder_contenders(const Setting& setting) {
   const std::string kernels = SAFECU_DECODER_KERNELS;
   const auto all = std::make_shared<Decoding>(setting, kernels);
-  const auto wait = [all] { must(all->stream.sync()); };
+  const auto wait = [all] { unwrap(all->stream.sync()); };
 
   const auto raw = std::make_shared<RawDecoder>(*all, kernels);
   const auto recapturing = [=] {
     return all->time([&](int position) { raw->step(position); }, [&] { raw->wait(); });
   };
-  const auto replay = std::make_shared<cu::Replay>(must(cu::Replay::create(setting.device)));
+  const auto replay = std::make_shared<cu::Replay>(unwrap(cu::Replay::create(setting.device)));
   const auto replaying = [=] {
     const auto step = [&](int position) {
-      must(replay->run(all->stream, [&] { return all->model.step(all->stream, 1, position); }));
+      unwrap(replay->run(all->stream, [&] { return all->model.step(all->stream, 1, position); }));
     };
     return all->time(step, wait);
   };
   const auto setting_arguments = [&](bool batched) {
     const auto executable = std::make_shared<cu::ExecutableGraph>(
-        must(all->graph.instantiate({.batch_updates = batched})));
-    std::vector<cu::GraphNode> nodes = must(all->graph.nodes());
+        unwrap(all->graph.instantiate({.batch_updates = batched})));
+    std::vector<cu::GraphNode> nodes = unwrap(all->graph.nodes());
     std::erase_if(nodes, [&](const cu::GraphNode& node) {
       const auto info = all->graph.kernel_node(node);
       return !info || !takes_position(info->name);
@@ -124,9 +125,9 @@ std::vector<Contender> decoder_contenders(const Setting& setting) {
     return [=] {
       const auto step = [&](int position) {
         for (const cu::GraphNode& node : nodes) {
-          must(executable->set_arg(node, 0, &AttentionParams::position, position));
+          unwrap(executable->set_arg(node, 0, &AttentionParams::position, position));
         }
-        must(executable->launch(all->stream));
+        unwrap(executable->launch(all->stream));
       };
       return all->time(step, wait);
     };

@@ -38,9 +38,9 @@ class Products {
         std::iota(these.begin(), these.end(), products_.size());
         for (std::size_t i = 0; i < these.size(); ++i) {
           products_.push_back({matrices[products_.size() % matrices.size()], in,
-                               must(turns[stage % 2].slice(i * n_, n_)), before});
+                               unwrap(turns[stage % 2].slice(i * n_, n_)), before});
         }
-        in = must(turns[stage % 2].slice(0, these.size() * n_));
+        in = unwrap(turns[stage % 2].slice(0, these.size() * n_));
         before = these;
       }
     }
@@ -48,32 +48,32 @@ class Products {
 
   void launch_all() const {
     for (const Product& each : products_) {
-      must(job_.kernel.launch(job_.stream, config(), each.matrix, each.in, each.out, n_));
+      unwrap(job_.kernel.launch(job_.stream, config(), each.matrix, each.in, each.out, n_));
     }
   }
 
   cu::ExecutableGraph with_edges() const {
-    cu::Graph graph = must(cu::Graph::create(job_.device));
+    cu::Graph graph = unwrap(cu::Graph::create(job_.device));
     std::vector<cu::GraphNode> nodes;
     for (const Product& each : products_) {
       std::vector<cu::GraphNode> after(each.after.size());
       std::ranges::transform(each.after, after.begin(), [&](std::size_t i) { return nodes[i]; });
-      nodes.push_back(must(
+      nodes.push_back(unwrap(
           job_.kernel.add_to_graph(graph, after, config(), each.matrix, each.in, each.out, n_)));
     }
-    return must(graph.instantiate());
+    return unwrap(graph.instantiate());
   }
 
   /// Each stage adds one to its input.
   template <class Step>
   Sample time(Step step) const {
-    must(products_.back().out.fill(job_.stream, 0));
-    must(job_.stream.sync());
+    unwrap(products_.back().out.fill(job_.stream, 0));
+    unwrap(job_.stream.sync());
     const double ns = time_each(steps_, [&] {
       step(job_.stream);
-      must(job_.stream.sync());
+      unwrap(job_.stream.sync());
     });
-    verify_total(static_cast<unsigned>(must(products_.back().out.to_vector(job_.stream)).back()),
+    verify_total(static_cast<unsigned>(unwrap(products_.back().out.to_vector(job_.stream)).back()),
                  static_cast<unsigned>(depth_));
     return {{"ns", ns}};
   }
@@ -88,9 +88,9 @@ class Products {
 
   cu::LaunchConfig config() const { return {.grid = n_ / 8, .block = {32, 8}}; }
   cu::BufferSlice<float> uploaded(const std::vector<float>& values) const {
-    const auto buffer = must(cu::Buffer<float>::allocate(job_.stream, values.size()));
-    must(buffer.copy_from(job_.stream, values));
-    return must(buffer.slice(0, values.size()));
+    const auto buffer = unwrap(cu::Buffer<float>::allocate(job_.stream, values.size()));
+    unwrap(buffer.copy_from(job_.stream, values));
+    return unwrap(buffer.slice(0, values.size()));
   }
 
   Job job_;
@@ -104,16 +104,16 @@ std::vector<Contender> overlap_contenders(const Setting& setting, const Stages& 
   const auto products = std::make_shared<Products>(setting, stages);
   const auto replaying = [&](const char* name, bool overlap) {
     const auto replay = std::make_shared<cu::Replay>(
-        must(cu::Replay::create(setting.device, {.overlap = overlap})));
+        unwrap(cu::Replay::create(setting.device, {.overlap = overlap})));
     return Contender{name, [=] {
                        return products->time([&](const cu::Stream& stream) {
-                         must(replay->run(stream, [&] { products->launch_all(); }));
+                         unwrap(replay->run(stream, [&] { products->launch_all(); }));
                        });
                      }};
   };
   const auto graph = std::make_shared<cu::ExecutableGraph>(products->with_edges());
   const auto by_hand = [=] {
-    return products->time([&](const cu::Stream& stream) { must(graph->launch(stream)); });
+    return products->time([&](const cu::Stream& stream) { unwrap(graph->launch(stream)); });
   };
   return {replaying("in_line", false), replaying("safecu", true), {"edges", by_hand}};
 }

@@ -44,7 +44,7 @@ struct FourArguments {
     job.launch_with(arguments.data());
   }
   static void set(cu::ExecutableGraph& executable, const cu::GraphNode& node, unsigned value) {
-    must(executable.set_arg(node, 2, value));
+    unwrap(executable.set_arg(node, 2, value));
   }
 
   const Cells& cells;
@@ -73,7 +73,7 @@ struct OneStruct {
     job.launch_with(&argument);
   }
   void set(cu::ExecutableGraph& executable, const cu::GraphNode& node, unsigned value) const {
-    must(executable.set_arg_at(node, 0, offsetof(LayerParams, inputs), cells.inputs[value]));
+    unwrap(executable.set_arg_at(node, 0, offsetof(LayerParams, inputs), cells.inputs[value]));
   }
 
   const Cells& cells;
@@ -82,12 +82,12 @@ struct OneStruct {
 };
 
 template <class Form>
-void launch_all(const Job& job, Form& form, const Terms& terms) {
-  for (const unsigned value : terms.values) {
-    form.with(value, [&](const auto&... args) {
-      must(job.kernel.launch(job.stream, Job::one_thread, args...));
-    });
-  }
+cu::Result<void> launch_all(const Job& job, Form& form, const Terms& terms) {
+  const auto launch = [&](const auto&... args) {
+    return job.kernel.launch(job.stream, Job::one_thread, args...);
+  };
+  for (const unsigned value : terms.values) SAFECU_TRY(form.with(value, launch));
+  return {};
 }
 
 /// `step(terms)` queues a step, and `wait()` waits for it.
@@ -119,11 +119,11 @@ Contender recapturing(const Setting& setting, const SharedCells& cells, std::siz
 template <class Form>
 Contender replaying(const Setting& setting, const SharedCells& cells, std::size_t stride) {
   const auto job = std::make_shared<Job>(setting, Form::kernel, cells);
-  const auto replay = std::make_shared<cu::Replay>(must(cu::Replay::create(setting.device)));
+  const auto replay = std::make_shared<cu::Replay>(unwrap(cu::Replay::create(setting.device)));
   const auto step = [job, replay, form = Form(*cells)](const Terms& terms) mutable {
-    must(replay->run(job->stream, [&] { launch_all(*job, form, terms); }));
+    unwrap(replay->run(job->stream, [&] { return launch_all(*job, form, terms); }));
   };
-  return timed(setting, "safecu", job, stride, step, [job] { must(job->stream.sync()); });
+  return timed(setting, "safecu", job, stride, step, [job] { unwrap(job->stream.sync()); });
 }
 
 /// It knows which nodes change, and sets only those.
@@ -132,19 +132,19 @@ Contender setting_arguments(const Setting& setting, const SharedCells& cells, st
                             bool batched) {
   const auto job = std::make_shared<Job>(setting, Form::kernel, cells);
   Form form(*cells);
-  auto capture = must(cu::GraphCapture::begin(job->stream));
-  launch_all(*job, form, Terms{stride});
-  const cu::Graph graph = must(capture.end());
+  auto capture = unwrap(cu::GraphCapture::begin(job->stream));
+  unwrap(launch_all(*job, form, Terms{stride}));
+  const cu::Graph graph = unwrap(capture.end());
   const auto executable =
-      std::make_shared<cu::ExecutableGraph>(must(graph.instantiate({.batch_updates = batched})));
-  const auto step = [job, form, executable, nodes = must(graph.nodes())](const Terms& terms) {
+      std::make_shared<cu::ExecutableGraph>(unwrap(graph.instantiate({.batch_updates = batched})));
+  const auto step = [job, form, executable, nodes = unwrap(graph.nodes())](const Terms& terms) {
     for (std::size_t i = 0; i < nodes.size(); i += terms.stride) {
       form.set(*executable, nodes[i], terms.values[i]);
     }
-    must(executable->launch(job->stream));
+    unwrap(executable->launch(job->stream));
   };
   return timed(setting, batched ? "batched" : "host", job, stride, step,
-               [job] { must(job->stream.sync()); });
+               [job] { unwrap(job->stream.sync()); });
 }
 
 template <class Form>
@@ -166,24 +166,24 @@ void add_form(Comparisons& all) {
 /// The bits of a step's number choose between two kernels, so no two steps have the same sequence.
 Contender never_repeating(const Setting& setting, const SharedCells& cells, bool replayed) {
   const auto job = std::make_shared<Job>(setting, FourArguments::kernel, cells);
-  const auto replay = std::make_shared<cu::Replay>(must(cu::Replay::create(setting.device)));
+  const auto replay = std::make_shared<cu::Replay>(unwrap(cu::Replay::create(setting.device)));
   return {replayed ? "safecu" : "direct",
-          [=, other = must(job->library.kernel("accumulate_value")), number = 0U]() mutable {
+          [=, other = unwrap(job->library.kernel("accumulate_value")), number = 0U]() mutable {
             constexpr unsigned launches = 500;  // They fit in the stream's queue.
             const unsigned before = job->read_total();
             const unsigned first = number;
             const auto body = [&] {
               for (unsigned i = 0; i < launches; ++i) {
-                must((number >> i % 32 & 1) != 0
-                         ? other.launch(job->stream, Job::one_thread, cells->total, 1U)
-                         : job->kernel.launch(job->stream, Job::one_thread, cells->total,
-                                              cells->inputs[1], 1U, 0U));
+                unwrap((number >> i % 32 & 1) != 0
+                           ? other.launch(job->stream, Job::one_thread, cells->total, 1U)
+                           : job->kernel.launch(job->stream, Job::one_thread, cells->total,
+                                                cells->inputs[1], 1U, 0U));
               }
             };
             Sample sample = time_steps(
                 4, [&] { ++number; },
-                [&] { replayed ? must(replay->run(job->stream, body)) : body(); },
-                [&] { must(job->stream.sync()); });
+                [&] { replayed ? unwrap(replay->run(job->stream, body)) : body(); },
+                [&] { unwrap(job->stream.sync()); });
             verify_total(job->read_total(), before + (number - first) * launches);
             return sample;
           }};

@@ -37,13 +37,13 @@ std::vector<Contender> kernel_launches(const Setting& setting) {
     job.launch(&input);
   };
   const auto checked = [](Job& job) {
-    must(job.kernel.launch(job.stream, Job::one_thread, job.cells->total,
-                           job.cells->inputs[addend]));
+    unwrap(job.kernel.launch(job.stream, Job::one_thread, job.cells->total,
+                             job.cells->inputs[addend]));
   };
   const auto typed = [kernel =
-                          must(typed_job->kernel.to_owned<void(unsigned*, const unsigned*)>())](
+                          unwrap(typed_job->kernel.to_owned<void(unsigned*, const unsigned*)>())](
                          Job& job) {
-    must(kernel.launch(job.stream, Job::one_thread, job.cells->total, job.cells->inputs[addend]));
+    unwrap(kernel.launch(job.stream, Job::one_thread, job.cells->total, job.cells->inputs[addend]));
   };
   return {contender("raw", std::make_shared<RawJob>(setting, name, cells), addend, raw),
           contender("safecu", std::make_shared<Job>(setting, name, cells), addend, checked),
@@ -58,9 +58,9 @@ std::vector<Contender> struct_launches(const Setting& setting, std::size_t live)
   const auto job = std::make_shared<Job>(setting, name, cells);
   const auto others = std::make_shared<std::vector<cu::Buffer<unsigned>>>();
   while (others->size() + 2 < live) {
-    use(others->emplace_back(must(cu::Buffer<unsigned>::allocate(job->stream, 1))).data());
+    use(others->emplace_back(unwrap(cu::Buffer<unsigned>::allocate(job->stream, 1))).data());
   }
-  must(job->stream.sync());
+  unwrap(job->stream.sync());
   LayerParams layer{cells->total.data(), {cells->inputs[addend].data()}, {}, {}};
   for (std::size_t i = 1; i < std::size(layer.inputs); ++i) {
     layer.inputs[i] = (*others)[i * others->size() / std::size(layer.inputs)].data();
@@ -72,7 +72,7 @@ std::vector<Contender> struct_launches(const Setting& setting, std::size_t live)
     on.launch_with(&argument);
   };
   const auto checked = [layer](Job& on) {
-    must(on.kernel.launch(on.stream, Job::one_thread, layer));
+    unwrap(on.kernel.launch(on.stream, Job::one_thread, layer));
   };
   return {contender("raw", std::make_shared<RawJob>(setting, name, cells), addend, raw),
           contender("safecu", job, addend, checked),
@@ -88,7 +88,7 @@ std::vector<Contender> allocations(const Setting& setting) {
     must(driver.MemAllocAsync(&address, bytes, job.stream()));
     must(driver.MemFreeAsync(address, job.stream()));
   };
-  const auto safecu = [](Job& job) { must(cu::Buffer<std::byte>::allocate(job.stream, bytes)); };
+  const auto safecu = [](Job& job) { unwrap(cu::Buffer<std::byte>::allocate(job.stream, bytes)); };
   return {contender("raw", std::make_shared<RawJob>(setting, name, cells), 0, raw),
           contender("safecu", std::make_shared<Job>(setting, name, cells), 0, safecu),
           contender("raw_again", std::make_shared<RawJob>(setting, name, cells), 0, raw)};
@@ -103,13 +103,13 @@ std::vector<Contender> pitched_copies(const Setting& setting) {
   const SharedCells cells = Cells::create(setting.device);
   const auto job = std::make_shared<Job>(setting, name, cells);
   const auto filled = [&](std::size_t count) {
-    const cu::BufferSlice<float> made = must(cu::Buffer<float>::allocate(job->stream, count));
-    must(made.fill(job->stream, 1));
+    const cu::BufferSlice<float> made = unwrap(cu::Buffer<float>::allocate(job->stream, count));
+    unwrap(made.fill(job->stream, 1));
     return made;
   };
   const auto source = filled(rows * width);
   const auto target = filled(rows * pitch);
-  must(job->stream.sync());
+  unwrap(job->stream.sync());
   const auto raw = [from = source.native_handle(), to = target.native_handle()](RawJob& on) {
     CUDA_MEMCPY3D copy{};
     copy.srcMemoryType = copy.dstMemoryType = CU_MEMORYTYPE_UNIFIED;
@@ -123,8 +123,8 @@ std::vector<Contender> pitched_copies(const Setting& setting) {
   };
   const auto safecu = [=](Job& on) {
     using View = cu::StridedView<float>;
-    must(must(View::create(target, {rows, width}, {pitch, 1}))
-             .copy_from(on.stream, must(View::create(source, {rows, width}))));
+    unwrap(unwrap(View::create(target, {rows, width}, {pitch, 1}))
+               .copy_from(on.stream, unwrap(View::create(source, {rows, width}))));
   };
   return {contender("raw", std::make_shared<RawJob>(setting, name, cells), 0, raw),
           contender("safecu", job, 0, safecu)};
