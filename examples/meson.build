@@ -20,6 +20,7 @@ examples = {
   'debugging': ['kernels'],
   'compile_and_run': [],
   'device_state': [],
+  'first_program': ['runtime'],
   'green_contexts': ['kernels'],
   'growing_buffer': [],
   'kernel_usage': ['kernels'],

@@ -8,6 +8,18 @@ using namespace detail;
 
 namespace {
 
+/// An executable as the resource behind a kernel argument.
+class UploadedGraph final : public Resource {
+ public:
+  UploadedGraph(Ref<Context> context, KeepAlive executable)
+      : Resource(std::move(context)), executable_(std::move(executable)) {}
+
+  bool reachable_from(const Context& /*other*/) const override { return false; }
+
+ private:
+  UserObject executable_;
+};
+
 /// The memory that an executable's nodes touch. Where it does not know how, they write all of it.
 std::vector<Reached> memory_reached_by(const NodeTable& table) {
   Operation all;
@@ -41,10 +53,12 @@ Result<DeviceGraph> DeviceGraph::create(ExecutableGraph&& executable) {
     Scope scope;
     SAFECU_TRY(scope.enter_relaxed(state->graph().context()->native()));
     SAFECU_TRY(state->upload_for_device());
-    const CUgraphExec handle = state->native().handle;
-    return DeviceGraph(
-        {unsafe::pointer(handle, std::make_shared<ExecutableGraph>(std::move(executable))),
-         memory_reached_by(state->table())});
+    auto handle = unsafe::pointer(state->native().handle);
+    Access::state(handle).keep =
+        make_ref<UploadedGraph>(state->graph().context(),
+                                std::make_shared<ExecutableGraph>(std::move(executable)))
+            .as<Resource>();
+    return DeviceGraph({std::move(handle), memory_reached_by(state->table())});
   };
   return during(create(), "making a DeviceGraph");
 }

@@ -36,9 +36,7 @@ ExecutableState::~ExecutableState() {
   if (!native_->has_other_refs()) return;
   std::vector<Ref<Resource>> still_needed;
   const auto add = [&](const Holdings& holdings) {
-    holdings.for_each_resource([&](Resource& each) {
-      if (!lent_.contains(each)) still_needed.push_back(hold(each));
-    });
+    holdings.for_each_resource([&](Resource& each) { still_needed.push_back(hold(each)); });
   };
   table_.for_each_holdings(add);
   add(kept_);

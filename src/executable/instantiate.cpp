@@ -40,6 +40,17 @@ Result<CUgraphExec> create_instance(CUgraph from, GraphState& source, const Surv
     return driver_failure(result, {"a graph with conditional nodes cannot be instantiated while a "
                                    "clone or child node that was made from it earlier exists"});
   }
+  if (one_at_a_time && !native.left_allocated.empty()) {
+    return driver_failure(
+        result,
+        {"an earlier executable of it lasts while memory from its memory_after_launch does"});
+  }
+  const auto is_astray = [&](const NativeGraph::Node& node) {
+    return node.body != 0 && node.green != graph.bodies[node.body].green;
+  };
+  if (std::ranges::any_of(graph.nodes.all(), is_astray)) {
+    return driver_failure(result, {"a conditional body has nodes in different green contexts"});
+  }
   if (params.result_out == CUDA_GRAPH_INSTANTIATE_INVALID_STRUCTURE) {
     return driver_failure(result, {"the graph has a structure that the driver cannot run"});
   }

@@ -17,7 +17,6 @@ class LentMemory {
   [[nodiscard]] Result<void> take_back(const NodeTable& table, LaunchOrder& order);
 
   bool empty() const { return buffers_.empty(); }
-  bool contains(const Resource& buffer) const;
 
  private:
   std::unordered_map<const Resource*, Ref<Allocation>> buffers_;  // By the graph's allocation.

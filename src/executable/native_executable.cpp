@@ -2,12 +2,17 @@
 
 #include <unordered_set>
 
+#include "memory/allocation.hpp"
+
 namespace safecu::detail {
 
 bool NativeExecutable::is_kept_by(const Resource& other) const {
   std::vector<const Resource*> open{&other};
   std::unordered_set<const Resource*> seen;
   while (!open.empty()) {
+    // What its launch has left allocated keeps an executable too.
+    if (const auto* memory = dynamic_cast<const Allocation*>(open.back()))
+      open.back() = memory->keeper();
     const auto* next = dynamic_cast<const NativeExecutable*>(open.back());
     open.pop_back();
     if (next == this) return true;

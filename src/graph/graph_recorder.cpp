@@ -31,6 +31,8 @@ void GraphRecorder::record_launch(CUgraphNode node, const PlainCall& call) {
 }
 
 std::optional<Bytes> GraphRecorder::reuse(std::size_t size) {
+  // A loop would run the earlier use again, and a body may have forked.
+  if (open_conditionals != 0) return std::nullopt;
   constexpr int most_looks = 256;
   auto each = temporaries_.lower_bound(size);
   for (int looks = 0; reuses_ && each != temporaries_.end() && looks < most_looks;

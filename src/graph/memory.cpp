@@ -38,6 +38,7 @@ std::vector<CUdeviceptr> left_allocated(const NativeGraph& graph) {
   for (const auto& [memory, lifetime] : graph.memory) {
     if (lifetime.free == no_node) addresses.push_back(memory_of(*memory).address);
   }
+  std::ranges::sort(addresses);
   return addresses;
 }
 

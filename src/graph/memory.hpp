@@ -17,7 +17,7 @@ Bytes add_graph_memory(NativeGraph& graph, NodeIndex node, CUdeviceptr address, 
 [[nodiscard]] Result<NativeGraph::Lifetime*> unfreed_memory(NativeGraph& graph,
                                                             const Bytes& memory);
 
-/// The addresses that a run of `graph` leaves allocated.
+/// The addresses that a run of `graph` leaves allocated, in ascending order.
 std::vector<CUdeviceptr> left_allocated(const NativeGraph& graph);
 
 /// Fails unless `user`, which names graph memory, runs after its allocation and before its free.

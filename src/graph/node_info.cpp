@@ -1,7 +1,6 @@
 // Reading the nodes of a Graph.
 #include "graph/clone.hpp"
 #include "graph/conditional.hpp"
-#include "operation/nested.hpp"
 
 namespace safecu {
 
@@ -92,23 +91,7 @@ Result<ValueNodeInfo> describe_value(const FoundNode& node) {
 }
 
 Result<Graph> copy_of_child(const FoundNode& node) {
-  if (std::ranges::any_of(node.operation.accesses, names_graph_memory)) {
-    return fail(Errc::not_supported, "the child uses graph memory, which a copy could not hold");
-  }
-  CUgraph child = nullptr;
-  SAFECU_TRY(check(api().GraphChildGraphNodeGetGraph(node.native, &child)));
-  std::vector<Ref<Resource>> named = resources_of(node.operation);
-  if (node.operation.nested() == nullptr) {
-    named.insert(named.end(), node.state.kept().begin(), node.state.kept().end());
-  }
-  const NativeGraph& parent = node.state.graph();
-  // Driver 580 crashes instantiating a graph with a conditional node while a clone of one of its
-  // children exists. A clone of such a clone does no harm.
-  CUgraph first = nullptr;
-  SAFECU_TRY(check(api().GraphClone(&first, child)));
-  const auto between = make_ref<NativeGraph>(parent.context(), first, true);
-  return graph_handle(*SAFECU_TRY(
-      clone_unread(parent.context(), first, parent.nodes[node.index].green, std::move(named))));
+  return graph_handle(*SAFECU_TRY(clone_child(node.state, node.index)));
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/access_graph.hpp"
+#include "graph/clone.hpp"
 #include "graph/survey.hpp"
 #include "operation/fill.hpp"
 
@@ -63,10 +64,8 @@ void add_to_nested(const Operation& operation, Nested& nested) {
 Result<void> assign_child(Operation& operation, GraphState& child) {
   auto nested = std::make_shared<Nested>(Nested{SAFECU_TRY(survey_graph(child))});
   nested->inside = std::make_shared<AccessGraph>(SAFECU_TRY(AccessGraph::of(child)));
-  for (const Ref<Resource>& kept : child.kept()) {
-    // To keep graph memory is not to use it.
-    if (kept->graph() == 0) operation.accesses.push_back(whole_access(*kept));
-  }
+  nested->nodes = std::make_shared<ChildNodes>(SAFECU_TRY(ChildNodes::of(child)));
+  for (Resource* kept : nested->nodes->kept) operation.accesses.push_back(whole_access(*kept));
   for (const Ref<GreenState>& green : child.graph().greens) {
     operation.accesses.push_back(whole_access(*green));
   }

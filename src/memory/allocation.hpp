@@ -43,6 +43,7 @@ class Allocation : public Resource {
   AddressRange addresses() const final { return {memory_.address, memory_.size}; }
   /// Whether it holds another resource until it is freed.
   bool has_keeper() const { return static_cast<bool>(keeper_); }
+  const Resource* keeper() const { return keeper_.get(); }
 
   /// Whether no other allocation can lie at its addresses, short of one that borrows them.
   virtual bool owns_addresses() const = 0;

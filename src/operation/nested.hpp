@@ -24,6 +24,7 @@ struct Survey {
 };
 
 class AccessGraph;
+struct ChildNodes;
 
 /// What a child graph has beside its accesses.
 struct Nested {
@@ -33,6 +34,7 @@ struct Nested {
   std::vector<EventState*> awaited{};
   std::vector<std::uint64_t> words{};  ///< The distinct aligned words of its kernels' arguments.
   std::shared_ptr<const AccessGraph> inside{};  ///< Which of its nodes has which access.
+  std::shared_ptr<const ChildNodes> nodes{};    ///< What a copy of it needs to know.
 };
 
 }  // namespace safecu::detail

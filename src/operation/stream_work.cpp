@@ -42,7 +42,9 @@ Result<void> wait_for_event(const Stream& stream, const Event& handle) {
   SAFECU_TRY(work.begin("a wait for an event or a stream"));
   if (event.recorded && event.capture != work.capture().id && !event.open_to_others) {
     SAFECU_TRY(work.refuse_capture(
-        "waiting for work outside its capture would invalidate it (use wait_external)"));
+        work.in_conditional_body()
+            ? "a conditional body cannot wait for work outside it"
+            : "waiting for work outside its capture would invalidate it (use wait_external)"));
   }
   // The stream may be about to join a capture, after which no event can cover its earlier work.
   if (event.capture != 0 && !work.capturing()) SAFECU_TRY(work.timeline().ensure_event());

@@ -137,6 +137,22 @@ TEST_CASE_FIXTURE(Solver, "a step with a loop can be captured again for an updat
   if (counter) CHECK(counter->count() == 0);
 }
 
+TEST_CASE_FIXTURE(Solver, "a buffer that a loop reads is not reused within that loop") {
+  auto capture = must(GraphCapture::begin(stream, {.reuse_temporaries = true}));
+  auto input = must(Buffer<unsigned>::allocate(stream, 1));
+  const auto rounds = must(Buffer<unsigned>::allocate(stream, 1));
+  must(input.fill(stream, 4));
+  must(rounds.fill(stream, 2));
+  const auto again = must(GraphCapture::create_condition(stream, 1));
+  must(GraphCapture::add_while(stream, again, [&](const Stream& loop) {
+    must(step_buffer.launch(loop, one, state, input));
+    drop(input);
+    must(must(Buffer<unsigned>::allocate(stream, 1)).fill(loop, 5));
+    must(count_down.launch(loop, one, again, rounds));
+  }));
+  CHECK(run(must(capture.end())) == steps({4, 4}));
+}
+
 TEST_CASE_FIXTURE(Solver, "raw work in a captured body keeps the buffers that it names") {
   auto capture = must(GraphCapture::begin(stream));
   const auto always = must(GraphCapture::create_condition(stream, 1));

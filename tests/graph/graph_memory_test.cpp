@@ -29,7 +29,8 @@ TEST_CASE_FIXTURE(Rig, "a child uses its parent's graph memory, but only while t
   must(graph.add_edge(scratch.node, nested));
   must(graph.add_free({nested}, scratch.memory));
   CHECK(run(graph) == 6);
-  CHECK(fails_with(graph.child_graph(nested), Errc::not_supported, "graph memory"));
+  CHECK(fails_with(must(graph.child_graph(nested)).instantiate(), Errc::invalid_argument,
+                   "another graph"));
 }
 
 TEST_CASE_FIXTURE(Producer, "what a launch leaves allocated serves streams and other graphs") {
@@ -58,6 +59,20 @@ TEST_CASE_FIXTURE(Producer,
   must(producer.launch(other));
   must(other.sync());
   CHECK(take() == 1);
+}
+
+TEST_CASE_FIXTURE(Producer, "an executable that is given its own memory does not launch or leak") {
+  must(producer.launch(stream));
+  must(producer.set_fill(fill, must(producer.memory_after_launch(stream, made.memory)), 2));
+  CHECK(fails_with(producer.launch(stream), Errc::invalid_state, "still holds"));
+}
+
+TEST_CASE_FIXTURE(Producer, "that memory is lent only through a stream of the graph's device") {
+  NEEDS_TWO_DEVICES();
+  must(producer.launch(stream));
+  const auto far = must(Stream::create(test::open_device(1)));
+  CHECK(fails_with(producer.memory_after_launch(far, made.memory), Errc::invalid_argument,
+                   "another context"));
 }
 
 TEST_CASE_FIXTURE(Producer, "that memory outlives its graph and executable") {

@@ -157,6 +157,16 @@ TEST_CASE_FIXTURE(Caller, "device_launch refuses what a kernel cannot launch") {
   CHECK(fails_with(graph.instantiate(for_device), Errc::not_supported, "host_callback"));
 }
 
+TEST_CASE_FIXTURE(Caller, "a device graph is no argument on another device") {
+  NEEDS_TWO_DEVICES();
+  const auto code = must(Library::load_file(device, test::kernel_path("parts.fatbin")));
+  const auto inner =
+      must(DeviceGraph::create(must(chain({1}).instantiate({.device_launch = true}))));
+  Graph far = must(Graph::create(test::open_device(1)));
+  CHECK(fails_with(must(code.kernel("hold_graph")).add_to_graph(far, {}, one, inner),
+                   Errc::invalid_argument, "device 0"));
+}
+
 TEST_CASE_FIXTURE(Caller, "use_node_priority fixes the priorities of captured nodes") {
   const auto urgent = must(Stream::create(device, {.priority = -1}));
   auto capture = must(GraphCapture::begin(urgent));

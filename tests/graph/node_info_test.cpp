@@ -95,6 +95,35 @@ TEST_CASE_FIXTURE(Rig, "a child graph can be taken out, changed and put back") {
   CHECK(run(third) == 4);
 }
 
+TEST_CASE_FIXTURE(Rig, "the copy of a child knows each node, and lets a replaced buffer go") {
+  // The nodes run in another order than that of their making, and one has taken a removed one's
+  // index.
+  Graph child = must(Graph::create(device));
+  const GraphNode removed = add_step(child, {}, 9);
+  const GraphNode last = add_step(child, {}, 3);
+  const GraphNode middle = must(step_buffer.add_to_graph(child, {}, one, state, word(2)));
+  must(child.remove_node(removed));
+  must(child.add_fill({}, must(Buffer<double>::allocate(stream, 2)), 0.1));
+  must(child.add_edge(add_step(child, {}, 1), middle));
+  must(child.add_edge(middle, last));
+  const GraphNode node = must(graph.add_child_graph({}, child));
+  drop(child);
+  const std::size_t before = buffers();
+  for (unsigned value = 4; value < 8; ++value) {
+    Graph copy = must(graph.child_graph(node));
+    const Nodes nodes = must(copy.nodes());
+    REQUIRE(nodes.size() == 4);
+    CHECK(must(copy.kind(nodes[2])) == NodeKind::fill);
+    must(copy.set_arg(nodes[1], 1, word(value)));
+    must(copy.set_arg(nodes[3], 1, value + 10));
+    must(graph.set_child_graph(node, copy));
+    CHECK(run(graph) == steps({value + 10, value, 3}));
+  }
+  CHECK(buffers() == before);
+  REQUIRE(graph.native_handle() != nullptr);
+  CHECK(run(must(graph.child_graph(node))) == steps({17, 7, 3}));
+}
+
 TEST_CASE_FIXTURE(Rig, "a conditional node gives its condition and its bodies themselves") {
   const GraphCondition condition = must(graph.create_condition(1));
   const GraphNode node = must(graph.add_if({}, condition)).node;

@@ -41,10 +41,19 @@ class SAFECU_API Error : public std::runtime_error {
   Status status_;
 };
 
+namespace detail {
+/// It is out of line, so that `unwrap` can be inlined and its `Result` can stay in registers.
+[[noreturn, gnu::cold, gnu::noinline]] inline void throw_error(Status status, const char* file,
+                                                               int line) {
+  throw Error(passing(std::move(status), file, line));
+}
+}  // namespace detail
+
 /// The value of `result`. Throws `Error` if there is none, with the caller's line in its trace.
 template <class T>
-T unwrap(Result<T> result, const char* file = __builtin_FILE(), int line = __builtin_LINE()) {
-  if (!result) throw Error(detail::passing(std::move(result.error()), file, line));
+[[gnu::always_inline]] inline T unwrap(Result<T> result, const char* file = __builtin_FILE(),
+                                       int line = __builtin_LINE()) {
+  if (!result) detail::throw_error(std::move(result.error()), file, line);
   return detail::take(std::move(result));
 }
 

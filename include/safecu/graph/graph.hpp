@@ -173,8 +173,7 @@ class SAFECU_API Graph : public UpdatableGraph {
   /// The memory of an allocate or free node.
   [[nodiscard]] Result<MemoryNodeInfo> memory_node(GraphNode node) const;
 
-  /// A copy of a child graph node's graph, which `set_child_graph` can put back. A child that uses
-  /// graph memory is `not_supported`.
+  /// A copy of a child graph node's graph, which `set_child_graph` can put back.
   [[nodiscard]] Result<Graph> child_graph(GraphNode node) const;
 
   /// What a value node waits for or writes. This and the next three are `not_supported` for a node

@@ -41,7 +41,8 @@ class SAFECU_API UpdatableGraph {
  public:
   /// Sets argument `index` of a kernel node, checked against the binary as a launch's is.
   template <KernelArgument T>
-  [[nodiscard]] Result<void> set_arg(const GraphNode& node, std::size_t index, const T& value) {
+  [[nodiscard, gnu::always_inline]] Result<void> set_arg(const GraphNode& node, std::size_t index,
+                                                         const T& value) {
     if constexpr (detail::Address<T> || (sizeof(T) <= 16 && !detail::is_uses<T>)) {
       if (stage_ && stage_->try_set<T>(detail::Access::state(node), index, detail::make_arg(value)))
           [[likely]]
