@@ -140,6 +140,11 @@ Result<void> add_with_field(Ground& g) {
   });
 }
 
+Result<TensorMap> any_tensor_map(Ground& g) {
+  const auto floats = must(g.any(g.slices).as<float>());
+  return TensorMap::create(must(StridedView<float>::create(floats, {3, 16})), {.box_dim = {8, 16}});
+}
+
 void replace_slice(Ground& g, const Slice& slice) {
   g.slices[1 + g.below(g.slices.size() - 1)] = slice;
 }
@@ -253,6 +258,8 @@ const std::array all_calls{
       replace_slice(g, added.memory);
       return added.node; })),
     ADD("add_free", 0.5, graph.add_free(after, g.any(g.slices))),
+    ADD("add_with_tensor_map", 0.5, any_tensor_map(g).and_then([&](const TensorMap& map) {
+      return g.kernels.store_tile.add_to_graph(graph, after, {}, map, 0, 0, 1.0F); })),
     CALL("add_conditional", 1, add_conditional(g)),
     CALL("add_with_field", 0.5, add_with_field(g)),
     CALL("batch_of_changes", 0.3, batch_of_changes(g)),
@@ -278,6 +285,8 @@ const std::array all_calls{
     CALL("create", 0.3, replace_graph(g, Graph::create(g.rig.device))),
 
     SET("set_arg", target.set_arg(node, 0, g.any(g.slices))),
+    SET("set_tensor_map", any_tensor_map(g).and_then([&](const TensorMap& map) {
+      return target.set_arg(node, 0, map); })),
     SET("set_grid", target.set_grid(node, 1 + g.below(4))),
     SET("set_config", target.set_config(node, any_config(g))),
     SET("set_graph_node_params", with_any_launch(g, [&](const auto& kernel, const auto&... launch) {
@@ -346,7 +355,8 @@ CallKernels::CallKernels(const test::Rig& rig)
       bounded(kernel_of(rig.basic, "bounded")),
       own_cluster(kernel_of(rig.load("clusters.fatbin"), "fixed_cluster")),
       indirect(kernel_of(rig.basic, "step_indirect")),
-      holder(kernel_of(rig.load("parts.fatbin"), "hold_graph")) {
+      holder(kernel_of(rig.load("parts.fatbin"), "hold_graph")),
+      store_tile(kernel_of(rig.load("tma.fatbin"), "store_tile")) {
   if (must(driver_version()) >= 12050) parts = must(GreenContext::split(rig.device, {16}));
 }
 

@@ -17,6 +17,7 @@ struct CallKernels {
   safecu::Kernel<> own_cluster;
   safecu::Kernel<> indirect;
   safecu::Kernel<> holder;
+  safecu::Kernel<> store_tile;
   std::vector<safecu::GreenContext> parts;  ///< Empty where the driver has none.
 };
 

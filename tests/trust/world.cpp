@@ -268,9 +268,12 @@ World::Memory World::new_memory() {
 
 /// The buffer itself, or a word in a chunk that the buffer has given up.
 World::Memory World::new_virtual_memory() {
-  auto buffer = must(VirtualBuffer<unsigned>::reserve(device_, test::mib, {.chunk_size = 1}));
+  const bool is_imported = below(3) == 0;
+  auto buffer = must(VirtualBuffer<unsigned>::reserve(
+      device_, test::mib, {.chunk_size = 1, .ipc_enabled = is_imported}));
   must(buffer.resize(test::mib));
   Slice last = must(buffer.slice(test::mib - 1, 1));
+  if (is_imported) last = must(Slice::from_ipc_descriptor(device_, must(last.ipc_descriptor())));
   must(buffer.resize(1));
   return below(2) == 0 ? initialized(std::move(buffer), false)
                        : initialized(std::move(last), false);
