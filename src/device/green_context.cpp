@@ -1,3 +1,4 @@
+#include <numeric>
 #include <safecu/device/green_context.hpp>
 
 #include "device/states.hpp"
@@ -9,18 +10,45 @@ using namespace detail;
 
 namespace {
 
-/// The smallest groups that the hardware allows, and then what is in none. The driver joins only
-/// the groups of one split, and makes all of those the same size.
-Result<std::vector<CUdevResource>> smallest_groups(const Context& context) {
-  CUdevResource all{};
-  SAFECU_TRY(check(api().DeviceGetDevResource(context.ordinal(), &all, CU_DEV_RESOURCE_TYPE_SM)));
-  std::vector<CUdevResource> groups(all.sm.smCount);
+/// Up to `most` of the smallest groups that the hardware allows, and then all the rest as one,
+/// which may be empty. The driver makes a split's groups the same size, and joins only those of one
+/// split.
+Result<std::vector<CUdevResource>> split_into_groups(const CUdevResource& all, unsigned most) {
+  if (most == 0) return std::vector{all};
+  std::vector<CUdevResource> groups(most);
   CUdevResource rest{};
-  unsigned count = all.sm.smCount;
-  SAFECU_TRY(check(api().DevSmResourceSplitByCount(groups.data(), &count, &all, &rest, 0, 1)));
-  groups.resize(count);
-  if (rest.type == CU_DEV_RESOURCE_TYPE_SM && rest.sm.smCount != 0) groups.push_back(rest);
+  SAFECU_TRY(check(api().DevSmResourceSplitByCount(groups.data(), &most, &all, &rest, 0, 1)));
+  groups.resize(most);
+  groups.push_back(rest);
   return groups;
+}
+
+/// How many groups each part takes. A last part that is larger than the groups that are left is not
+/// among them, and takes the rest: driver 595 does not join that with groups.
+Result<std::vector<unsigned>> groups_for(const CUdevResource& all,
+                                         const std::vector<int>& sm_counts) {
+  const std::vector<CUdevResource> groups = SAFECU_TRY(split_into_groups(all, all.sm.smCount));
+  const unsigned size = groups.front().sm.smCount;
+  std::vector<unsigned> counts;
+  unsigned taken = 0;
+  for (const int wanted : sm_counts) {
+    if (wanted < 1) {
+      return fail(Errc::out_of_range, "part ", counts.size(), " would have ", wanted,
+                  " multiprocessors, and needs at least 1");
+    }
+    const unsigned count = (static_cast<unsigned>(wanted) + size - 1) / size;
+    if (taken + count < groups.size()) {
+      taken += counts.emplace_back(count);
+      continue;
+    }
+    const bool is_last = counts.size() + 1 == sm_counts.size();
+    const auto left = is_last ? all.sm.smCount - taken * size : (groups.size() - 1 - taken) * size;
+    if (std::cmp_less_equal(wanted, left)) break;
+    return fail(Errc::out_of_range, "part ", counts.size(), " needs ", wanted,
+                " multiprocessors, and ", left, " of the device's ", all.sm.smCount,
+                " are left for it (they come in groups of ", size, ")");
+  }
+  return counts;
 }
 
 Result<GreenContext> join_groups(const Ref<Context>& context, std::span<CUdevResource> groups) {
@@ -46,29 +74,23 @@ Result<std::vector<GreenContext>> split_context(const Ref<Context>& context,
   }
   Scope scope;
   SAFECU_TRY(scope.enter_relaxed(context->native()));
-  std::vector<CUdevResource> groups = SAFECU_TRY(smallest_groups(*context));
-  std::vector<std::span<CUdevResource>> shares;
-  std::span<CUdevResource> left = groups;
-  for (const int wanted : sm_counts) {
-    if (wanted < 1) {
-      return fail(Errc::out_of_range, "part ", shares.size(), " would have ", wanted,
-                  " multiprocessors, and needs at least 1");
-    }
-    std::size_t taken = 0;
-    int has = 0;
-    while (has < wanted && taken < left.size()) has += static_cast<int>(left[taken++].sm.smCount);
-    if (has < wanted) {
-      return fail(Errc::out_of_range, "part ", shares.size(), " needs ", wanted,
-                  " multiprocessors, and ", has, " of the device's ",
-                  context->limits().multiprocessors, " are left (they come in groups of ",
-                  groups.at(0).sm.smCount, ")");
-    }
-    shares.push_back(left.first(taken));
-    left = left.subspan(taken);
+  CUdevResource all{};
+  SAFECU_TRY(check(api().DeviceGetDevResource(context->ordinal(), &all, CU_DEV_RESOURCE_TYPE_SM)));
+  const std::vector<unsigned> counts = SAFECU_TRY(groups_for(all, sm_counts));
+  const unsigned needed = std::reduce(counts.begin(), counts.end());
+  std::vector<CUdevResource> groups = SAFECU_TRY(split_into_groups(all, needed));
+  if (groups.size() != needed + 1) {
+    return fail(Errc::driver_error, "the driver made ", groups.size() - 1, " groups, not ", needed);
   }
-  if (!left.empty()) shares.push_back(left);
   std::vector<GreenContext> parts;
-  for (const auto share : shares) parts.push_back(SAFECU_TRY(join_groups(context, share)));
+  std::span<CUdevResource> left = groups;
+  for (const unsigned count : counts) {
+    parts.push_back(SAFECU_TRY(join_groups(context, left.first(count))));
+    left = left.subspan(count);
+  }
+  if (left[0].type == CU_DEV_RESOURCE_TYPE_SM && left[0].sm.smCount != 0) {
+    parts.push_back(SAFECU_TRY(join_groups(context, left)));
+  }
   return parts;
 }
 

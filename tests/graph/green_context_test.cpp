@@ -67,7 +67,8 @@ TEST_CASE("the parts of a split are disjoint, and make up the device") {
   const int total = test::device_attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
   CHECK(p.parts[0].sm_count() + p.parts[1].sm_count() + p.parts[2].sm_count() == total);
   CHECK(must(GreenContext::split(p.device, {total})).size() == 1);
-  CHECK(fails_with(GreenContext::split(p.device, {total, 1}), Errc::out_of_range, "part 1"));
+  CHECK(fails_with(GreenContext::split(p.device, {8, total}), Errc::out_of_range, "part 1"));
+  CHECK(must(GreenContext::split(p.device, {8, total - 8})).back().sm_count() == total - 8);
   CHECK(fails_with(GreenContext::split(p.device, {0}), Errc::out_of_range, "at least 1"));
   CHECK(fails_with(Stream::create(p.parts[0], {.nonblocking = false}), Errc::not_supported));
   if (test::simulated()) return;

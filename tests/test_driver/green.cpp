@@ -42,6 +42,9 @@ CUresult api::DevSmResourceSplitByCount(CUdevResource* groups, unsigned* group_c
 CUresult api::DevResourceGenerateDesc(CUdevResourceDesc* out, CUdevResource* resources,
                                       unsigned resource_count) {
   require(resources != nullptr && resource_count > 0);
+  // Driver 595 does not join the rest of a split with its groups.
+  require(resources[resource_count - 1].sm.smCount == resources[0].sm.smCount,
+          CUDA_ERROR_INVALID_RESOURCE_CONFIGURATION);
   at(out) = new_handle<CUdevResourceDesc>();
   return CUDA_SUCCESS;
 }
