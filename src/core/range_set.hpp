@@ -9,6 +9,10 @@
 
 namespace safecu::detail {
 
+/// Memory that has no address, such as a CUDA array, is given a range from here on, so that its
+/// accesses compare like any others. No pointer has such a value.
+inline constexpr std::uint64_t first_opaque_address = std::uint64_t{1} << 62;
+
 struct AddressRange {
   std::uint64_t first = 0;
   std::uint64_t size = 0;

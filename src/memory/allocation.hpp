@@ -18,10 +18,6 @@ class Allocation : public Resource {
     MemoryKind kind = MemoryKind::plain;
   };
 
-  /// Memory that has no address, such as a CUDA array, is given a range from here on, so that its
-  /// accesses compare like any others. No pointer has such a value, so it is never in the index.
-  static constexpr CUdeviceptr first_opaque_address = CUdeviceptr{1} << 62;
-
   /// Where safecu took the memory from, if that is one of these. At most one is set.
   struct Source {
     bool is_plain = false;

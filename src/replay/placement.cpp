@@ -8,7 +8,7 @@ namespace {
 
 /// `in_gaps` takes quadratic time. These bound the square of the count, over all tries, and those.
 constexpr std::size_t most_effort = std::size_t{4096} * 4096;
-constexpr std::size_t most_tries = 64;
+constexpr std::size_t most_orders = 64;
 
 std::uint64_t first_of(const FreeRanges::Part& part) { return part.range.first; }
 
@@ -125,7 +125,7 @@ Placement Placement::of(std::span<const Lifetime> lifetimes, std::size_t enough)
   // others change places, or the tries could go round in a circle.
   std::vector<std::uint32_t> order = staying(lifetimes);
   std::ranges::sort(order, {}, [&](std::uint32_t i) { return std::pair(~lifetimes[i].size, i); });
-  std::size_t tries = std::min(most_tries, most_effort / (order.size() * order.size() + 1));
+  std::size_t tries = std::min(most_orders, most_effort / (order.size() * order.size() + 1));
   std::minstd_rand random;
   for (; best.bytes > enough && tries > 0; --tries) {
     Placement next = in_gaps(lifetimes, order);

@@ -28,7 +28,7 @@ class OpaqueBacking final : public Backing {
 
 /// The start of a range that nothing else has had.
 inline CUdeviceptr new_opaque_address(std::size_t size) {
-  static constinit std::atomic<CUdeviceptr> next{Allocation::first_opaque_address};
+  static constinit std::atomic<CUdeviceptr> next{first_opaque_address};
   return next.fetch_add(size);
 }
 

@@ -38,6 +38,7 @@ void races_on_streams() {
   set_race_hook(nullptr);
   REQUIRE(seen.size() == 1);
   CHECK(contains(seen[0], {"array of 1 x 1", "step_texel", "reads", "copy to an array", "writes"}));
+  CHECK(contains(seen[0], {"(4 bytes): "}));  // An array has no address.
 }
 
 }  // namespace

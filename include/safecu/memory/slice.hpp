@@ -112,7 +112,7 @@ class BufferSlice {
   }
 
   /// Queues a copy from a slice or buffer of the same size, which is read when the copy executes.
-  /// The two must not overlap.
+  /// The two must not overlap. Between two pinned slices, the driver may wait for the stream.
   template <detail::SameElement<T> U>
   [[nodiscard]] Result<void> copy_from(const Stream& stream, const BufferSlice<U>& source) const
     requires(!std::is_const_v<T>)

@@ -22,10 +22,11 @@ namespace safecu {
 /// How many dropped resources wait in the queue.
 SAFECU_API std::size_t pending_drops() noexcept;
 
-/// Releasing pinned, plain or managed memory, a library or some executables waits for every running
-/// kernel. At first, `Stream::sync()`, loading, and calls that create the same kind of resource do
-/// it if no stream that safecu knows has work. Pass false if the program has other streams: that
-/// leaves it to `collect()`, `Device::sync()` and calls that run out of memory.
+/// Releasing pinned, plain or managed memory, an array, a texture, a library, a context and a few
+/// other things waits for every running kernel; docs/blocking.md lists them. At first,
+/// `Stream::sync()`, loading, and calls that create the same kind of resource do it if no stream
+/// that safecu knows has work. Pass false if the program has other streams: that leaves it to
+/// `collect()`, `Device::sync()` and calls that run out of memory.
 SAFECU_API void set_release_when_idle(bool allowed) noexcept;
 
 namespace detail {
