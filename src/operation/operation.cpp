@@ -94,7 +94,7 @@ Result<Operation> copy_operation(const Bytes& target, const Bytes& source, std::
 }
 
 Operation callback_operation(HostCallback& callback) {
-  Operation call{HostCall{&callback}, {}};
+  Operation call{HostCall{&callback, callback.argument()}, {}};
   call.accesses.push_back(whole_access(callback));
   return call;
 }
@@ -108,7 +108,7 @@ CUresult queue_operation(const Operation& operation, CUstream stream) {
     return api().StreamBatchMemOp(stream, 1, value->params.get(), 0);
   }
   return api().LaunchHostFunc(stream, HostCallback::run,
-                              std::get<HostCall>(operation.action).callback);
+                              std::get<HostCall>(operation.action).argument);
 }
 
 CUgraphNodeParams node_params(const Operation& operation, const Context& context) {
@@ -133,7 +133,7 @@ CUgraphNodeParams node_params(const Operation& operation, const Context& context
   } else if (const auto* call = operation.as<HostCall>()) {
     params.type = CU_GRAPH_NODE_TYPE_HOST;
     params.host.fn = HostCallback::run;
-    params.host.userData = call->callback;
+    params.host.userData = call->argument;
   } else if (const auto* record = operation.as<EventRecord>()) {
     params.type = CU_GRAPH_NODE_TYPE_EVENT_RECORD;
     params.eventRecord.event = record->event->native;

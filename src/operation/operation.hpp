@@ -39,6 +39,7 @@ struct WideFill {
 
 struct HostCall {
   HostCallback* callback;
+  void* argument;  ///< It tells apart callbacks that have had one address.
 };
 
 struct EventRecord {

@@ -1,11 +1,49 @@
 #include "resource/callback.hpp"
 
+#include <unordered_map>
+
 #include "resource/drop.hpp"
 #include "resource/timeline.hpp"
 #include "resource/unload.hpp"
 
 namespace safecu::detail {
+
+struct HostCallback::Body {
+  Ref<Context> context;
+  decltype(Callback::call) call;
+  UserObject callable;
+
+  Result<void> operator()() const { return call(const_cast<void*>(callable.get().get())); }
+};
+
 namespace {
+
+class LiveCallbacks {
+ public:
+  using Body = std::shared_ptr<const HostCallback::Body>;
+
+  std::uintptr_t add(const Body& body) {
+    const std::lock_guard lock(mutex_);
+    bodies_.emplace(++last_, &body);
+    return last_;
+  }
+
+  void remove(std::uintptr_t number) {
+    const std::lock_guard lock(mutex_);
+    bodies_.erase(number);
+  }
+
+  Body find(std::uintptr_t number) {
+    const std::lock_guard lock(mutex_);
+    const auto found = bodies_.find(number);
+    return found != bodies_.end() ? *found->second : nullptr;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::uintptr_t last_ = 0;
+  std::unordered_map<std::uintptr_t, const Body*> bodies_;
+};
 
 class OnDriverThread {
  public:
@@ -36,14 +74,24 @@ Result<Ref<HostCallback>> HostCallback::make(Ref<Context> context, Callback call
   return Ref<HostCallback>::adopt(new HostCallback(std::move(context), std::move(callback)));
 }
 
-void HostCallback::run(void* self) noexcept {
+HostCallback::HostCallback(Ref<Context> context, Callback callback)
+    : Resource(std::move(context)),
+      body_(new Body{this->context(), callback.call, {std::move(callback.object)}}),
+      number_(immortal<LiveCallbacks>().add(body_)) {}
+
+HostCallback::~HostCallback() { immortal<LiveCallbacks>().remove(number_); }
+
+Result<void> HostCallback::call() const { return (*body_)(); }
+
+void HostCallback::run(void* argument) noexcept {
   const OnDriverThread guard;
-  const auto& host = *static_cast<HostCallback*>(self);
-  const auto result = guarded([&] { return host.call(); });
+  const auto body = immortal<LiveCallbacks>().find(std::bit_cast<std::uintptr_t>(argument));
+  if (!body) return;
+  const auto result = guarded([&] { return (*body)(); });
   if (result) return;
-  host.context()->post_failure(Status(Errc::callback_failed,
-                                      text("a host callback failed: ", result.error().message()),
-                                      result.error().driver_code()));
+  body->context->post_failure(Status(Errc::callback_failed,
+                                     text("a host callback failed: ", result.error().message()),
+                                     result.error().driver_code()));
 }
 
 Result<CUuserObject> make_user_object(std::vector<Ref<Resource>> resources) {

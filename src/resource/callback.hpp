@@ -1,25 +1,34 @@
 // Running our code on the driver's threads.
 #pragma once
 
+#include <bit>
+
 #include "resource/context.hpp"
 
 namespace safecu::detail {
 
 /// A user's callable as a resource, so that it is destroyed by the drop path.
+///
+/// After a kernel's fault, driver 595 runs the callbacks behind it even once a synchronization has
+/// failed, so nothing tells when the last call is over. That is why the driver gets a number that
+/// is never used again, and not an address, and why a running call shares the callable.
 class HostCallback final : public Resource {
  public:
+  struct Body;
+
   [[nodiscard]] static Result<Ref<HostCallback>> make(Ref<Context> context, Callback callback);
 
-  Result<void> call() const { return call_(const_cast<void*>(callable_.get().get())); }
-  /// The `CUhostFn`; its argument is the `HostCallback`.
-  static void run(void* self) noexcept;
+  Result<void> call() const;
+  /// The `CUhostFn`. It does nothing once the callback with that `argument()` has been destroyed.
+  static void run(void* argument) noexcept;
+  void* argument() const { return std::bit_cast<void*>(number_); }
 
  private:
-  HostCallback(Ref<Context> context, Callback callback)
-      : Resource(std::move(context)), call_(callback.call), callable_(std::move(callback.object)) {}
+  HostCallback(Ref<Context> context, Callback callback);
+  ~HostCallback() override;
 
-  decltype(Callback::call) call_;
-  UserObject callable_;
+  const std::shared_ptr<const Body> body_;
+  const std::uintptr_t number_;
 };
 
 /// Runs a user's code, and turns what it throws into `callback_failed`.

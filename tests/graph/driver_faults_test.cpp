@@ -1,4 +1,7 @@
 // Graphs over which the real driver would crash, or lose the context.
+#include <semaphore>
+#include <thread>
+
 #include "graph/rig.hpp"
 
 using namespace graph_test;
@@ -137,6 +140,39 @@ TEST_SUITE("graph") {
     CHECK(run(disabled) == 0);
     must(enabled.update(second));
     CHECK(run(enabled) == 2);
+  }
+
+  // Driver 595 makes such calls after a kernel's fault. Here the test makes them in its place.
+  TEST_CASE_FIXTURE(Rig, "a late call of a host callback finds it whole, or does nothing") {
+    test::Watch watch;
+    int calls = 0;
+    std::binary_semaphore begun(0);
+    std::binary_semaphore may_end(0);
+    const GraphNode node = must(graph.add_host_callback({}, [&, kept = watch.token()] {
+      ++calls;
+      begun.release();
+      may_end.acquire();
+    }));
+    test::Watch idle;
+    must(graph.add_host_callback({}, [kept = idle.token()] {}));
+    const test::RawContext context;
+    CUDA_HOST_NODE_PARAMS host{};
+    must(raw().GraphHostNodeGetParams(must(graph.native_node(node)), &host));
+
+    std::thread late(host.fn, host.userData);
+    begun.acquire();
+    drop(graph);
+    CHECK(eventually([&] { return !idle.alive(); }));
+    CHECK(watch.alive());
+    may_end.release();
+    late.join();
+    CHECK(eventually([&] { return !watch.alive(); }));
+
+    Graph next = must(Graph::create(device));
+    must(next.add_host_callback({}, [&] { ++calls; }));
+    may_end.release();
+    host.fn(host.userData);
+    CHECK(calls == 1);
   }
 
   TEST_CASE_FIXTURE(Rig, "a capture into a body survives a host callback, which it refuses") {

@@ -142,7 +142,7 @@ TEST_SUITE("resource") {
         must(busy.pooled.fill(other, 1));
         must(busy.device.sync());
         must(busy.kernel("fault").launch(busy.stream, one_thread));
-        // The fault may come before this is queued. If not, the callback never runs.
+        // The fault may come before this is queued. If not, the driver may run it at any time.
         static_cast<void>(
             busy.stream.launch_host_callback([kept = BufferSlice<unsigned>(busy.plain)] {}));
 

@@ -85,7 +85,8 @@ class SAFECU_API Stream {
 
   /// Runs `callback` on the driver's thread after the work queued so far; later work waits for it.
   /// It may drop handles, but calls that need the driver fail there. If it throws or returns an
-  /// error, the next `sync()` of a stream of this device, or of the device, says so.
+  /// error, the next `sync()` of a stream of this device, or of the device, says so. Behind a
+  /// kernel's fault it may run even after `sync()` has failed, so let it own what it uses.
   template <HostCallable F>
   [[nodiscard]] Result<void> launch_host_callback(F&& callback) const {
     return launch_callback(detail::erase(std::forward<F>(callback)));
