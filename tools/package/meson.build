@@ -67,4 +67,5 @@ foreach name : ['safecu-config.cmake', 'safecu-config-version.cmake']
     install_tag: 'devel',
   )
 endforeach
-install_data('safecu-embed-kernels.cmake', install_dir: cmake_dir, install_tag: 'devel')
+install_data('safecu-embed-kernels.cmake', 'safecu-write-definitions.cmake',
+             install_dir: cmake_dir, install_tag: 'devel')

@@ -35,6 +35,22 @@ function(_safecu_architecture_flags target result)
   set(${result} ${flags} PARENT_SCOPE)
 endfunction()
 
+# Sets <result> to the flags that may define macros for the target's C++ sources, in CMake's order.
+function(_safecu_defining_flags target result)
+  set(definitions "$<TARGET_PROPERTY:${target},COMPILE_DEFINITIONS>")
+  separate_arguments(flags UNIX_COMMAND "${CMAKE_CXX_FLAGS}")
+  list(PREPEND flags "$<$<BOOL:${definitions}>:-D$<JOIN:${definitions},$<SEMICOLON>-D>>")
+  foreach(config IN LISTS CMAKE_CONFIGURATION_TYPES CMAKE_BUILD_TYPE)
+    string(TOUPPER "${config}" upper)
+    separate_arguments(own UNIX_COMMAND "${CMAKE_CXX_FLAGS_${upper}}")
+    foreach(flag IN LISTS own)
+      string(REPLACE ">" "$<ANGLE-R>" flag "${flag}")
+      list(APPEND flags "$<$<CONFIG:${config}>:${flag}>")
+    endforeach()
+  endforeach()
+  set(${result} ${flags} "$<TARGET_PROPERTY:${target},COMPILE_OPTIONS>" PARENT_SCOPE)
+endfunction()
+
 # Sets the cache variables SAFECU_NVCC and SAFECU_BIN2C, unless the user has.
 function(_safecu_find_tools)
   get_filename_component(enabled "${CMAKE_CUDA_COMPILER}" DIRECTORY)
@@ -70,7 +86,11 @@ function(safecu_embed_kernels target)
   string(REGEX REPLACE "[][+.*?^$()|]" "\\\\\\0" toolkit "${SAFECU_CUDA_INCLUDE_DIR}")
   set(includes "$<TARGET_PROPERTY:${target},INCLUDE_DIRECTORIES>")
   set(includes "$<FILTER:${includes},EXCLUDE,^(/usr/include|${toolkit})$>")
-  set(definitions "$<TARGET_PROPERTY:${target},COMPILE_DEFINITIONS>")
+  # They go through -imacros, as --pre-include would come after cuda_runtime.h and its assert.
+  _safecu_defining_flags(${target} flags)
+  string(REGEX MATCHALL "(^|;)-[DU][A-Za-z0-9_]+" overridden "${arg_OPTIONS}")
+  list(TRANSFORM overridden REPLACE "^-[DU]" "")
+  list(JOIN overridden "," overridden)
 
   set(folder "${CMAKE_CURRENT_BINARY_DIR}/${target}-kernels")
   file(MAKE_DIRECTORY "${folder}")
@@ -90,8 +110,10 @@ function(safecu_embed_kernels target)
     add_custom_command(
       OUTPUT "${fatbin}.h"
       BYPRODUCTS "${fatbin}"
+      COMMAND "${CMAKE_COMMAND}" "-DHEADER=${fatbin}.definitions.h" "-DEXCEPT=${overridden}"
+        -P "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/safecu-write-definitions.cmake" -- ${flags}
       COMMAND "${SAFECU_NVCC}" -std=c++20 -fatbin ${architectures} "-I$<JOIN:${includes},;-I>"
-        "$<$<BOOL:${definitions}>:-D$<JOIN:${definitions},;-D>>" ${arg_OPTIONS}
+        "-Xcompiler=-imacros,\"${fatbin}.definitions.h\"" ${arg_OPTIONS}
         -MD -MF "${fatbin}.d" -MT "${rule}" "${source}" -o "${fatbin}"
       COMMAND "${SAFECU_BIN2C}" --const --static --name ${array} "${fatbin}" > "${fatbin}.h"
       DEPENDS "${source}"
