@@ -50,6 +50,7 @@ class Surveyor {
   Result<FileSurvey> finish() && {
     if (has_answers_) {
       selection_.arrange(survey_.kernels);
+      survey_.is_filtered = selection_.filters();
       return std::move(survey_);
     }
     if (survey_.failures.empty()) {

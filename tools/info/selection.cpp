@@ -6,6 +6,7 @@
 #include <array>
 #include <charconv>
 #include <cmath>
+#include <tuple>
 
 #include "survey.hpp"
 #include "symbol/mangled_name.hpp"
@@ -36,8 +37,11 @@ constexpr std::array resources = std::to_array<Resource>({
     {"occupancy", occupancy_of},
 });
 
-/// The plain search comes first, as C++ names have wildcards' characters in them.
-bool has_part(const std::string& name, const std::string& pattern) {
+/// The plain search comes first, as C++ names have wildcards' characters in them. Blanks do not
+/// count, as demanglers differ in them.
+bool has_part(std::string name, std::string pattern) {
+  std::erase(name, ' ');
+  std::erase(pattern, ' ');
   return name.find(pattern) != std::string::npos ||
          fnmatch(("*" + pattern + "*").c_str(), name.c_str(), 0) == 0;
 }
@@ -84,11 +88,12 @@ bool Selection::wants_figures(const KernelFacts& kernel) const {
 }
 
 void Selection::arrange(std::vector<KernelFacts>& kernels) const {
-  std::ranges::stable_sort(kernels, [&](const KernelFacts& left, const KernelFacts& right) {
+  std::ranges::sort(kernels, [&](const KernelFacts& left, const KernelFacts& right) {
     if (order != nullptr && order->of(left) != order->of(right)) {
       return order->of(left) > order->of(right);
     }
-    return left.info.demangled_name < right.info.demangled_name;
+    return std::tie(left.info.demangled_name, left.place.offset, left.info.name) <
+           std::tie(right.info.demangled_name, right.place.offset, right.info.name);
   });
   if (reverse) std::ranges::reverse(kernels);
   if (top && *top < kernels.size()) kernels.resize(*top);

@@ -41,6 +41,7 @@ struct Selection {
   bool reverse = false;
   std::optional<std::size_t> top;
 
+  bool filters() const { return !patterns.empty() || !least.empty() || !most.empty(); }
   /// Whether a pattern matches the symbol or its C++ name.
   bool wants_name(const std::string& symbol) const;
   bool wants_figures(const KernelFacts& kernel) const;

@@ -61,6 +61,7 @@ struct FileSurvey {
   std::string file;
   DeviceFacts device;
   std::vector<KernelFacts> kernels;  ///< As selected.
+  bool is_filtered = false;
   std::vector<LoadFailure> failures;
   std::size_t image_count = 0;
   std::size_t images_without_code = 0;  ///< Those for other GPUs, or with only LTO-IR.

@@ -165,11 +165,12 @@ class Selection(Case):
 
     def test_filters_by_a_part_of_either_name_or_by_wildcards(self):
         for arguments, pattern in ((["-k", "scale<float>(float*"], "scaleIf"),
+                                   (["-k", "scale<float>(float *,"], "scaleIf"),
                                    (["--kernel", "scaleIf"], "scaleIf"),
                                    (["-k", "fr?me*000"], "frame.*000"),
                                    (["-k", "frame_", "-k", "bounded"], "frame_|bounded")):
             self.assert_keeps(arguments, lambda kernel, p=pattern: re.search(p, kernel["name"]))
-        self.assertIn("No kernels.", self.text(self.path, "-k", "absent"))
+        self.assertIn("No kernels match.", self.text(self.path, "-k", "absent"))
 
     def test_filters_by_resources_with_both_bounds_included(self):
         frames = sorted({kernel["local_size_bytes"] for kernel in self.all})

@@ -116,7 +116,9 @@ std::string as_text(const Machine& machine) {
 std::string as_text(const FileSurvey& survey, bool params) {
   std::string text = survey.file + " on device " + to_string(survey.device.ordinal) + ", " +
                      survey.device.name + "\n\n";
-  if (survey.kernels.empty()) return text + "No kernels.\n" + left_out(survey);
+  if (survey.kernels.empty()) {
+    return text + (survey.is_filtered ? "No kernels match.\n" : "No kernels.\n") + left_out(survey);
+  }
 
   text += kernel_table(survey);
   text +=
