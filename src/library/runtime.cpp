@@ -11,6 +11,7 @@ namespace safecu::detail {
 namespace {
 
 constexpr std::string_view finding_a_function = "finding the kernel of a function";
+constexpr int insufficient_driver = 35;  // The driver has no name for it.
 
 // Whether it is an answer of some release of the runtime to an address that it does not know.
 bool means_unregistered(int error) {
@@ -33,6 +34,11 @@ Result<Kernel<>> find_runtime_kernel(const Device& device, const void* function,
   if (means_unregistered(error)) {
     return fail(Errc::not_found, finding_a_function, ": the one at ", function,
                 " is not a __global__ function; a host function cannot be launched");
+  }
+  if (error == insufficient_driver) {
+    return fail(Errc::not_supported, finding_a_function,
+                ": the driver is too old for the program's CUDA runtime "
+                "(cudaErrorInsufficientDriver)");
   }
   if (error != 0) return Failure(raw_failure(error, "cudaError", finding_a_function));
   return unsafe::borrow_kernel(device, kernel);

@@ -369,6 +369,12 @@ TEST_SUITE("library") {
     CHECK(fails_with(scalar.attributes().num_regs(1), Errc::not_found));
   }
 
+  TEST_CASE_FIXTURE(Rig, "a runtime that finds the driver too old is told in words") {
+    const auto insufficient_driver = [](CUkernel*, const void*) { return 35; };
+    CHECK(fails_with(detail::find_runtime_kernel(device, &device, insufficient_driver),
+                     Errc::not_supported, "driver is too old"));
+  }
+
   TEST_CASE_FIXTURE(Rig, "an adopted library is unloaded, and null handles are refused") {
     const std::int64_t loaded = loaded_libraries();
     {
