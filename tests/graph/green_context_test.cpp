@@ -11,7 +11,7 @@ namespace {
 constexpr LaunchConfig everywhere{.grid = 4000, .block = 256};
 
 struct Parts : Rig {
-  LaunchConfig wide() const { return test::simulated() ? one : everywhere; }
+  static LaunchConfig wide() { return test::simulated() ? one : everywhere; }
 
   /// The multiprocessors that have run `note_sm` since the last call.
   std::set<std::size_t> take_sms() const {
@@ -122,12 +122,12 @@ TEST_CASE("a graph stays on its part through every kind of update") {
       CAPTURE(batch);
       GraphNode node;
       Graph graph = by_capture ? p.captured_on(on, &node) : must(Graph::create(p.parts[1]));
-      if (!by_capture) node = must(p.note_sm.add_to_graph(graph, {}, p.wide(), p.seen));
+      if (!by_capture) node = must(p.note_sm.add_to_graph(graph, {}, Parts::wide(), p.seen));
       const auto doubles = must(Buffer<double>::allocate(p.stream, 4));
       const GraphNode fill = must(graph.add_fill({node}, p.state, 1));
       const GraphNode copy = must(graph.add_copy({fill}, p.word(0), p.state));
       const GraphNode wide = must(graph.add_fill({copy}, doubles, 0.1));
-      must(graph.set_grid(node, p.wide().grid.x + 1));
+      must(graph.set_grid(node, Parts::wide().grid.x + 1));
       auto executable = must(graph.instantiate({.batch_updates = batch}));
       const auto stays = [&](const Result<void>& change) {
         must(change);
@@ -135,8 +135,8 @@ TEST_CASE("a graph stays on its part through every kind of update") {
         return p.ran_on(1);
       };
       CHECK(stays({}));
-      CHECK(stays(executable.set_grid(node, p.wide().grid)));
-      CHECK(stays(executable.set_config(node, {.grid = p.wide().grid, .block = 128})));
+      CHECK(stays(executable.set_grid(node, Parts::wide().grid)));
+      CHECK(stays(executable.set_config(node, {.grid = Parts::wide().grid, .block = 128})));
       CHECK(stays(executable.set_fill(fill, p.state, 2)));
       CHECK(stays(executable.set_enabled(fill, false)));
       CHECK(stays(executable.set_copy(copy, p.word(0), p.state)));
@@ -173,21 +173,21 @@ TEST_CASE("a capture that forks into another part keeps each node on its own") {
   Parts p;
   auto capture = must(GraphCapture::begin(p.stream));
   must(p.streams[1].wait(p.stream));
-  must(p.note_sm.launch(p.streams[1], p.wide(), p.seen));
+  must(p.note_sm.launch(p.streams[1], Parts::wide(), p.seen));
   const GraphNode node = must(capture.last_node(p.streams[1]));
   const auto always = must(GraphCapture::create_condition(p.streams[1], 1));
   must(GraphCapture::add_if(p.streams[1], always, [&](const Stream& body) {
     must(p.state.fill(body, 3));
-    must(p.note_sm.launch(body, p.wide(), p.seen));
+    must(p.note_sm.launch(body, Parts::wide(), p.seen));
   }));
   must(p.stream.wait(p.streams[1]));
   Graph graph = must(capture.end());
   p.streams.clear();
   p.parts.clear();
   must(collect());
-  must(graph.set_grid(node, p.wide().grid.x + 1));
+  must(graph.set_grid(node, Parts::wide().grid.x + 1));
   auto executable = must(graph.instantiate());
-  must(executable.set_grid(node, p.wide().grid));
+  must(executable.set_grid(node, Parts::wide().grid));
   CHECK(p.run(executable) == 3);
   CHECK(p.ran_on(1));
 }
@@ -207,7 +207,7 @@ TEST_CASE("other code's node in a capture on a part takes updates there") {
   const GraphNode node = must(capture.last_node());
   auto executable = must(must(capture.end()).instantiate());
   must(executable.set_arg(node, 0, p.seen));
-  must(executable.set_grid(node, p.wide().grid.x + 1));
+  must(executable.set_grid(node, Parts::wide().grid.x + 1));
   must(executable.launch(p.streams[0]));
   CHECK(p.ran_on(0));
 }
@@ -220,8 +220,8 @@ TEST_CASE("a replay runs each step on the part of its stream") {
     const Stream& on = p.streams[round % 2];
     must(replay.run(on, [&]() -> Result<void> {
       SAFECU_TRY(p.state.fill(on, round));
-      return p.note_sm.launch(on, {.grid = p.wide().grid.x + round, .block = p.wide().block},
-                              p.seen);
+      return p.note_sm.launch(
+          on, {.grid = Parts::wide().grid.x + round, .block = Parts::wide().block}, p.seen);
     }));
     CHECK(p.ran_on(round % 2));
   }
