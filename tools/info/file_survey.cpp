@@ -1,5 +1,6 @@
 // Goes through the images of a file, one at a time.
 #include <algorithm>
+#include <safecu/compile/linker.hpp>
 #include <safecu/library/library.hpp>
 
 #include "code_file.hpp"
@@ -26,6 +27,11 @@ Result<BestLaunch> best_launch(const safecu::KernelOccupancy& queries, const Dev
   const int room = SAFECU_TRY(device.properties().max_threads_per_multiprocessor());
   const int warps = blocks * ((block + warp - 1) / warp);
   return BestLaunch{block, blocks, static_cast<double>(warps * warp) / room};
+}
+
+Result<safecu::ObjectCode> link_alone(safecu::detail::ByteView bytes, const Device& device) {
+  const auto code = SAFECU_TRY(safecu::ObjectCode::from_data(bytes));
+  return SAFECU_TRY(safecu::Linker::create({code}, {.arch = device})).link();
 }
 
 /// Loads each image, asks about its kernels and drops it, so that only one is loaded at a time.
@@ -69,7 +75,7 @@ class Surveyor {
     const auto bytes = SAFECU_TRY(embedded.bytes);
     // The driver has the last word on a file's only image.
     if (survey_.image_count > 1 && !SAFECU_TRY(is_worth_loading(bytes))) return {};
-    const auto library = SAFECU_TRY(safecu::Library::load_data(device_, bytes));
+    const auto library = SAFECU_TRY(load(bytes));
     const auto kernels = SAFECU_TRY(library.kernels());
     has_answers_ = has_answers_ || kernels.empty();
     for (const safecu::LibraryKernel& kernel : kernels) {
@@ -80,6 +86,22 @@ class Surveyor {
       if (!done) survey_.failures.push_back({place_of(embedded), symbol, done.error()});
     }
     return {};
+  }
+
+  /// A link is what settles the shared and local memory of relocatable code.
+  Result<safecu::Library> load(safecu::detail::ByteView bytes) {
+    if (is_relocatable(bytes)) {
+      const auto linked = link_alone(bytes, device_);
+      if (linked) return linked->load(device_);
+      ++survey_.images_unlinked;
+    }
+    return safecu::Library::load_data(device_, bytes);
+  }
+
+  bool is_relocatable(safecu::detail::ByteView bytes) const {
+    const Result<Image> image = safecu::detail::check_image(bytes);
+    const auto code = image ? safecu::detail::code_for(*image, architecture_) : std::nullopt;
+    return code && code->relocatable;
   }
 
   Result<bool> is_worth_loading(safecu::detail::ByteView bytes) {

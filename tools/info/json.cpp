@@ -94,6 +94,7 @@ std::string as_json(const FileSurvey& survey) {
   }
   json["image_count"] = survey.image_count;
   json["images_without_code"] = survey.images_without_code;
+  json["images_unlinked"] = survey.images_unlinked;
   return print(json);
 }
 

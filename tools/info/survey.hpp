@@ -65,6 +65,7 @@ struct FileSurvey {
   std::vector<LoadFailure> failures;
   std::size_t image_count = 0;
   std::size_t images_without_code = 0;  ///< Those for other GPUs, or with only LTO-IR.
+  std::size_t images_unlinked = 0;      ///< Relocatable ones that could not be linked alone.
 };
 
 struct ImageFacts {

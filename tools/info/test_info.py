@@ -271,6 +271,20 @@ class HostFiles(Case):
         self.assertRegex(self.text(path), r"Could not be loaded:\n  the image at .*PTX 99\.9.*\n\Z")
 
     @unittest.skipUnless(os.environ.get("SAFECU_TEST_GPU") == "1", "needs a GPU")
+    def test_relocatable_code_has_the_figures_of_linked_code(self):
+        (self.built / "apart.cu").write_text(
+            "template <class T> __global__ void tile(T* p) { __shared__ T s[256];"
+            "  s[threadIdx.x] = *p; __syncthreads(); *p = s[3]; }"
+            "template __global__ void tile(float*);"
+            "__global__ void frame(int* p) { int a[500];"
+            "  for (int i = 0; i < 500; ++i) a[i] = p[i]; *p = a[*p]; }")
+        self.make(NVCC, "-dc", "-arch", self.architecture, "apart.cu")
+        survey = self.json(self.built / "apart.o")
+        self.assertEqual((survey["failures"], survey["images_unlinked"]), ([], 0))
+        frame, tile = sorted(survey["kernels"], key=lambda kernel: kernel["shared_size_bytes"])
+        self.assertEqual((frame["local_size_bytes"], tile["shared_size_bytes"]), (2000, 1024))
+
+    @unittest.skipUnless(os.environ.get("SAFECU_TEST_GPU") == "1", "needs a GPU")
     def test_goes_on_past_a_kernel_that_cannot_load(self):
         (self.built / "mixed.cu").write_text(
             "__device__ void absent(); __global__ void bad() { absent(); }"
@@ -280,6 +294,7 @@ class HostFiles(Case):
         self.assertEqual([kernel["name"] for kernel in survey["kernels"]], ["_Z4goodv"])
         self.assertEqual([failure["kernel"] for failure in survey["failures"]], ["_Z3badv"])
         self.assertIn("  bad in the image at byte ", self.text(self.built / "mixed.o"))
+        self.assertEqual(survey["images_unlinked"], 1)
 
     def test_a_file_with_nothing_to_load_gives_one_line(self):
         self.make("ar", "rcs", self.folder / "other.a", "other.o")

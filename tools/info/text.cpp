@@ -79,6 +79,11 @@ std::string left_out(const FileSurvey& survey) {
     text += "\nImages with no code for this device: " + to_string(survey.images_without_code) +
             " of " + to_string(survey.image_count) + ". --images lists all.\n";
   }
+  if (survey.images_unlinked != 0) {
+    text += "\nRelocatable images that could not be linked alone: " +
+            to_string(survey.images_unlinked) +
+            ". Their figures can be too low;\nread the program that they are linked into.\n";
+  }
   if (!survey.failures.empty()) text += "\nCould not be loaded:\n";
   for (const LoadFailure& failure : survey.failures) {
     text += "  " + label(failure) + ": " + one_line(failure.cause.message()) + "\n";
