@@ -17,8 +17,8 @@ cu::Result<bool> run(const char* path) {
   const auto config = cu::LaunchConfig::for_elements(n);
 
   const auto parts = SAFECU_TRY(cu::GreenContext::split(device, {8}));  // 8, and the rest.
-  const auto urgent = SAFECU_TRY(cu::Stream::create(parts.front()));
-  const auto bulk = SAFECU_TRY(cu::Stream::create(parts.back()));
+  const auto urgent = SAFECU_TRY(cu::Stream::create_on(parts.front()));
+  const auto bulk = SAFECU_TRY(cu::Stream::create_on(parts.back()));
   const auto small = SAFECU_TRY(cu::Buffer<int>::allocate(urgent, n));
   const auto large = SAFECU_TRY(cu::Buffer<int>::allocate(bulk, n));
   SAFECU_TRY(kernel.launch(urgent, config, n, small));

@@ -114,7 +114,7 @@ Result<Stream> Stream::create(const Device& device, const StreamOptions& options
   return Stream(SAFECU_TRY(create_stream(context_of(device), {}, options)));
 }
 
-Result<Stream> Stream::create(const GreenContext& part, const StreamOptions& options) {
+Result<Stream> Stream::create_on(const GreenContext& part, const StreamOptions& options) {
   const Ref<GreenState>& green = Access::state(part);
   return Stream(SAFECU_TRY(create_stream(green->context(), green, options)));
 }

@@ -44,7 +44,7 @@ Result<Graph> Graph::create(const Device& device) {
   return graph_handle(*SAFECU_TRY(GraphState::create(context_of(device), {})));
 }
 
-Result<Graph> Graph::create(const GreenContext& part) {
+Result<Graph> Graph::create_on(const GreenContext& part) {
   const Ref<GreenState> green = Access::state(part);
   return graph_handle(*SAFECU_TRY(GraphState::create(green->context(), green)));
 }

@@ -39,7 +39,7 @@ struct Parts : Rig {
     must(seen.fill(stream, 0));
     must(stream.sync());
     for (const GreenContext& part : parts) {
-      must(note_sm.launch(streams.emplace_back(must(Stream::create(part))), wide(), seen));
+      must(note_sm.launch(streams.emplace_back(must(Stream::create_on(part))), wide(), seen));
       sms_of.push_back(take_sms());
     }
   }
@@ -70,7 +70,7 @@ TEST_CASE("the parts of a split are disjoint, and make up the device") {
   CHECK(fails_with(GreenContext::split(p.device, {8, total}), Errc::out_of_range, "part 1"));
   CHECK(must(GreenContext::split(p.device, {8, total - 8})).back().sm_count() == total - 8);
   CHECK(fails_with(GreenContext::split(p.device, {0}), Errc::out_of_range, "at least 1"));
-  CHECK(fails_with(Stream::create(p.parts[0], {.nonblocking = false}), Errc::not_supported));
+  CHECK(fails_with(Stream::create_on(p.parts[0], {.nonblocking = false}), Errc::not_supported));
   if (test::simulated()) return;
   std::set<std::size_t> all;
   for (std::size_t part = 0; part < p.parts.size(); ++part) {
@@ -99,7 +99,7 @@ TEST_CASE("a sync of the device waits for graphs on its parts") {
   NEEDS_GREEN_CONTEXTS();
   const Parts p;
   const auto flag = must(PinnedBuffer<unsigned>::allocate(p.device, 1));
-  Graph graph = must(Graph::create(p.parts[0]));
+  Graph graph = must(Graph::create_on(p.parts[0]));
   const GraphNode spin = must(p.spin.add_to_graph(graph, {}, one, 5U, nullptr));
   const GraphNode last = must(p.step.add_to_graph(graph, {spin}, one, flag, 0U));
   auto executable = must(graph.instantiate());
@@ -121,7 +121,7 @@ TEST_CASE("a graph stays on its part through every kind of update") {
       CAPTURE(by_capture);
       CAPTURE(batch);
       GraphNode node;
-      Graph graph = by_capture ? p.captured_on(on, &node) : must(Graph::create(p.parts[1]));
+      Graph graph = by_capture ? p.captured_on(on, &node) : must(Graph::create_on(p.parts[1]));
       if (!by_capture) node = must(p.note_sm.add_to_graph(graph, {}, Parts::wide(), p.seen));
       const auto doubles = must(Buffer<double>::allocate(p.stream, 4));
       const GraphNode fill = must(graph.add_fill({node}, p.state, 1));
@@ -235,7 +235,7 @@ TEST_CASE("a cooperative grid and clusters are measured against the part") {
   const int each = must(p.step.occupancy().max_active_blocks_per_multiprocessor(256));
   LaunchConfig config{.grid = each * p.parts[1].sm_count(), .block = 256, .cooperative = true};
   must(p.step.launch(p.streams[1], config, p.state, 1U));
-  Graph graph = must(Graph::create(p.parts[1]));
+  Graph graph = must(Graph::create_on(p.parts[1]));
   const GraphNode node = must(p.step.add_to_graph(graph, {}, config, p.state, 1U));
   ++config.grid.x;
   CHECK(fails_with(p.step.launch(p.streams[1], config, p.state, 1U), Errc::out_of_range,

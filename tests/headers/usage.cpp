@@ -135,3 +135,7 @@ cu::Result<void> runtime(const cu::Device& device, const cu::Stream& stream) {
 #endif
 
 }  // namespace usage
+
+// Programs pass these by name, as in `and_then(Graph::create)`, which an overload would break.
+static_assert(std::is_function_v<decltype(safecu::Graph::create)>);
+static_assert(std::is_function_v<decltype(safecu::Stream::create)>);

@@ -364,12 +364,10 @@ Playground::Playground(const test::Rig& on, const CallKernels& code, std::uint64
     : rig(on), kernels(code), random(seed) {
   streams.reserve(5);  // A body adds its stream while a call refers to another.
   const bool is_split = !kernels.parts.empty() && below(4) == 0;
-  const auto on_any_part = [&](const auto& create) {
-    return is_split && below(4) != 0 ? create(kernels.parts[0]) : create(rig.device);
-  };
+  const auto on_part = [&] { return is_split && below(4) != 0; };
   for (const int priority : {0, -static_cast<int>(below(2))}) {
-    streams.push_back(must(on_any_part(
-        [&](const auto& where) { return Stream::create(where, {.priority = priority}); })));
+    streams.push_back(must(on_part() ? Stream::create_on(kernels.parts[0], {.priority = priority})
+                                     : Stream::create(rig.device, {.priority = priority})));
     events.push_back(must(Event::create(rig.device)));
     slices.emplace_back(must(Buffer<unsigned>::allocate(rig.stream, words)));
   }
@@ -377,7 +375,7 @@ Playground::Playground(const test::Rig& on, const CallKernels& code, std::uint64
   slices.emplace_back(must(PinnedBuffer<unsigned>::allocate(rig.device, words)));
   for (unsigned left = 1 + below(3); left > 0; --left) {
     graphs.push_back(
-        {must(on_any_part([](const auto& where) { return Graph::create(where); })), {}});
+        {must(on_part() ? Graph::create_on(kernels.parts[0]) : Graph::create(rig.device)), {}});
   }
 }
 

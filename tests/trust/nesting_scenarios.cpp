@@ -92,8 +92,8 @@ void green_contexts(Rig& rig) {
   if (STEP(driver_version()) < 12050) return;
   const Counter counter(rig);
   const auto parts = STEP(GreenContext::split(rig.device, {8}));
-  const Stream stream = STEP(Stream::create(parts[0]));
-  Graph graph = STEP(Graph::create(parts[0]));
+  const Stream stream = STEP(Stream::create_on(parts[0]));
+  Graph graph = STEP(Graph::create_on(parts[0]));
   const GraphNode node =
       STEP(counter.kernel.add_to_graph(graph, {}, one_thread, counter.state, 1U));
   ExecutableGraph executable = STEP(graph.instantiate());

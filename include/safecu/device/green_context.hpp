@@ -16,8 +16,8 @@ class GreenState;
 /// keep it alive.
 ///
 ///     const auto parts = SAFECU_TRY(cu::GreenContext::split(device, {16}));
-///     const auto urgent = SAFECU_TRY(cu::Stream::create(parts[0]));
-///     const auto bulk = SAFECU_TRY(cu::Stream::create(parts[1]));
+///     const auto urgent = SAFECU_TRY(cu::Stream::create_on(parts[0]));
+///     const auto bulk = SAFECU_TRY(cu::Stream::create_on(parts[1]));
 class SAFECU_API GreenContext {
  public:
   /// Disjoint parts with at least `sm_counts` multiprocessors each, and then one with the rest, if

@@ -30,8 +30,8 @@ class SAFECU_API Stream {
                                              const StreamOptions& options = {});
 
   /// Makes a stream whose kernels run on a part of a device. It must be `nonblocking`.
-  [[nodiscard]] static Result<Stream> create(const GreenContext& part,
-                                             const StreamOptions& options = {});
+  [[nodiscard]] static Result<Stream> create_on(const GreenContext& part,
+                                                const StreamOptions& options = {});
 
   /// The device's legacy default stream, which synchronizes with all its blocking streams.
   [[nodiscard]] static Result<Stream> legacy_default(const Device& device);

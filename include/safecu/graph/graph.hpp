@@ -35,7 +35,7 @@ class SAFECU_API Graph : public UpdatableGraph {
   [[nodiscard]] static Result<Graph> create(const Device& device);
 
   /// An empty graph whose nodes run on a part of a device, and that only its streams can launch.
-  [[nodiscard]] static Result<Graph> create(const GreenContext& part);
+  [[nodiscard]] static Result<Graph> create_on(const GreenContext& part);
 
   /// Adds a node that only joins its dependencies.
   [[nodiscard]] Result<GraphNode> add_empty(Dependencies dependencies);
