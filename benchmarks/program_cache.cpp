@@ -12,10 +12,10 @@ std::vector<Contender> compiles(const Setting& setting) {
                           {.arch = setting.device, .no_cache = true}));
   const auto through = [=](const char* name, const cu::ProgramCache& cache,
                            std::shared_ptr<const void> folder) {
-    unwrap(program.compile(cu::CodeType::cubin, {}, cache));
+    unwrap(program.compile_cached(cu::CodeType::cubin, {}, cache));
     return Contender{name, [=, kept = std::move(folder)] {
                        const auto hit = [&] {
-                         unwrap(program.compile(cu::CodeType::cubin, {}, cache));
+                         unwrap(program.compile_cached(cu::CodeType::cubin, {}, cache));
                        };
                        const double ns = time_each(5, hit);
                        verify_total(static_cast<unsigned>(cache.statistics().misses), 1);

@@ -25,7 +25,7 @@ cu::Result<bool> six_times_seven(int n) {
 
   const auto cache = cu::ProgramCache::in_memory();  // Or on_disk(), for later runs too.
   for (int use = 0; use < 3; ++use) {
-    SAFECU_TRY(program.compile(cu::CodeType::cubin, {"ns::scale<double>"}, cache));
+    SAFECU_TRY(program.compile_cached(cu::CodeType::cubin, {"ns::scale<double>"}, cache));
   }
   if (cache.statistics().hits != 2) return false;
 

@@ -90,9 +90,9 @@ std::optional<ObjectCodeState> result_from(std::vector<std::string> fields) {
 
 }  // namespace
 
-Result<ObjectCode> Program::compile(CodeType target,
-                                    const std::vector<std::string>& name_expressions,
-                                    const ProgramCache& cache) const {
+Result<ObjectCode> Program::compile_cached(CodeType target,
+                                           const std::vector<std::string>& name_expressions,
+                                           const ProgramCache& cache) const {
   ProgramStore& store = *cache.store_;
   const auto present_key = [&] { return key_of_result(*state_, target, name_expressions, store); };
   const std::optional<std::string> key = present_key();

@@ -195,8 +195,8 @@ Result<int> KernelOccupancy::max_potential_cluster_size(const LaunchConfig& conf
   return largest_cluster(*state_, device, nullptr, config);
 }
 
-Result<int> KernelOccupancy::max_potential_cluster_size(const Stream& stream,
-                                                        const LaunchConfig& config) const {
+Result<int> KernelOccupancy::max_potential_cluster_size_on(const Stream& stream,
+                                                           const LaunchConfig& config) const {
   const Ref<StreamState> on = SAFECU_TRY(held(Access::state(stream), "Stream"));
   return largest_cluster(*state_, Access::make<Device>(on->context()), on->native(), config);
 }
@@ -206,8 +206,8 @@ Result<int> KernelOccupancy::max_active_clusters(const LaunchConfig& config,
   return active_clusters(*state_, device, nullptr, config);
 }
 
-Result<int> KernelOccupancy::max_active_clusters(const Stream& stream,
-                                                 const LaunchConfig& config) const {
+Result<int> KernelOccupancy::max_active_clusters_on(const Stream& stream,
+                                                    const LaunchConfig& config) const {
   const Ref<StreamState> on = SAFECU_TRY(held(Access::state(stream), "Stream"));
   return active_clusters(*state_, Access::make<Device>(on->context()), on->native(), config);
 }

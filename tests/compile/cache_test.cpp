@@ -40,7 +40,7 @@ struct Cached {
     options.no_cache = true;
     const std::uint64_t before = cache.statistics().hits;
     const Program program = must(Program::create(start + "\n" + stores_value, options));
-    const ObjectCode ptx = must(program.compile(CodeType::ptx, {"store<int>"}, cache));
+    const ObjectCode ptx = must(program.compile_cached(CodeType::ptx, {"store<int>"}, cache));
     CHECK(has(ptx, ", " + std::to_string(value) + ";"));
     return cache.statistics().hits != before;
   }
@@ -61,8 +61,8 @@ TEST_SUITE("compile") {
     const Program program = must(Program::create(source, options));
     for (const ProgramCache& cache : {ProgramCache::in_memory(), on_disk()}) {
       for (const CodeType target : {CodeType::ptx, CodeType::cubin, CodeType::ltoir}) {
-        const ObjectCode made = must(program.compile(target, {"store<int>"}, cache));
-        const ObjectCode found = must(program.compile(target, {"store<int>"}, cache));
+        const ObjectCode made = must(program.compile_cached(target, {"store<int>"}, cache));
+        const ObjectCode found = must(program.compile_cached(target, {"store<int>"}, cache));
         CHECK(text_of(found.code()) == text_of(made.code()));
         CHECK((found.code_type() == target && found.name() == "a.cu"));
         CHECK(contains(found.log(), {"unused"}));
@@ -76,15 +76,17 @@ TEST_SUITE("compile") {
       others[2].define_macro = {{"VALUE", "2"}};
       others[3].headers = {{"unused.h", ""}};
       for (const ProgramOptions& other : others) {
-        must(must(Program::create(source, other)).compile(CodeType::ptx, {"store<int>"}, cache));
+        must(must(Program::create(source, other))
+                 .compile_cached(CodeType::ptx, {"store<int>"}, cache));
       }
-      must(program.compile(CodeType::ptx, {"store<char>"}, cache));
+      must(program.compile_cached(CodeType::ptx, {"store<char>"}, cache));
       for (int i = 0; i < 2; ++i) {
-        CHECK(fails_with(program.compile(CodeType::ptx, {"none"}, cache), Errc::compile_failed));
+        CHECK(fails_with(program.compile_cached(CodeType::ptx, {"none"}, cache),
+                         Errc::compile_failed));
       }
       CHECK(cache.statistics().hits == 3);
       must(cache.clear());
-      must(program.compile(CodeType::ptx, {"store<int>"}, cache));
+      must(program.compile_cached(CodeType::ptx, {"store<int>"}, cache));
       CHECK(cache.statistics().hits == 3);
     }
   }
@@ -290,7 +292,7 @@ TEST_SUITE("compile") {
     SKIP_UNLESS(compile("", CodeType::ptx, {.pch_dir = name}), "needs NVRTC 12.8");
     const auto log_of = [&](const ProgramOptions& options) {
       const Program program = must(Program::create(start, options));
-      return std::string(must(program.compile(CodeType::ptx, {}, cache)).log());
+      return std::string(must(program.compile_cached(CodeType::ptx, {}, cache)).log());
     };
     const ProgramOptions makes{.arch = "sm_90", .no_cache = true, .create_pch = at("half.pch")};
     CHECK(contains(log_of(makes), {"creating precompiled header"}));

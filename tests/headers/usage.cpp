@@ -4,6 +4,7 @@
 #include <memory>
 #include <safecu/safecu.hpp>
 #include <safecu/view/dlpack.hpp>
+#include <type_traits>
 #include <vector>
 #ifdef __CUDACC__
 #include <cuda_fp16.h>
@@ -139,3 +140,8 @@ cu::Result<void> runtime(const cu::Device& device, const cu::Stream& stream) {
 // Programs pass these by name, as in `and_then(Graph::create)`, which an overload would break.
 static_assert(std::is_function_v<decltype(safecu::Graph::create)>);
 static_assert(std::is_function_v<decltype(safecu::Stream::create)>);
+static_assert(std::is_member_function_pointer_v<decltype(&safecu::Program::compile)>);
+static_assert(
+    std::is_member_function_pointer_v<decltype(&safecu::KernelOccupancy::max_active_clusters)>);
+static_assert(std::is_member_function_pointer_v<
+              decltype(&safecu::KernelOccupancy::max_potential_cluster_size)>);

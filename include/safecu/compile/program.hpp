@@ -107,9 +107,9 @@ class SAFECU_API Program {
   /// The same, unless `cache` has the result for this source, these options and arguments, this
   /// NVRTC and the present contents of the headers. It bypasses the cache if your code names a
   /// header through a macro, with precompiled headers, and with a flag that writes timings.
-  [[nodiscard]] Result<ObjectCode> compile(CodeType target,
-                                           const std::vector<std::string>& name_expressions,
-                                           const ProgramCache& cache) const;
+  [[nodiscard]] Result<ObjectCode> compile_cached(CodeType target,
+                                                  const std::vector<std::string>& name_expressions,
+                                                  const ProgramCache& cache) const;
 
  private:
   explicit Program(std::shared_ptr<const detail::ProgramState> state) noexcept

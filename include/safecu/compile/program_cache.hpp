@@ -20,15 +20,15 @@ class ProgramStore;
 struct ProgramCacheStatistics {
   std::uint64_t hits = 0;      ///< Compiles that it has answered.
   std::uint64_t misses = 0;    ///< Compiles that it has had no entry for.
-  std::uint64_t bypasses = 0;  ///< Compiles that it cannot keep: see `Program::compile`.
+  std::uint64_t bypasses = 0;  ///< Compiles that it cannot keep: see `compile_cached`.
 };
 
-/// The results of `Program::compile`, up to a size, beyond which the least recently used go. Copies
-/// share it, and any threads may use it at once.
+/// The results of `Program::compile_cached`, up to a size, beyond which the least recently used go.
+/// Copies share it, and any threads may use it at once.
 ///
 ///     const auto cache = SAFECU_TRY(cu::ProgramCache::on_disk());
-///     const auto cubin = SAFECU_TRY(program.compile(cu::CodeType::cubin, {"scale<float>"},
-///     cache));
+///     const auto cubin =
+///         SAFECU_TRY(program.compile_cached(cu::CodeType::cubin, {"scale<float>"}, cache));
 class SAFECU_API ProgramCache {
  public:
   /// A cache that lasts as long as its copies.

@@ -62,12 +62,12 @@ class SAFECU_API KernelOccupancy {
                                                 DeviceChoice device = {}) const;
 
   /// The largest cluster for `config` on `stream`, which may have only a part of its device.
-  [[nodiscard]] Result<int> max_potential_cluster_size(const Stream& stream,
-                                                       const LaunchConfig& config) const;
+  [[nodiscard]] Result<int> max_potential_cluster_size_on(const Stream& stream,
+                                                          const LaunchConfig& config) const;
 
   /// How many of `config`'s clusters can be resident where `stream` runs.
-  [[nodiscard]] Result<int> max_active_clusters(const Stream& stream,
-                                                const LaunchConfig& config) const;
+  [[nodiscard]] Result<int> max_active_clusters_on(const Stream& stream,
+                                                   const LaunchConfig& config) const;
 
  private:
   friend detail::Access;
