@@ -288,10 +288,9 @@ class Cubin {
 }  // namespace
 
 Result<ImageInfo> check_cubin(ByteView bytes) {
-  if (const auto header = elf_header(bytes); header && header->e_machine != EM_CUDA) {
-    return foreign_elf(*header);
-  }
-  const ElfFile elf = SAFECU_TRY(ElfFile::read(bytes, "cubin"));
+  const auto header = elf_header(bytes);
+  if (header && header->e_machine != EM_CUDA) return foreign_elf(*header);
+  const ElfFile elf = SAFECU_TRY(ElfFile::read(bytes, header ? "cubin" : "ELF file"));
   return Cubin(elf, bytes.size()).check();
 }
 

@@ -21,7 +21,7 @@ Result<std::size_t> size_of_regular_file(const struct stat& info) {
   if (S_ISDIR(info.st_mode)) return fail(Errc::invalid_image, "it is a folder, not a file");
   if (!S_ISREG(info.st_mode)) {
     return fail(Errc::invalid_image,
-                "it is a pipe, socket or device, not a file; read it yourself and pass the bytes");
+                "it is a pipe, socket or device, not a file; save its bytes to a file first");
   }
   return static_cast<std::size_t>(info.st_size);
 }

@@ -106,6 +106,8 @@ TEST_SUITE("library") {
       CHECK(named == whole.size() - 2);
     }
     CHECK(refused(sample("lz4.fatbin").substr(0, 100), "the fatbin is cut short", "100 bytes"));
+    // Without its whole header, it may as well have been a program.
+    CHECK(refused(sample("sm75.cubin").substr(0, 40), "the ELF file is cut short"));
   }
 
   TEST_CASE("a last byte that can only be zero is put back, and no other") {

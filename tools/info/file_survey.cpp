@@ -73,9 +73,15 @@ class Surveyor {
  private:
   Result<void> survey_image(const EmbeddedImage& embedded) {
     const auto bytes = SAFECU_TRY(embedded.bytes);
+    const Result<Image> image = safecu::detail::check_image(bytes);
     // The driver has the last word on a file's only image.
-    if (survey_.image_count > 1 && !SAFECU_TRY(is_worth_loading(bytes))) return {};
-    const auto library = SAFECU_TRY(load(bytes));
+    if (survey_.image_count > 1) {
+      if (!image) return Failure(image.error());
+      if (!is_worth_loading(*image)) return {};
+    }
+    const bool must_link = image && is_relocatable(*image);
+    const auto library = SAFECU_TRY(must_link ? load_relocatable(bytes)
+                                              : safecu::Library::load_data(device_, bytes));
     const auto kernels = SAFECU_TRY(library.kernels());
     has_answers_ = has_answers_ || kernels.empty();
     for (const safecu::LibraryKernel& kernel : kernels) {
@@ -89,23 +95,18 @@ class Surveyor {
   }
 
   /// A link is what settles the shared and local memory of relocatable code.
-  Result<safecu::Library> load(safecu::detail::ByteView bytes) {
-    if (is_relocatable(bytes)) {
-      const auto linked = link_alone(bytes, device_);
-      if (linked) return linked->load(device_);
-      ++survey_.images_unlinked;
-    }
+  Result<safecu::Library> load_relocatable(safecu::detail::ByteView bytes) {
+    if (const auto linked = link_alone(bytes, device_)) return linked->load(device_);
+    ++survey_.images_unlinked;
     return safecu::Library::load_data(device_, bytes);
   }
 
-  bool is_relocatable(safecu::detail::ByteView bytes) const {
-    const Result<Image> image = safecu::detail::check_image(bytes);
-    const auto code = image ? safecu::detail::code_for(*image, architecture_) : std::nullopt;
+  bool is_relocatable(const Image& image) const {
+    const auto code = safecu::detail::code_for(image, architecture_);
     return code && code->relocatable;
   }
 
-  Result<bool> is_worth_loading(safecu::detail::ByteView bytes) {
-    const Image image = SAFECU_TRY(safecu::detail::check_image(bytes));
+  bool is_worth_loading(const Image& image) {
     if (image.only_ltoir || !image.suits(architecture_)) {
       ++survey_.images_without_code;
       return false;
