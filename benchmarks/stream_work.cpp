@@ -57,6 +57,8 @@ std::vector<Contender> struct_launches(const Setting& setting, std::size_t live)
   const SharedCells cells = Cells::create(setting.device);
   const auto job = std::make_shared<Job>(setting, name, cells);
   const auto others = std::make_shared<std::vector<cu::Buffer<unsigned>>>();
+  // Its address is far from a pool's, so that the struct's pairs of sizes lie between the two.
+  use(others->emplace_back(unwrap(cu::Buffer<unsigned>::allocate_plain(setting.device, 1))).data());
   while (others->size() + 2 < live) {
     use(others->emplace_back(unwrap(cu::Buffer<unsigned>::allocate(job->stream, 1))).data());
   }

@@ -12,6 +12,18 @@ std::uint64_t id_of(const Allocation& allocation) {
 constinit AddressBounds handed_out;
 constinit const AddressIndex::Entry AddressIndex::nothing{};
 
+void AddressBounds::widen(std::uint64_t from, std::uint64_t to) {
+  if (from >= to) return;
+  if (from < first.load()) first.store(from);
+  if (to > end.load()) end.store(to);
+  const std::uint64_t lowest = from >> region_shift;
+  const std::uint64_t highest = std::min((to - 1) >> region_shift, lowest + region_count - 1);
+  for (std::uint64_t region = lowest; region <= highest; ++region) {
+    if (has_region_of(region << region_shift)) continue;
+    regions[region % region_count / 64].fetch_or(std::uint64_t{1} << region % 64);
+  }
+}
+
 DropWatch::DropWatch(Timeline& origin, For use)
     : origin_(Ref<Timeline>::share(&origin)), use_(use) {
   AddressIndex& index = AddressIndex::get();
@@ -67,8 +79,7 @@ void AddressIndex::add(Allocation& allocation) {
   } else {
     others_.insert(range, id_of(allocation), &entry);
   }
-  if (range.first < handed_out.first.load()) handed_out.first.store(range.first);
-  if (range.end() > handed_out.end.load()) handed_out.end.store(range.end());
+  handed_out.widen(range.first, range.end());
   allocation.is_indexed_.store(true, std::memory_order_release);
 }
 

@@ -1,5 +1,7 @@
 #include "memory/address_index.hpp"
 
+#include <array>
+#include <bit>
 #include <random>
 
 #include "memory/backing.hpp"
@@ -16,6 +18,29 @@ class PretendedBacking final : public detail::Backing {};
 }  // namespace
 
 TEST_SUITE("memory") {
+  TEST_CASE("a word between a pool's addresses and other memory's is not looked up") {
+    constexpr std::uint64_t gib = std::uint64_t{1} << 30;
+    constexpr std::uint64_t pool = 0x3'0200'0000;
+    constexpr std::uint64_t plain = 0x7f3f'c000'0000;
+    detail::AddressBounds bounds;
+    bounds.widen(0, 0);
+    bounds.widen(pool, pool + 256);
+    bounds.widen(plain, plain + 9 * gib);  // It ends where a region does.
+    CHECK(bounds.has_region_of(pool + 255));
+    for (std::uint64_t at = 0; at < 9 * gib; at += gib) CHECK(bounds.has_region_of(plain + at));
+    CHECK(bounds.has_region_of(plain + 9 * gib - 1));
+    CHECK_FALSE(bounds.has_region_of(plain + 9 * gib));
+    for (const std::uint32_t size : {1, 2, 4, 128, 1000, 4096, 32000}) {
+      CHECK_FALSE(bounds.has_region_of(std::bit_cast<std::uint64_t>(std::array{size, size})));
+    }
+
+    constexpr std::uint64_t top = std::uint64_t{1} << 48;
+    bounds.widen(top - 8, top + 8);
+    CHECK((bounds.has_region_of(top - 1) && bounds.has_region_of(top)));
+    bounds.widen(pool, UINT64_MAX);
+    CHECK((bounds.has_region_of(plain + 9 * gib) && bounds.has_region_of(UINT64_MAX - 1)));
+  }
+
   TEST_CASE("the index gives what a search of all allocations would, as they come and go") {
     using detail::Allocation;
     const Device device = open_device();
