@@ -50,9 +50,9 @@ class Cells:
 def setup(results: Results) -> str:
     version, count = results.cuda_driver, results.processes
     return paragraph(
-        f"Measured in {count} process{'es' if count > 1 else ''} on an {results.gpu}, with a driver "
-        f"for CUDA {version // 1000}.{version % 1000 // 10}, {results.cores} host cores and "
-        f"compiler version {results.compiler}.")
+        f"Measured in {count} process{'es' if count > 1 else ''} on an {results.gpu}, with a "
+        f"CUDA {version // 1000}.{version % 1000 // 10} driver, {results.cores} host cores and "
+        f"compiler {results.compiler}.")
 
 
 def ways(results: Results) -> str:
@@ -91,6 +91,8 @@ def calls(results: Results) -> str:
         row("Launch with a struct of 8 pointers, among 10 buffers", launch,
             "launch_struct/buffers:10"),
         row("The same among 100,000 buffers", launch, "launch_struct/buffers:100000"),
+        *(row(f"Launch a graph of {nodes:,} nodes", "`cuGraphLaunch`",
+              f"graph_launch/nodes:{nodes}/changed:0", "host.ns") for nodes in (10, 10000)),
         row("Repeated attribute query, through `SAFECU_TRY`", f"`{get}`", query, baseline=get),
         row("The same through `unwrap`", f"`{get}`", query, "safecu_unwrap.ns", get),
         row("Kernel lookup and first attribute query", "Raw lookup, load and query",
@@ -103,6 +105,8 @@ def calls(results: Results) -> str:
         row("The same for the host", "Raw allocate, sync and free", "allocate_pinned/for_host"),
         row("Grow a virtual buffer by a chunk", "Raw create, map and set access", "grow_by_chunk"),
         row("Make two views and queue a pitched copy", "`cuMemcpy3DAsync`", "pitched_copy"),
+        row("Fill 240 MiB with a double, to completion", "A fill with a float, which is one memset",
+            "fill/mib:240/captured:0", "double.ns", "float"),
         row("Capture 125 launches, `update`, launch, drop", "Raw recapture",
             "recapture/nodes:125/changed:125"),
         row("`Replay` of 500 launches that never repeat", "Direct launches through safecu",
@@ -135,15 +139,7 @@ def few_changes(results: Results) -> str:
                 *map(cells.speed, ("batched", "batched.done_ns", "tuned"))]
 
     return table(["Changed, of 1,000", "Baseline: `set_arg` on every node", "Batched",
-                  "Batched, to completion", "Raw, tracking"], map(row, (1, 16, 20, 64)))
-
-
-def graph_launches(results: Results) -> str:
-    sizes = [Cells(results, f"graph_launch/nodes:{nodes}/changed:0") for nodes in SIZES]
-    return table(["A launch alone", *(f"{nodes:,} nodes" for nodes in SIZES)],
-                 [["Baseline: `cuGraphLaunch`", *(cells.time("raw") for cells in sizes)],
-                  ["safecu", *(cells.speed("host") for cells in sizes)],
-                  ["safecu, batched", *(cells.speed("batched") for cells in sizes)]])
+                  "Batched, to completion", "Raw, tracking"], map(row, (16, 20, 64)))
 
 
 def replay(results: Results) -> str:
@@ -214,20 +210,6 @@ def growth(results: Results) -> str:
                      for size in (small, 10 * small))] for what, name, small, _ in GROWTH))
 
 
-FILL_VALUES = ("double", "3_bytes", "64_bytes", "4096_bytes")
-FILLS = {f"fill/mib:{size}/captured:{captured}": f"{size:,} MiB" + (", captured" if captured else "")
-         for size in (240, 2400) for captured in (0, 1)}
-
-
-def fills(results: Results) -> str:
-    def row(comparison: str) -> list[str]:
-        cells = Cells(results, comparison, "float")
-        return [FILLS[comparison], cells.time("float"), *map(cells.speed, FILL_VALUES)]
-
-    return table(["To completion", "Baseline: float",
-                  *(value.replace("_", " ") for value in FILL_VALUES)], map(row, FILLS))
-
-
 def cuda_core(log: str) -> str:
     title = re.search(r"^\| (cuda\.core .*) \| ns \|$", log, re.M)
     times = dict(re.findall(r"^\| (.*) \| ([\d,]+) \|$", log, re.M))
@@ -239,6 +221,6 @@ def cuda_core(log: str) -> str:
 
 BLOCKS: dict[str, Callable[[Results], str]] = {
     "setup": setup, "ways": ways, "calls": calls, "steps": steps, "few-changes": few_changes,
-    "graph-launches": graph_launches, "replay": replay, "overlap": overlap,
-    "attributes": attributes, "building": building, "growth": growth, "fills": fills,
+    "replay": replay, "overlap": overlap, "attributes": attributes, "building": building,
+    "growth": growth,
 }

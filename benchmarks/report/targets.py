@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from .markdown import digits, paragraph, speed, table
 from .results import Results
-from .tables import FILL_VALUES, FILLS, GROWTH, REPLAYED_STEPS, SIZES, step
+from .tables import GROWTH, REPLAYED_STEPS, SIZES, step
 
 
 class Target(NamedTuple):
@@ -19,6 +19,9 @@ class Target(NamedTuple):
 
 
 GET = "cuKernelGetAttribute"
+FILL_VALUES = ("double", "3_bytes", "64_bytes", "4096_bytes")
+FILLS = {f"fill/mib:{size}/captured:{captured}": f"{size:,} MiB" + (", captured" if captured else "")
+         for size in (240, 2400) for captured in (0, 1)}
 
 # What, comparison, key, baseline, the least speed, and the goal. 1 / 1.03 allows 3% more time.
 FIXED = [
