@@ -42,7 +42,8 @@ class ImageSearch {
     for (const ArchiveMember& member : members) search_member(member);
     if (!found_.empty()) return std::move(found_);
     return bad_image("it is an archive with no device code in its ", members.size(),
-                     members.size() == 1 ? " member" : " members");
+                     members.size() == 1 ? " member" : " members",
+                     "; only objects, cubins and fatbins in it are read");
   }
 
  private:

@@ -80,7 +80,7 @@ class Surveyor {
       if (!is_worth_loading(*image)) return {};
     }
     const bool must_link = image && is_relocatable(*image);
-    const auto library = SAFECU_TRY(must_link ? load_relocatable(bytes)
+    const auto library = SAFECU_TRY(must_link ? load_relocatable(bytes, place_of(embedded))
                                               : safecu::Library::load_data(device_, bytes));
     const auto kernels = SAFECU_TRY(library.kernels());
     has_answers_ = has_answers_ || kernels.empty();
@@ -95,10 +95,12 @@ class Surveyor {
   }
 
   /// A link is what settles the shared and local memory of relocatable code.
-  Result<safecu::Library> load_relocatable(safecu::detail::ByteView bytes) {
-    if (const auto linked = link_alone(bytes, device_)) return linked->load(device_);
-    ++survey_.images_unlinked;
-    return safecu::Library::load_data(device_, bytes);
+  Result<safecu::Library> load_relocatable(safecu::detail::ByteView bytes, const Place& place) {
+    const auto linked = link_alone(bytes, device_);
+    if (linked) return linked->load(device_);
+    auto library = SAFECU_TRY(safecu::Library::load_data(device_, bytes));
+    survey_.unlinked.push_back({place, {}, linked.error()});
+    return library;
   }
 
   bool is_relocatable(const Image& image) const {

@@ -66,6 +66,16 @@ Json kernel_json(const KernelFacts& kernel) {
   return json;
 }
 
+Json failures_json(const std::vector<LoadFailure>& failures) {
+  Json json = Json::array();
+  for (const LoadFailure& failure : failures) {
+    json.push_back({{"image", place_json(failure.place)},
+                    {"kernel", text_or_null(failure.kernel)},
+                    {"error", failure.cause.message()}});
+  }
+  return json;
+}
+
 // A file's name need not be UTF-8.
 std::string print(const Json& json) {
   return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
@@ -86,15 +96,10 @@ std::string as_json(const FileSurvey& survey) {
   json["device"] = device_json(survey.device);
   json["kernels"] = Json::array();
   for (const KernelFacts& kernel : survey.kernels) json["kernels"].push_back(kernel_json(kernel));
-  json["failures"] = Json::array();
-  for (const LoadFailure& failure : survey.failures) {
-    json["failures"].push_back({{"image", place_json(failure.place)},
-                                {"kernel", text_or_null(failure.kernel)},
-                                {"error", failure.cause.message()}});
-  }
+  json["failures"] = failures_json(survey.failures);
+  json["unlinked"] = failures_json(survey.unlinked);
   json["image_count"] = survey.image_count;
   json["images_without_code"] = survey.images_without_code;
-  json["images_unlinked"] = survey.images_unlinked;
   return print(json);
 }
 

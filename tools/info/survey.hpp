@@ -50,7 +50,7 @@ struct KernelFacts {
   Place place;
 };
 
-/// An image or a kernel that could not be loaded.
+/// An image or a kernel that could not be loaded, or linked.
 struct LoadFailure {
   Place place;
   std::string kernel;  ///< Its symbol, or empty for a whole image.
@@ -63,9 +63,9 @@ struct FileSurvey {
   std::vector<KernelFacts> kernels;  ///< As selected.
   bool is_filtered = false;
   std::vector<LoadFailure> failures;
+  std::vector<LoadFailure> unlinked;  ///< Relocatable images that were measured without a link.
   std::size_t image_count = 0;
   std::size_t images_without_code = 0;  ///< Those for other GPUs, or with only LTO-IR.
-  std::size_t images_unlinked = 0;      ///< Relocatable ones that could not be linked alone.
 };
 
 struct ImageFacts {

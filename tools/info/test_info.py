@@ -269,6 +269,17 @@ class HostFiles(Case):
                          b".target sm_80\n.address_size 64\n.visible .entry k() { ret; }\n")
         self.assertEqual(self.names(path), self.names(Path(BUILT, "basic.fatbin")))
         self.assertRegex(self.text(path), r"Could not be loaded:\n  the image at .*PTX 99\.9.*\n\Z")
+        self.assertIn("No kernels match in what could be loaded.",
+                      self.text(path, "--min", "local=1000000"))
+
+    def test_says_why_relocatable_code_is_not_linked(self):
+        path, absent = self.folder / "frames.cubin", str(self.folder / "no-linker.so")
+        self.make(NVCC, "-rdc=true", "-cubin", "-arch", self.architecture, "-o", path,
+                  Path(SOURCES, "frames.cu"))
+        [unlinked] = json.loads(run("--json", path, SAFECU_NVJITLINK=absent).stdout)["unlinked"]
+        self.assertIn(absent, unlinked["error"])
+        self.assertRegex(run(path, SAFECU_NVJITLINK=absent).stdout,
+                         "can be too low. The first:\n.*" + re.escape(absent))
 
     @unittest.skipUnless(os.environ.get("SAFECU_TEST_GPU") == "1", "needs a GPU")
     def test_relocatable_code_has_the_figures_of_linked_code(self):
@@ -280,7 +291,7 @@ class HostFiles(Case):
             "  for (int i = 0; i < 500; ++i) a[i] = p[i]; *p = a[*p]; }")
         self.make(NVCC, "-dc", "-arch", self.architecture, "apart.cu")
         survey = self.json(self.built / "apart.o")
-        self.assertEqual((survey["failures"], survey["images_unlinked"]), ([], 0))
+        self.assertEqual((survey["failures"], survey["unlinked"]), ([], []))
         frame, tile = sorted(survey["kernels"], key=lambda kernel: kernel["shared_size_bytes"])
         self.assertEqual((frame["local_size_bytes"], tile["shared_size_bytes"]), (2000, 1024))
 
@@ -294,7 +305,8 @@ class HostFiles(Case):
         self.assertEqual([kernel["name"] for kernel in survey["kernels"]], ["_Z4goodv"])
         self.assertEqual([failure["kernel"] for failure in survey["failures"]], ["_Z3badv"])
         self.assertIn("  bad in the image at byte ", self.text(self.built / "mixed.o"))
-        self.assertEqual(survey["images_unlinked"], 1)
+        [unlinked] = survey["unlinked"]
+        self.assertIn("absent", unlinked["error"])
 
     def test_a_file_with_nothing_to_load_gives_one_line(self):
         self.make("ar", "rcs", self.folder / "other.a", "other.o")

@@ -73,21 +73,23 @@ std::string kernel_table(const FileSurvey& survey) {
   return table(rows, names_images ? ">>>>>>>><" : ">>>>>>><");
 }
 
+std::string failure_line(const LoadFailure& failure) {
+  return "  " + label(failure) + ": " + one_line(failure.cause.message()) + "\n";
+}
+
 std::string left_out(const FileSurvey& survey) {
   std::string text;
   if (survey.images_without_code != 0) {
     text += "\nImages with no code for this device: " + to_string(survey.images_without_code) +
             " of " + to_string(survey.image_count) + ". --images lists all.\n";
   }
-  if (survey.images_unlinked != 0) {
+  if (!survey.unlinked.empty() && !survey.kernels.empty()) {
     text += "\nRelocatable images that could not be linked alone: " +
-            to_string(survey.images_unlinked) +
-            ". Their figures can be too low;\nread the program that they are linked into.\n";
+            to_string(survey.unlinked.size()) + ". Their figures can be too low. The first:\n" +
+            failure_line(survey.unlinked[0]);
   }
   if (!survey.failures.empty()) text += "\nCould not be loaded:\n";
-  for (const LoadFailure& failure : survey.failures) {
-    text += "  " + label(failure) + ": " + one_line(failure.cause.message()) + "\n";
-  }
+  for (const LoadFailure& failure : survey.failures) text += failure_line(failure);
   return text;
 }
 
@@ -122,7 +124,9 @@ std::string as_text(const FileSurvey& survey, bool params) {
   std::string text = survey.file + " on device " + to_string(survey.device.ordinal) + ", " +
                      survey.device.name + "\n\n";
   if (survey.kernels.empty()) {
-    return text + (survey.is_filtered ? "No kernels match.\n" : "No kernels.\n") + left_out(survey);
+    text += survey.is_filtered ? "No kernels match" : "No kernels";
+    return text + (survey.failures.empty() ? ".\n" : " in what could be loaded.\n") +
+           left_out(survey);
   }
 
   text += kernel_table(survey);
