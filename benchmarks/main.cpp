@@ -80,7 +80,11 @@ int check(const Setting& setting) {
 int measure(const Setting& setting, const Options& options) {
   benchmark::AddCustomContext("gpu", unwrap(setting.device.name()));
   benchmark::AddCustomContext("cuda_driver", std::to_string(unwrap(cu::driver_version())));
+#ifdef __clang__
   benchmark::AddCustomContext("compiler", __VERSION__);
+#else
+  benchmark::AddCustomContext("compiler", "g++ " __VERSION__);
+#endif
 
   bool failed = false;
   for (const Comparison& comparison : all_comparisons()) {

@@ -23,7 +23,7 @@ cu::Result<bool> six_times_seven(int n) {
   const auto library = SAFECU_TRY(cubin.load(device));
   const auto scale = SAFECU_TRY(library.kernel("ns::scale<float>"));
 
-  const auto cache = cu::ProgramCache::in_memory();  // Or on_disk(), for later runs too.
+  const auto cache = cu::ProgramCache::in_memory();
   for (int use = 0; use < 3; ++use) {
     SAFECU_TRY(program.compile_cached(cu::CodeType::cubin, {"ns::scale<double>"}, cache));
   }

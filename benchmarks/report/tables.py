@@ -52,7 +52,7 @@ def setup(results: Results) -> str:
     return paragraph(
         f"Measured in {count} process{'es' if count > 1 else ''} on an {results.gpu}, with a "
         f"CUDA {version // 1000}.{version % 1000 // 10} driver, {results.cores} host cores and "
-        f"compiler {results.compiler}.")
+        f"{results.compiler}.")
 
 
 def ways(results: Results) -> str:
@@ -111,7 +111,7 @@ def calls(results: Results) -> str:
             "recapture/nodes:125/changed:125"),
         row("`Replay` of 500 launches that never repeat", "Direct launches through safecu",
             "replay/never_repeats", baseline="direct"),
-        row("`races()` of 100,000 nodes", "Raw instantiation of that graph", "races/nodes:100000"),
+        row("`races()` of 100,000 nodes that fork and join", "Raw instantiation of that graph", "races/nodes:100000"),
         row("A hit in a program cache on disk", "Compiling with NVRTC", "program_cache",
             "on_disk.ns", "compile"),
     ])
@@ -170,7 +170,7 @@ def attributes(results: Results) -> str:
         # `calls` has the repeated query of one attribute on one thread.
         in_calls = (when, count, threads) == ("repeated", "one", 1)
         return [f"{when.capitalize()}, {count}", str(threads),
-                *(["above"] * 2 if in_calls else
+                *(["See the checked calls"] * 2 if in_calls else
                   [explicit.time("cuKernelGetAttribute"), explicit.both("safecu")]),
                 default.both("safecu"), explicit.time("cuFuncGetAttribute"),
                 explicit.time("cudaFuncGetAttributes") if when == "repeated" else ABSENT]

@@ -94,10 +94,11 @@ def measured(results: Results) -> list[Target]:
 
 def summary(results: Results) -> str:
     targets = measured(results)
-    missed = [f"{each.what} ({digits(each.least)}×)" for each in targets if not each.met()]
+    missed = [f"{each.what} (target {digits(each.least)}×)" for each in targets if not each.met()]
     return paragraph(
-        f"The medians meet {len(targets) - len(missed)} of the {len(targets)} measured targets." +
-        (f" These fall short of the speed in brackets: {'; '.join(missed)}." if missed else ""))
+        f"The project aims at {len(targets)} speeds, and the medians reach "
+        f"{len(targets) - len(missed)}." +
+        (f" These fall short: {'; '.join(missed)}." if missed else ""))
 
 
 def full_table(results: Results) -> str:
