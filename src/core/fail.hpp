@@ -68,6 +68,14 @@ template <class... Parts>
   return Failure(Status(cause.code(), text(action..., ": ", cause.message()), cause.driver_code()));
 }
 
+/// Passes `result` through, with `remark` after its message if it is a failure.
+template <class T>
+[[nodiscard]] Result<T> with_remark(Result<T> result, std::string_view remark) {
+  if (result || remark.empty()) return result;
+  const Status& cause = result.error();
+  return Failure(Status(cause.code(), text(cause.message(), "; ", remark), cause.driver_code()));
+}
+
 /// Passes `result` through, naming the action if it is a failure.
 template <class T, class... Parts>
 [[nodiscard]] Result<T> during(Result<T>&& result, const Parts&... action) {

@@ -110,8 +110,9 @@ Result<const Binding*> KernelState::add_binding(const Context& context) {
   binding->ordinal = context.ordinal();
   binding->function = function_;
   if (kernel_ != nullptr) {
-    SAFECU_TRY(check(api().KernelGetFunction(&binding->function, kernel_), "loading it on device ",
-                     context.ordinal()));
+    const CUresult loaded = api().KernelGetFunction(&binding->function, kernel_);
+    SAFECU_TRY(
+        with_remark(check(loaded, "loading it on device ", context.ordinal()), source_.unlinked));
   } else if (context.id() != home_context_) {
     return fail(Errc::not_found, "it is a CUfunction of another context, on device ",
                 home_ordinal_);

@@ -31,6 +31,8 @@ struct KernelSource {
   /// As the image has it for the device that the code was loaded through.
   std::optional<std::size_t> param_count{};
   bool strict_types = false;
+  /// For relocatable code: what ends the message if the driver cannot load the kernel.
+  std::string unlinked{};  // NOLINT(readability-redundant-member-init): -Wextra wants it.
 };
 
 /// A kernel as loaded in one context.

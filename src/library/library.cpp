@@ -9,13 +9,6 @@ namespace safecu {
 namespace detail {
 namespace {
 
-template <class T>
-Result<T> with_remark(Result<T> result, std::string_view remark) {
-  if (result || remark.empty()) return result;
-  const Status& cause = result.error();
-  return Failure(Status(cause.code(), text(cause.message(), "; ", remark), cause.driver_code()));
-}
-
 Result<std::vector<CUkernel>> kernels_of(CUlibrary library) {
   unsigned count = 0;
   SAFECU_TRY(check(api().LibraryGetKernelCount(&count, library)));
@@ -72,8 +65,10 @@ KernelState& LibraryState::state_at(std::size_t index) {
   const std::lock_guard lock(mutex);
   Entry& entry = entries_[index];
   if (entry.state != nullptr) return *entry.state;
-  KernelSource source{.symbol = entry.symbol, .strict_types = strict_types_};
-  const auto& counts = contents_.parts[entry.part].param_counts;
+  const LibraryContents::Part& part = contents_.parts[entry.part];
+  KernelSource source{
+      .symbol = entry.symbol, .strict_types = strict_types_, .unlinked = part.unlinked};
+  const auto& counts = part.param_counts;
   if (const auto count = counts.find(entry.symbol); count != counts.end())
     source.param_count = count->second;
   entry.state = &add_kernel(entry.kernel, nullptr, std::move(source));
@@ -85,7 +80,7 @@ Result<KernelState*> LibraryState::find_kernel(std::string_view name) {
   // NOLINTNEXTLINE(bugprone-unchecked-optional-access): listing has filled it.
   const auto index = SAFECU_TRY(with_remark(names_->find(symbol_for(name)), contents_.left_out));
   KernelState& kernel = state_at(index);
-  SAFECU_TRY(with_remark(kernel.load(*home()), contents_.parts[entries_[index].part].unlinked));
+  SAFECU_TRY(kernel.load(*home()));
   return &kernel;
 }
 

@@ -305,6 +305,7 @@ class HostFiles(Case):
         self.assertEqual([kernel["name"] for kernel in survey["kernels"]], ["_Z4goodv"])
         self.assertEqual([failure["kernel"] for failure in survey["failures"]], ["_Z3badv"])
         self.assertIn("  bad in the image at byte ", self.text(self.built / "mixed.o"))
+        self.assertIn("absent", survey["failures"][0]["error"])
         [unlinked] = survey["unlinked"]
         self.assertIn("absent", unlinked["error"])
 
