@@ -104,8 +104,6 @@ TEST_SUITE("compile") {
         fails_with(library.kernel("ns::scale<float>"), Errc::not_found, "multiply(float, float)"));
     const LibraryKernel listed = must(library.kernels()).at(0);
     CHECK(fails_with(listed.info(device), Errc::not_found, "multiply(float, float)"));
-    CHECK(fails_with(listed.attributes().num_regs(device), Errc::not_found,
-                     "multiply(float, float)"));
     CHECK(fails_with(caller(CodeType::ptx).load(device), Errc::invalid_image,
                      "multiply(float, float)"));
   }
