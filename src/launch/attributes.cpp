@@ -132,7 +132,7 @@ Result<int> KernelState::read_attribute(FunctionAttribute which, int ordinal, bo
   Scope scope;
   SAFECU_TRY(enter(scope, *code, ordinal));
   int value = 0;
-  SAFECU_TRY(with_remark(check(ask_driver(value, which, ordinal)), source_.unlinked));
+  SAFECU_TRY(check(ask_driver(value, which, ordinal)));
   if (!raw_sets || kernel_ == nullptr) return value;
   const auto native = static_cast<CUfunction_attribute>(which);
   const int kernels = value;
