@@ -246,7 +246,8 @@ TEST_CASE("a cooperative grid and clusters are measured against the part") {
   const LaunchConfig pairs{.grid = 8, .block = 256, .cluster = 2};
   const int on_part = must(p.step.occupancy().max_active_clusters_on(p.streams[1], pairs));
   CHECK(must(p.step.occupancy().max_potential_cluster_size_on(p.streams[1], pairs)) >= 2);
-  if (!test::simulated()) CHECK(on_part < must(p.step.occupancy().max_active_clusters(pairs)));
+  CHECK(on_part > 0);
+  CHECK(on_part < must(p.step.occupancy().max_active_clusters(pairs)));
 }
 
 TEST_SUITE_END();

@@ -8,6 +8,7 @@
 
 namespace test_driver {
 
+struct Green;
 struct Kernel;
 
 /// The attributes that were set, by CUfunction_attribute.
@@ -81,8 +82,8 @@ inline std::size_t volume(const Dim& size) { return std::size_t{size[0]} * size[
 /// The cluster size that the call runs with.
 Dim cluster_of(const KernelCall& call);
 
-/// How many of the call's blocks the whole device holds at once.
-int resident_blocks(const KernelCall& call);
+/// How many of the call's blocks `green`, or else the whole device, holds at once.
+int resident_blocks(const KernelCall& call, const Green* green = nullptr);
 
 /// Fails as the real driver does if the kernel cannot be launched like this. A node under
 /// construction may still lack the cluster size that its kernel needs.

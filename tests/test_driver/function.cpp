@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "test_driver/code.hpp"
+#include "test_driver/green.hpp"
 
 namespace test_driver {
 namespace {
@@ -269,7 +270,8 @@ CUresult api::OccupancyMaxActiveClusters(int* clusters, CUfunction function,
   check_shape(call);
   const auto size = static_cast<int>(volume(cluster_of(call)));
   require(size > 0, CUDA_ERROR_INVALID_CLUSTER_SIZE);
-  at(clusters) = resident_blocks(call) / size;
+  const Ref<Green> green = stream_of(config->hStream)->green;
+  at(clusters) = resident_blocks(call, green.get()) / size;
   return CUDA_SUCCESS;
 }
 

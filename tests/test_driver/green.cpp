@@ -1,11 +1,17 @@
 #include "test_driver/green.hpp"
 
+#include <span>
+#include <unordered_map>
+
 #include "test_driver/stream.hpp"
 
 namespace test_driver {
 namespace {
 
 constexpr unsigned sm_group = 8;
+
+/// The multiprocessors in each description. No call destroys one.
+struct SmCounts : std::unordered_map<CUdevResourceDesc, int> {};
 
 CUdevResource sm_resource(unsigned sm_count) {
   CUdevResource resource{};
@@ -46,16 +52,21 @@ CUresult api::DevResourceGenerateDesc(CUdevResourceDesc* out, CUdevResource* res
   require(resources[resource_count - 1].sm.smCount == resources[0].sm.smCount,
           CUDA_ERROR_INVALID_RESOURCE_CONFIGURATION);
   at(out) = new_handle<CUdevResourceDesc>();
+  for (const CUdevResource& each : std::span(resources, resource_count)) {
+    the<SmCounts>()[*out] += static_cast<int>(each.sm.smCount);
+  }
   return CUDA_SUCCESS;
 }
 
 CUresult api::GreenCtxCreate(CUgreenCtx* handle, CUdevResourceDesc description, CUdevice device,
                              unsigned flags) {
-  require(handle != nullptr && description != nullptr && flags == CU_GREEN_CTX_DEFAULT_STREAM);
+  require(handle != nullptr && flags == CU_GREEN_CTX_DEFAULT_STREAM);
+  require(the<SmCounts>().contains(description));
   CUcontext primary = nullptr;
   DevicePrimaryCtxRetain(&primary, device);
   const Ref<Green> green = publish<Green>();
   green->primary = live_context(primary);
+  green->sm_count = the<SmCounts>().at(description);
   *handle = green->handle;
   return CUDA_SUCCESS;
 }

@@ -1,4 +1,4 @@
-// Green contexts. Only their lives are modelled, and which work belongs to which.
+// Green contexts. Only their lives and sizes are modelled, and which work belongs to which.
 #pragma once
 
 #include "test_driver/context.hpp"
@@ -12,6 +12,7 @@ struct Green {
   CUgreenCtx handle = nullptr;
   CUcontext as_context = new_handle<CUcontext>();
   Ref<Context> primary;
+  int sm_count = 0;
 };
 
 /// Null if `handle` is no green context's.

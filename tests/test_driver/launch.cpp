@@ -4,6 +4,7 @@
 
 #include "test_driver/code.hpp"
 #include "test_driver/graph.hpp"
+#include "test_driver/green.hpp"
 
 namespace test_driver {
 namespace {
@@ -51,10 +52,11 @@ Dim cluster_of(const KernelCall& call) {
   return call.shape.cluster != Dim{} ? call.shape.cluster : call.function->required_cluster();
 }
 
-int resident_blocks(const KernelCall& call) {
+int resident_blocks(const KernelCall& call, const Green* green) {
   const Function& function = *call.function;
+  const int all = attribute(function.context->device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
   return function.blocks_per_multiprocessor(volume(call.shape.block), call.shape.shared_bytes) *
-         attribute(function.context->device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+         (green != nullptr ? green->sm_count : all);
 }
 
 void check_shape(const KernelCall& call, bool complete) {
